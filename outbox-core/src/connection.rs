@@ -1,0 +1,149 @@
+//! The supported databases, and the handles to them with the database's type erased.
+
+use std::fmt;
+
+use sqlx::{Connection as _, Pool, Transaction};
+#[cfg(feature = "postgres")]
+use sqlx::{PgConnection, Postgres};
+#[cfg(feature = "sqlite")]
+use sqlx::{Sqlite, SqliteConnection};
+
+/// A database that can hold an outbox: `sqlx::Postgres` or `sqlx::Sqlite`. Sealed.
+pub trait Database: sealed::Database {}
+
+/// What [`publish`](crate::publish) writes through: a `sqlx::Transaction`, or the `PgConnection`
+/// or `SqliteConnection` inside one. Sealed.
+#[diagnostic::on_unimplemented(
+    message = "an event is published in a transaction, and `{Self}` is not one",
+    label = "not a transaction",
+    note = "write `let mut tx = pool.begin().await?;` and pass `&mut tx`"
+)]
+pub trait OpenTransaction: sealed::Connect {}
+
+pub(crate) mod sealed {
+    use super::{AnyConnection, AnyPool, AnyTransaction, DatabaseKind, Pool, Transaction};
+
+    pub trait Database: sqlx::Database {
+        const KIND: DatabaseKind;
+        fn erase_pool(pool: Pool<Self>) -> AnyPool;
+        fn recover_transaction(tx: AnyTransaction<'_>) -> Option<&mut Transaction<'static, Self>>;
+    }
+
+    pub trait Connect {
+        fn connection(&mut self) -> AnyConnection<'_>;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum DatabaseKind {
+    #[cfg(feature = "postgres")]
+    Postgres,
+    #[cfg(feature = "sqlite")]
+    Sqlite,
+}
+
+impl fmt::Display for DatabaseKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres => "Postgres",
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite => "SQLite",
+        })
+    }
+}
+
+#[derive(Clone)]
+#[doc(hidden)]
+pub enum AnyPool {
+    #[cfg(feature = "postgres")]
+    Postgres(Pool<Postgres>),
+    #[cfg(feature = "sqlite")]
+    Sqlite(Pool<Sqlite>),
+}
+
+#[doc(hidden)]
+impl AnyPool {
+    pub fn new<DB: Database>(pool: Pool<DB>) -> Self {
+        DB::erase_pool(pool)
+    }
+
+    pub fn kind(&self) -> DatabaseKind {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => DatabaseKind::Postgres,
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(_) => DatabaseKind::Sqlite,
+        }
+    }
+}
+
+#[doc(hidden)]
+pub enum AnyTransaction<'a> {
+    #[cfg(feature = "postgres")]
+    Postgres(&'a mut Transaction<'static, Postgres>),
+    #[cfg(feature = "sqlite")]
+    Sqlite(&'a mut Transaction<'static, Sqlite>),
+}
+
+pub enum AnyConnection<'a> {
+    #[cfg(feature = "postgres")]
+    Postgres(&'a mut PgConnection),
+    #[cfg(feature = "sqlite")]
+    Sqlite(&'a mut SqliteConnection),
+}
+
+impl AnyConnection<'_> {
+    pub(crate) fn is_in_transaction(&self) -> bool {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(connection) => connection.is_in_transaction(),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(connection) => connection.is_in_transaction(),
+        }
+    }
+}
+
+macro_rules! support {
+    ($database:ident, $connection:ident) => {
+        impl Database for $database {}
+
+        impl sealed::Database for $database {
+            const KIND: DatabaseKind = DatabaseKind::$database;
+
+            fn erase_pool(pool: Pool<Self>) -> AnyPool {
+                AnyPool::$database(pool)
+            }
+
+            fn recover_transaction(
+                tx: AnyTransaction<'_>,
+            ) -> Option<&mut Transaction<'static, Self>> {
+                match tx {
+                    AnyTransaction::$database(tx) => Some(tx),
+                    #[cfg(all(feature = "postgres", feature = "sqlite"))]
+                    _ => None,
+                }
+            }
+        }
+
+        support!($database: $connection, Transaction<'_, $database>);
+        // A handler's `tx` is already a reference, and `publish(&mut tx, …)` is the habit.
+        support!($database: &mut $connection, &mut Transaction<'_, $database>);
+    };
+    ($database:ident: $($handle:ty),+) => {$(
+        #[diagnostic::do_not_recommend]
+        impl OpenTransaction for $handle {}
+
+        impl sealed::Connect for $handle {
+            fn connection(&mut self) -> AnyConnection<'_> {
+                AnyConnection::$database(self)
+            }
+        }
+    )+};
+}
+
+#[cfg(feature = "postgres")]
+support!(Postgres, PgConnection);
+#[cfg(feature = "sqlite")]
+support!(Sqlite, SqliteConnection);

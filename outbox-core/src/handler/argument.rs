@@ -1,0 +1,122 @@
+//! The arguments after the event. Each is recognised by its type, so aliases work.
+
+use std::any::{Any, TypeId, type_name};
+use std::collections::HashMap;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use sqlx::Transaction;
+
+use super::{Context, HandlerError};
+use crate::connection::{AnyTransaction, Database, DatabaseKind};
+use crate::event::StoredEvent;
+
+/// A handler argument: a clone of the value of this type that the worker was given.
+///
+/// The worker's pool is always there, as `State<PgPool>` or `State<SqlitePool>`. A worker that
+/// lacks a value which one of its handlers asks for refuses to start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct State<T>(pub T);
+
+impl<T> Deref for State<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for State<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
+
+/// The values behind [`State`], one for each type.
+#[derive(Clone, Default)]
+#[doc(hidden)]
+pub struct States(HashMap<TypeId, Arc<dyn Any + Send + Sync>>);
+
+#[doc(hidden)]
+impl States {
+    pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
+        self.0.insert(TypeId::of::<T>(), Arc::new(value));
+    }
+
+    pub fn contains(&self, type_id: TypeId) -> bool {
+        self.0.contains_key(&type_id)
+    }
+
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.get(&TypeId::of::<T>())?.downcast_ref()
+    }
+}
+
+/// Everything that one call of a handler can draw on.
+#[doc(hidden)]
+pub struct Invocation<'a> {
+    /// One event, or a batch.
+    pub events: &'a [Arc<StoredEvent>],
+    /// The handler's part of the job id.
+    pub job_name: &'a str,
+    pub attempt: u32,
+    pub states: &'a States,
+    pub transaction: Option<AnyTransaction<'a>>,
+}
+
+impl Invocation<'_> {
+    pub(super) fn first_event(&self) -> Result<&StoredEvent, HandlerError> {
+        Ok(self.events.first().ok_or("the handler was called without an event")?)
+    }
+}
+
+/// What an argument asks of the worker, checked when it starts.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub enum Need {
+    Nothing,
+    State { type_id: fn() -> TypeId, type_name: fn() -> &'static str },
+    Transaction(DatabaseKind),
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot take `{Self}`",
+    label = "not a handler argument",
+    note = "after the event, a handler takes `Context`, `State<T>` where `T: Clone + Send + Sync`, \
+            or `&mut Transaction<'_, Postgres>` (or `Sqlite`)"
+)]
+#[doc(hidden)]
+pub trait Argument<'a>: Sized {
+    const NEED: Need;
+
+    fn extract(invocation: &mut Invocation<'a>) -> Result<Self, HandlerError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl Argument<'_> for Context {
+    const NEED: Need = Need::Nothing;
+
+    fn extract(invocation: &mut Invocation<'_>) -> Result<Self, HandlerError> {
+        Ok(Self::new(invocation.first_event()?.id, invocation.job_name, invocation.attempt))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> Argument<'_> for State<T> {
+    const NEED: Need = Need::State { type_id: TypeId::of::<T>, type_name: type_name::<T> };
+
+    fn extract(invocation: &mut Invocation<'_>) -> Result<Self, HandlerError> {
+        let value = invocation.states.get::<T>().cloned();
+        Ok(Self(value.ok_or_else(|| format!("the worker has no `State<{}>`", type_name::<T>()))?))
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<'a, DB: Database> Argument<'a> for &'a mut Transaction<'static, DB> {
+    const NEED: Need = Need::Transaction(DB::KIND);
+
+    fn extract(invocation: &mut Invocation<'a>) -> Result<Self, HandlerError> {
+        let transaction = invocation.transaction.take().and_then(DB::recover_transaction);
+        Ok(transaction.ok_or_else(|| format!("the worker has no {} transaction", DB::KIND))?)
+    }
+}

@@ -1,0 +1,123 @@
+use std::error::Error;
+use std::{fmt, iter};
+
+type BoxError = Box<dyn Error + Send + Sync>;
+
+/// What a handler returns.
+pub type HandlerResult = Result<(), HandlerError>;
+
+/// Why a handler failed, and whether another attempt could help.
+///
+/// `?` turns any standard error, an `anyhow::Error` or a string into one that is retried.
+/// It converts into `anyhow::Error` and keeps its meaning there, also under added context:
+///
+/// ```
+/// # use outbox_core::HandlerError;
+/// fn check(account_is_closed: bool) -> anyhow::Result<()> {
+///     if account_is_closed {
+///         return Err(HandlerError::unrecoverable("the account is closed").into());
+///     }
+///     Ok(())
+/// }
+/// ```
+pub struct HandlerError(BoxError);
+
+impl HandlerError {
+    /// An error that no retry will mend: the job is dead at once.
+    pub fn unrecoverable(cause: impl fmt::Display) -> Self {
+        Self(Box::new(Judged { message: format!("{cause:#}"), verdict: Verdict::Unrecoverable }))
+    }
+
+    /// Whether the job would be dead at once.
+    pub fn is_unrecoverable(&self) -> bool {
+        Verdict::of(self) == Some(Verdict::Unrecoverable)
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let first: &(dyn Error + 'static) = &*self.0;
+        iter::successors(Some(first), |&error| error.source())
+    }
+}
+
+/// The error and its sources, joined by colons.
+impl fmt::Display for HandlerError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = String::new();
+        for error in self.chain().filter(|error| !error.is::<Verdict>()) {
+            let part = error.to_string();
+            if text.is_empty() {
+                text = part;
+            } else if !text.ends_with(&part) {
+                // Many errors, sqlx's among them, already end with their source's text.
+                text = format!("{text}: {part}");
+            }
+        }
+        formatter.write_str(&text)
+    }
+}
+
+impl fmt::Debug for HandlerError {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Into<BoxError>> From<E> for HandlerError {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl From<HandlerError> for anyhow::Error {
+    fn from(error: HandlerError) -> Self {
+        Self::from_boxed(error.0)
+    }
+}
+
+/// What a handler said should become of its job, in place of an ordinary retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[doc(hidden)]
+pub enum Verdict {
+    #[error("unrecoverable")]
+    Unrecoverable,
+}
+
+#[doc(hidden)]
+impl Verdict {
+    pub fn of(error: &HandlerError) -> Option<Self> {
+        error.chain().find_map(|error| error.downcast_ref().copied())
+    }
+}
+
+/// The verdict is a source because wrappers such as anyhow's hide the type of the outermost error.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Judged {
+    message: String,
+    #[source]
+    verdict: Verdict,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unrecoverable_survives_anyhow_and_its_context() {
+        let plain = anyhow::Error::from(HandlerError::unrecoverable("closed"));
+        assert!(HandlerError::from(plain).is_unrecoverable());
+
+        let wrapped = anyhow::Error::from(HandlerError::unrecoverable("closed")).context("paying");
+        let error = HandlerError::from(wrapped);
+        assert!(error.is_unrecoverable());
+        assert_eq!(error.to_string(), "paying: closed");
+    }
+
+    #[test]
+    fn other_errors_are_retried_and_name_each_cause_once() {
+        let error = HandlerError::from(sqlx::Error::Io(std::io::Error::other("reset")));
+        assert!(!error.is_unrecoverable());
+        assert_eq!(error.to_string(), "error communicating with database: reset");
+    }
+}

@@ -1,0 +1,69 @@
+//! The record that `#[on_domain_event]` leaves for each handler.
+
+use std::time::Duration;
+
+use super::HandlerError;
+use super::argument::{Invocation, Need};
+use super::output::HandlerFuture;
+
+#[doc(hidden)]
+pub struct Handler {
+    pub name: HandlerName,
+    pub aliases: &'static [&'static str],
+    pub event_types: &'static [&'static str],
+    pub queue: &'static str,
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub timeout: Duration,
+    pub ordered: bool,
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
+    pub batch: Option<Batch>,
+    pub needs: &'static [Need],
+    /// `file:line`.
+    pub location: &'static str,
+    /// Decodes the event, extracts the other arguments and starts the function.
+    pub call: for<'a> fn(Invocation<'a>) -> Result<HandlerFuture<'a>, HandlerError>,
+}
+
+#[doc(hidden)]
+pub enum HandlerName {
+    /// The `id` option.
+    Given(&'static str),
+    /// `module::path::function`.
+    Path(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Rate {
+    pub count: u32,
+    pub per: Duration,
+}
+
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Batch {
+    pub size: u32,
+    pub wait: Duration,
+}
+
+#[doc(hidden)]
+impl Handler {
+    pub fn id(&self) -> String {
+        match self.name {
+            HandlerName::Given(id) => id.to_owned(),
+            HandlerName::Path(path) => path.replace("::", ".").replace("r#", ""),
+        }
+    }
+}
+
+inventory::collect!(Handler);
+
+/// Every handler linked into this program, by id, so that link order never matters.
+#[doc(hidden)]
+pub fn registered() -> Vec<&'static Handler> {
+    let mut handlers: Vec<_> = inventory::iter::<Handler>().collect();
+    handlers.sort_by_cached_key(|handler| (handler.id(), handler.location));
+    handlers
+}

@@ -1,0 +1,103 @@
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use super::row::{Due, Envelope, Row};
+use super::{PublishError, PublishFuture, insert};
+use crate::connection::AnyConnection;
+use crate::{DomainEvent, OpenTransaction};
+
+/// Writes an event in your transaction, with one statement. It exists if and only if that
+/// transaction commits.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[derive(serde::Serialize, outbox_core::DomainEvent)]
+/// # #[domain_event("budget.threshold_reached")]
+/// # struct Alert;
+/// # async fn example(pool: sqlx::PgPool) -> anyhow::Result<()> {
+/// use outbox_core::publish;
+///
+/// let mut tx = pool.begin().await?;
+/// let outcome = publish(&mut tx, &Alert).dedupe_key("budget:7:80").await?;
+/// if !outcome.is_duplicate() {
+///     publish(&mut tx, &Alert).delay(Duration::from_secs(3600)).await?;
+/// }
+/// tx.commit().await?;
+/// # Ok(()) }
+/// ```
+///
+/// The statement runs under your connection's own timeouts, like the others in the transaction.
+/// See [`PublishError`] for what is refused.
+pub fn publish<'c, E>(transaction: &'c mut dyn OpenTransaction, event: &E) -> Publish<'c>
+where
+    E: DomainEvent + Serialize,
+{
+    Publish {
+        connection: transaction.connection(),
+        envelope: Envelope::of::<E>(),
+        row: Row::new(event),
+    }
+}
+
+/// An event about to be published. Made by [`publish`].
+#[must_use = "nothing is published until this is awaited"]
+pub struct Publish<'c> {
+    connection: AnyConnection<'c>,
+    envelope: Envelope,
+    row: Result<Row, String>,
+}
+
+impl Publish<'_> {
+    /// Drops this event if one of the same type and key is still kept. That is no error: see
+    /// [`Published::is_duplicate`]. A key has 1 to 512 bytes.
+    pub fn dedupe_key(mut self, key: impl Into<String>) -> Self {
+        self.row = self.row.and_then(|row| row.with_dedupe_key(key.into()));
+        self
+    }
+
+    /// Holds the event back for this long, by the database's clock. At most 100 years.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.envelope.due = Due::After(delay);
+        self
+    }
+
+    /// Holds the event back until the database's clock reads this time. A past time means now.
+    pub fn at(mut self, time: SystemTime) -> Self {
+        self.envelope.due = Due::At(time);
+        self
+    }
+}
+
+impl<'c> IntoFuture for Publish<'c> {
+    type Output = Result<Published, PublishError>;
+    type IntoFuture = PublishFuture<'c, Published>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let row = self.row.map_err(|reason| self.envelope.refuse(reason))?;
+            let written = insert::rows(self.connection, &self.envelope, &[row]).await?;
+            Ok(Published { duplicate: written == 0 })
+        })
+    }
+}
+
+impl fmt::Debug for Publish<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Publish").field(&self.envelope.event_type).finish()
+    }
+}
+
+/// What [`publish`] did.
+#[derive(Clone, Debug)]
+pub struct Published {
+    duplicate: bool,
+}
+
+impl Published {
+    /// Whether the event was dropped because its dedupe key was taken.
+    pub fn is_duplicate(&self) -> bool {
+        self.duplicate
+    }
+}

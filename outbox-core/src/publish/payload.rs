@@ -1,0 +1,107 @@
+//! An event's JSON, refused as soon as it passes a limit.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::Formatter;
+
+use super::finite::FiniteFloats;
+
+const MAX_BYTES: usize = 8 << 20;
+/// Below the 128 levels at which serde_json stops decoding.
+const MAX_DEPTH: usize = 100;
+
+pub(super) fn encode<T: Serialize>(value: &T) -> Result<String, String> {
+    let mut json = Bounded(Vec::with_capacity(256));
+    value
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut json, Depth(0)))
+        .map_err(|error| error.to_string())?;
+    let json = String::from_utf8(json.0).map_err(|error| error.to_string())?;
+    // serde_json writes NaN and infinity as `null`, so only then can one be hiding.
+    if json.contains("null") {
+        serde_path_to_error::serialize(value, FiniteFloats).map_err(|error| error.to_string())?;
+    }
+    Ok(json)
+}
+
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_BYTES {
+            return Err(io::Error::other("the payload is larger than the limit of 8 MiB"));
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Depth(usize);
+
+impl Depth {
+    fn open<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.0 += 1;
+        if self.0 > MAX_DEPTH {
+            return Err(io::Error::other(
+                "the payload is nested deeper than the limit of 100 levels",
+            ));
+        }
+        writer.write_all(bracket)
+    }
+
+    fn close<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
+        self.0 -= 1;
+        writer.write_all(bracket)
+    }
+}
+
+impl Formatter for Depth {
+    fn begin_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.open(writer, b"[")
+    }
+
+    fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.close(writer, b"]")
+    }
+
+    fn begin_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.open(writer, b"{")
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.close(writer, b"}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_limits_are_exact() {
+        let nested = |levels| (0..levels).fold(json!(0), |inner, _| Value::Array(vec![inner]));
+        assert!(encode(&nested(100)).is_ok());
+        assert!(encode(&nested(101)).unwrap_err().contains("100 levels"));
+
+        assert!(encode(&"x".repeat(MAX_BYTES - 2)).is_ok());
+        assert!(encode(&"x".repeat(MAX_BYTES - 1)).unwrap_err().contains("8 MiB"));
+    }
+
+    #[test]
+    fn a_float_that_json_cannot_hold_is_refused_by_its_path() {
+        #[derive(Serialize)]
+        struct Prices {
+            absent: Option<f64>,
+            list: Vec<Option<f32>>,
+        }
+        let prices = |last| Prices { absent: None, list: vec![Some(1.0), Some(last)] };
+        assert_eq!(encode(&prices(-0.0)).unwrap(), r#"{"absent":null,"list":[1.0,-0.0]}"#);
+        assert_eq!(encode(&prices(f32::NAN)).unwrap_err(), "list[1]: JSON cannot hold NaN");
+        assert_eq!(encode(&f64::INFINITY).unwrap_err(), "JSON cannot hold infinity");
+    }
+}
