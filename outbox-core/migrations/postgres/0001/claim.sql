@@ -1,0 +1,192 @@
+-- Hands runs to a worker, cutting them to what it asked for. `requests` has, for each subscription:
+--   want     how many jobs
+--   piece    the longest run to hand out, and `chain`, the longest of one ordering key
+--   batch    whether a run is one call of the handler
+--   since    a time before which none of its jobs is due
+--   offers   the only runs to consider, when they come from Redis
+--   suspect  to take from the suspects, those with at most this many crashes
+-- Each subscription's runs are followed by a row with no job, which tells when to ask again.
+CREATE FUNCTION outbox_claim(worker bigint, hand_out bigint, requests jsonb)
+RETURNS TABLE (
+    subscription bigint, job bigint, members bigint[], keyed boolean, spent bigint, crashed bigint,
+    max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
+    refused_ms bigint, first_due bigint, at_ms bigint
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+DECLARE
+    request record;
+    options outbox_subscriptions;
+    run outbox_jobs;
+    runs refcursor;
+    source text;
+    wanted bigint;
+    room bigint;
+    piece integer;
+    take integer;
+    taken bigint;
+    now_ns bigint;
+    reoffer bigint[] := '{}';
+BEGIN
+    PERFORM FROM outbox_workers WHERE id = worker;
+    IF NOT FOUND THEN
+        RETURN;
+    END IF;
+    -- If a crash loses this commit, the jobs are free again and the worker's writes are refused.
+    SET LOCAL synchronous_commit = off;
+    at_ms := outbox_ms(clock_timestamp());
+
+    FOR request IN
+        SELECT * FROM jsonb_to_recordset(requests) AS r (
+            subscription bigint, want bigint, piece integer, chain integer, batch boolean,
+            since bigint, offers bigint[], suspect bigint)
+    LOOP
+        SELECT * INTO options FROM outbox_subscriptions WHERE id = request.subscription;
+        subscription := request.subscription;
+        max_attempts := options.attempts;
+        backoff := options.backoff_ms;
+        timeout := options.timeout_ms;
+        limited := options.concurrency IS NOT NULL OR options.rate_step_ns IS NOT NULL;
+        source := CASE WHEN request.suspect IS NULL THEN 'ready' ELSE 'suspect' END;
+        wanted := request.want;
+        room := request.want;
+        taken := 0;
+        refused_ms := NULL;
+        first_due := NULL;
+
+        IF limited THEN
+            SELECT * INTO options FROM outbox_subscriptions WHERE id = request.subscription
+                FOR NO KEY UPDATE SKIP LOCKED;
+            IF NOT FOUND THEN
+                room := 0;
+                refused_ms := 5;
+            END IF;
+            IF options.concurrency IS NOT NULL THEN
+                SELECT least(room, options.concurrency - count(*)) INTO room FROM outbox_jobs
+                WHERE state = 'running' AND subscription_id = request.subscription;
+                refused_ms := CASE WHEN room <= 0 THEN 50 END;
+            END IF;
+            IF options.rate_step_ns IS NOT NULL THEN
+                now_ns := at_ms * 1000000;
+                -- Up to 20 ms of unused allowance is kept, to make up for the time between claims.
+                options.rate_next_ns := least(greatest(options.rate_next_ns, now_ns - 20000000),
+                                              now_ns + options.rate_step_ns);
+                IF options.rate_next_ns > now_ns THEN
+                    wanted := 0;
+                    refused_ms := (options.rate_next_ns - now_ns) / 1000000 + 1;
+                ELSE
+                    wanted := least(wanted, (now_ns - options.rate_next_ns) / options.rate_step_ns + 1);
+                END IF;
+            END IF;
+        END IF;
+
+        IF request.offers IS NULL THEN
+            OPEN runs NO SCROLL FOR SELECT * FROM outbox_jobs
+                WHERE state = source AND subscription_id = request.subscription
+                  AND due_at BETWEEN request.since AND at_ms
+                  AND (request.suspect IS NULL OR crashes <= request.suspect)
+                ORDER BY due_at, id FOR UPDATE SKIP LOCKED;
+        ELSE
+            OPEN runs NO SCROLL FOR SELECT * FROM outbox_jobs
+                WHERE id = ANY (request.offers) AND owner IS NULL ORDER BY id FOR UPDATE SKIP LOCKED;
+        END IF;
+        WHILE taken < wanted AND room > 0 OR request.offers IS NOT NULL LOOP
+            FETCH runs INTO run;
+            EXIT WHEN NOT FOUND;
+            CONTINUE WHEN run.state <> source OR run.subscription_id <> request.subscription;
+            IF taken >= wanted OR room <= 0 OR run.due_at > at_ms THEN
+                -- An offer that is not taken up goes back, for another worker.
+                UPDATE outbox_jobs SET offered_at = NULL WHERE CURRENT OF runs;
+                reoffer := array_remove(reoffer, subscription) || subscription;
+                CONTINUE;
+            END IF;
+
+            keyed := run.ordering_key IS NOT NULL;
+            spent := run.attempts;
+            crashed := run.crashes;
+            piece := CASE WHEN limited AND NOT request.batch THEN 1
+                          WHEN keyed THEN request.chain ELSE request.piece END;
+            take := least(run.size, wanted - taken, piece * CASE WHEN keyed THEN 1 ELSE room END);
+            taken := taken + take;
+
+            job := run.id;
+            members := run.events[1 : least(piece, take)];
+            UPDATE outbox_jobs SET state = 'running', owner = worker, generation = hand_out,
+                                   offered_at = NULL, events = members
+            WHERE CURRENT OF runs;
+            room := room - 1;
+            RETURN NEXT;
+
+            FOR start IN piece .. take - 1 BY piece LOOP
+                job := run.id + start;
+                members := run.events[start + 1 : least(start + piece, take)];
+                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                         crashes, state, owner, generation)
+                VALUES (job, subscription, members, run.first_event, run.last_event, run.due_at,
+                        run.crashes, 'running', worker, hand_out);
+                room := room - 1;
+                RETURN NEXT;
+            END LOOP;
+
+            IF take < run.size THEN
+                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                         crashes, ordering_key, state)
+                VALUES (run.id + take, subscription, run.events[take + 1 :], run.first_event,
+                        run.last_event, run.due_at, run.crashes, run.ordering_key,
+                        CASE WHEN keyed THEN 'blocked' ELSE source END);
+                IF request.offers IS NOT NULL THEN
+                    reoffer := array_remove(reoffer, subscription) || subscription;
+                END IF;
+            END IF;
+        END LOOP;
+        CLOSE runs;
+
+        IF taken > 0 AND options.rate_step_ns IS NOT NULL THEN
+            UPDATE outbox_subscriptions
+            SET rate_next_ns = options.rate_next_ns + taken * options.rate_step_ns
+            WHERE id = request.subscription;
+        END IF;
+        IF request.offers IS NULL THEN
+            SELECT due_at INTO first_due FROM outbox_jobs
+            WHERE state = source AND subscription_id = request.subscription AND due_at >= request.since
+            ORDER BY due_at LIMIT 1;
+        END IF;
+        job := NULL;
+        members := NULL;
+        RETURN NEXT;
+    END LOOP;
+    PERFORM outbox_announce(worker, reoffer);
+END
+$$;
+
+-- When each subscription's first ready job is due.
+CREATE FUNCTION outbox_survey(subscriptions bigint[])
+RETURNS TABLE (subscription bigint, first_due bigint, at_ms bigint) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT asked, head.due_at, outbox_now() FROM unnest(subscriptions) AS asked, LATERAL (
+        SELECT due_at FROM outbox_jobs WHERE state = 'ready' AND subscription_id = asked
+        ORDER BY due_at LIMIT 1
+    ) AS head;
+END
+$$;
+
+-- Events by id. A payload over `most_bytes` is left out, to be read when its job starts.
+CREATE FUNCTION outbox_load(ids bigint[], most_bytes bigint)
+RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text)
+LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+BEGIN
+    RETURN QUERY
+    SELECT e.id, e.nonce, e.event_type::text, octet_length(e.payload)::bigint,
+           CASE WHEN octet_length(e.payload) <= most_bytes THEN e.payload END
+    FROM outbox_events e WHERE e.id = ANY (ids);
+END
+$$;
+

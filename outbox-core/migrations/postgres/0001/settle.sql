@@ -1,0 +1,95 @@
+-- Records what became of a worker's jobs. `settlements` has, for each run: the jobs it still has
+-- open (`keep`), and the `parts` that go back as runs of their own. All others are done.
+-- A run that is no longer the worker's is left alone, and saying the same twice changes nothing.
+CREATE FUNCTION outbox_settle(worker bigint, settlements jsonb) RETURNS void LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+DECLARE
+    settlement record;
+    part record;
+    run outbox_jobs;
+    members bigint[];
+    place integer;
+    woken bigint[] := '{}';
+BEGIN
+    IF settlements @> '[{"keyed": true}]' THEN
+        PERFORM outbox_lock_order();
+    END IF;
+
+    FOR settlement IN
+        SELECT * FROM jsonb_to_recordset(settlements)
+            AS s (job bigint, generation bigint, keep bigint[], parts jsonb)
+    LOOP
+        IF settlement.keep IS NULL THEN
+            DELETE FROM outbox_jobs
+            WHERE id = settlement.job AND owner = worker AND generation = settlement.generation
+            RETURNING * INTO run;
+        ELSE
+            SELECT * INTO run FROM outbox_jobs
+            WHERE id = settlement.job AND owner = worker AND generation = settlement.generation
+            FOR UPDATE;
+            UPDATE outbox_jobs SET events = ARRAY(
+                SELECT member FROM unnest(events) AS member
+                WHERE member IN (SELECT unnest(settlement.keep)))
+            WHERE id = run.id;
+        END IF;
+        CONTINUE WHEN NOT FOUND;
+
+        IF settlement.parts IS NOT NULL THEN
+            place := 0;
+            FOR part IN
+                SELECT * FROM jsonb_to_recordset(settlement.parts) AS p (
+                    events bigint[], state text, attempts bigint, crashes bigint, delay_ms bigint,
+                    error text, needs text)
+            LOOP
+                members := ARRAY(SELECT member FROM unnest(part.events) AS member
+                                 WHERE member = ANY (run.events));
+                CONTINUE WHEN members = '{}';
+                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                         attempts, crashes, ordering_key, state, error, needs)
+                SELECT CASE WHEN run.ordering_key IS NOT NULL THEN run.id + place
+                            ELSE nextval('outbox_jobs_id_seq') END,
+                       run.subscription_id, members, min(member), max(member),
+                       coalesce(outbox_now() + part.delay_ms, run.due_at), part.attempts, part.crashes,
+                       run.ordering_key,
+                       CASE WHEN run.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
+                            ELSE part.state END,
+                       coalesce(part.error, run.error), part.needs
+                FROM unnest(members) AS member;
+                place := place + 1;
+            END LOOP;
+            woken := array_remove(woken, run.subscription_id) || run.subscription_id;
+        END IF;
+
+        IF run.ordering_key IS NOT NULL AND settlement.keep IS NULL THEN
+            UPDATE outbox_jobs
+            SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
+            WHERE ctid = (SELECT ctid FROM outbox_jobs
+                          WHERE ordering_key = run.ordering_key AND subscription_id = run.subscription_id
+                          ORDER BY id LIMIT 1)
+              -- Written so that no plan can start from the index of states.
+              AND state || '' = 'blocked';
+            IF FOUND THEN
+                woken := array_remove(woken, run.subscription_id) || run.subscription_id;
+            END IF;
+        END IF;
+    END LOOP;
+    PERFORM outbox_announce(worker, woken);
+END
+$$;
+
+-- Marks jobs done inside their handler's transaction, or fails it if they are no longer the worker's.
+CREATE FUNCTION outbox_finish(worker bigint, run bigint, hand_out bigint, done bigint[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off
+AS $$
+BEGIN
+    UPDATE outbox_jobs
+    SET events = CASE WHEN cardinality(done) = 1 THEN array_remove(events, done[1])
+                      ELSE ARRAY(SELECT member FROM unnest(events) AS member WHERE member <> ALL (done)) END
+    WHERE id = run AND owner = worker AND generation = hand_out AND events @> done;
+    IF NOT FOUND THEN
+        RAISE 'the job is no longer this worker''s' USING ERRCODE = 'OBX01';
+    END IF;
+END
+$$;
