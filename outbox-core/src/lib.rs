@@ -35,6 +35,7 @@
 #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
 compile_error!("turn on the `postgres` or the `sqlite` feature of domain-outbox-core");
 
+mod check;
 mod connection;
 mod event;
 mod event_id;
@@ -54,6 +55,7 @@ pub use publish::{
 /// What generated code and the worker need. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::check::OrderingKey;
     pub use crate::connection::{AnyPool, AnyTransaction, DatabaseKind};
     pub use crate::event::{Derived, StoredEvent};
     pub use crate::event_id::{EventId, JobId};
@@ -65,4 +67,8 @@ pub mod __private {
     #[cfg(feature = "sqlite")]
     pub use crate::migrate::is_sqlite_busy;
     pub use inventory;
+
+    pub mod check {
+        pub use crate::check::{batch_option, default_id, event_name, one_transaction};
+    }
 }

@@ -1,12 +1,25 @@
-//! The macros of domain-outbox.
+//! The macros of domain-outbox. Use them through `domain-outbox-core`, which documents them.
+//!
+//! Each works in four stages: `attr` parses the options, `model` reads the item, `valid` refuses
+//! what cannot work, and `expand` writes the output.
+
 use proc_macro::TokenStream;
-/// Derive.
+
+mod event;
+mod handler;
+mod name;
+mod option;
+
+// The examples need `outbox_core`, so the manuals are attached where it re-exports these two.
+
+/// Defined in `domain-outbox-macros`.
 #[proc_macro_derive(DomainEvent, attributes(domain_event))]
-pub fn derive_domain_event(_: TokenStream) -> TokenStream {
-    TokenStream::new()
+pub fn derive_domain_event(item: TokenStream) -> TokenStream {
+    event::derive(item.into()).into()
 }
-/// Attribute.
+
+/// Defined in `domain-outbox-macros`.
 #[proc_macro_attribute]
-pub fn on_domain_event(_: TokenStream, item: TokenStream) -> TokenStream {
-    item
+pub fn on_domain_event(options: TokenStream, item: TokenStream) -> TokenStream {
+    handler::attribute(options.into(), item.into()).into()
 }

@@ -31,10 +31,12 @@ impl<E: Into<HandlerError>> Output for Result<(), E> {
     }
 }
 
+/// `finish` is [`Output::into_result`]. The caller names it, so that a wrong return type and a
+/// future that is not `Send` are reported at different places.
 #[doc(hidden)]
-pub fn boxed<'a, F>(future: F) -> HandlerFuture<'a>
+pub fn boxed<'a, F>(future: F, finish: fn(F::Output) -> HandlerResult) -> HandlerFuture<'a>
 where
-    F: Future<Output: Output> + Send + 'a,
+    F: Future + Send + 'a,
 {
-    Box::pin(async { future.await.into_result() })
+    Box::pin(async move { finish(future.await) })
 }

@@ -1,0 +1,103 @@
+//! Checks that the macros cannot make, because they depend on types. Generated code calls them in
+//! a constant, so a panic here is a compile error, shown at the caller.
+
+use std::fmt::Display;
+
+use crate::handler::argument::Need;
+
+const MAX_ID_BYTES: usize = 200;
+
+/// The type of a field marked `#[domain_event(key)]`.
+#[diagnostic::on_unimplemented(
+    message = "an event's key is stored as text, and `{Self}` does not implement `Display`",
+    label = "cannot be a key",
+    note = "mark a field such as a `String`, an integer or a UUID, or implement `Display`"
+)]
+#[doc(hidden)]
+pub trait OrderingKey {
+    fn text(&self) -> String;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> OrderingKey for T {
+    fn text(&self) -> String {
+        self.to_string()
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn event_name(written: &str, event_types: &[&str]) {
+    let mut rest = event_types;
+    while let [name, others @ ..] = rest {
+        // A derive that failed leaves the name empty, and has reported its own error.
+        if name.is_empty() || equal(name, written) {
+            return;
+        }
+        rest = others;
+    }
+    if let [name, ..] = event_types {
+        fail(&["this handler's event is named \"", name, "\": write that, or take another event"]);
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn batch_option(is_batch: bool) {
+    assert!(is_batch, "this option is for batch handlers: take `Vec<Event>`, or remove it");
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn one_transaction(need: Need, has_transaction: &mut bool) {
+    if let Need::Transaction(_) = need {
+        assert!(!*has_transaction, "a handler has one transaction: remove this argument");
+        *has_transaction = true;
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn default_id(path: &str) {
+    let (mut rest, mut length) = (path.as_bytes(), 0);
+    loop {
+        rest = match rest {
+            [b'r', b'#', others @ ..] => {
+                rest = others;
+                continue;
+            }
+            [b':', b':', others @ ..] | [_, others @ ..] => others,
+            [] => break,
+        };
+        length += 1;
+    }
+    assert!(length <= MAX_ID_BYTES, "this handler's path is over 200 bytes: give it an `id`");
+}
+
+const fn equal(left: &str, right: &str) -> bool {
+    let (mut left, mut right) = (left.as_bytes(), right.as_bytes());
+    while let ([a, left_rest @ ..], [b, right_rest @ ..]) = (left, right) {
+        if *a != *b {
+            return false;
+        }
+        (left, right) = (left_rest, right_rest);
+    }
+    left.is_empty() && right.is_empty()
+}
+
+/// A panic in a constant can print one string and no more, so the parts are joined first.
+#[track_caller]
+const fn fail(mut parts: &[&str]) -> ! {
+    let mut buffer = [0; 512];
+    let mut length = 0;
+    while let [part, others @ ..] = parts {
+        let (_, free) = buffer.split_at_mut(length);
+        free.split_at_mut(part.len()).0.copy_from_slice(part.as_bytes());
+        length += part.len();
+        parts = others;
+    }
+    match str::from_utf8(buffer.split_at(length).0) {
+        Ok(message) => panic!("{}", message),
+        Err(_) => unreachable!(),
+    }
+}

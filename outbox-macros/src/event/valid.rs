@@ -1,0 +1,18 @@
+use syn::{Error, Result};
+
+use super::model::Event;
+
+pub fn check(event: &Event<'_>) -> Result<()> {
+    for shape in &event.shapes {
+        if let Some(attribute) = shape.stray_attribute {
+            let message = "a variant takes no `#[domain_event]`: the name goes on the enum, \
+                           and `key` on a field";
+            return Err(Error::new_spanned(attribute, message));
+        }
+        if let Some(second) = shape.keys.get(1) {
+            let message = "an event has one key: remove this one, or join both in one field";
+            return Err(Error::new_spanned(second.marker, message));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+use std::time::Duration;
+
+use proc_macro2::Ident;
+use syn::parse::{Parse, ParseStream};
+use syn::{LitStr, Result};
+
+use super::value::{Rate, Value};
+use crate::name::Name;
+use crate::option;
+
+pub const KNOWN: &[&str] = &[
+    "id",
+    "aliases",
+    "queue",
+    "attempts",
+    "backoff",
+    "timeout",
+    "ordered",
+    "concurrency",
+    "rate",
+    "batch_size",
+    "batch_wait",
+];
+
+const MILLISECOND: Duration = Duration::from_millis(1);
+const MINUTE: Duration = Duration::from_secs(60);
+const HOUR: Duration = Duration::from_secs(3600);
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// The arguments of `#[on_domain_event(…)]`, with defaults for those left out.
+pub struct Options {
+    pub event_name: LitStr,
+    pub id: Option<LitStr>,
+    pub aliases: Vec<LitStr>,
+    pub queue: String,
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub timeout: Duration,
+    pub ordered: bool,
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
+    pub batch_size: u32,
+    pub batch_wait: Duration,
+    /// The first option that only a batch handler may have.
+    pub batch_key: Option<Ident>,
+}
+
+impl Parse for Options {
+    fn parse(input: ParseStream<'_>) -> Result<Self> {
+        let mut options = Self::defaults(option::event_name(input, "on_domain_event")?);
+        option::each(input, |key| options.set(key, input))?;
+        Ok(options)
+    }
+}
+
+impl Options {
+    fn defaults(event_name: LitStr) -> Self {
+        Self {
+            event_name,
+            id: None,
+            aliases: Vec::new(),
+            queue: "default".into(),
+            attempts: 5,
+            backoff: Duration::from_secs(5),
+            timeout: 5 * MINUTE,
+            ordered: false,
+            concurrency: None,
+            rate: None,
+            batch_size: 1000,
+            batch_wait: Duration::ZERO,
+            batch_key: None,
+        }
+    }
+
+    fn set(&mut self, key: &Ident, input: ParseStream<'_>) -> Result<()> {
+        let value = |example| Value { key, input, example };
+        let name = key.to_string();
+        match name.as_str() {
+            "id" => self.id = Some(value(r#""billing.send_invoice""#).name(Name::Handler)?),
+            "aliases" => self.aliases = value(r#"["old.id"]"#).names(Name::Handler)?,
+            "queue" => self.queue = value(r#""emails""#).name(Name::Queue)?.value(),
+            "attempts" => self.attempts = value("5").count(10_000)?,
+            "backoff" => self.backoff = value(r#""5s""#).duration(Duration::ZERO..=HOUR)?,
+            "timeout" => self.timeout = value(r#""30s""#).duration(MILLISECOND..=WEEK)?,
+            "ordered" => self.ordered = option::flag(input, key)?,
+            "concurrency" => self.concurrency = Some(value("4").count(1_000_000)?),
+            "rate" => self.rate = Some(value(r#""100/s""#).rate(MILLISECOND..=WEEK)?),
+            "batch_size" => self.batch_size = value("500").count(10_000)?,
+            "batch_wait" => {
+                self.batch_wait = value(r#""50ms""#).duration(Duration::ZERO..=MINUTE)?;
+            }
+            _ => return Err(option::unknown(key, KNOWN)),
+        }
+        if name.starts_with("batch_") {
+            self.batch_key.get_or_insert_with(|| key.clone());
+        }
+        Ok(())
+    }
+}

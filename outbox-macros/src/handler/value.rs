@@ -1,0 +1,105 @@
+//! What follows an option's key: `= 5`, `= "5s"`, `= ["old.id"]`.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use humantime::{format_duration, parse_duration};
+use proc_macro2::{Ident, Span};
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, ExprArray, LitInt, LitStr, Result, Token};
+
+use crate::name::Name;
+
+const MAX_RATE_COUNT: u32 = 1_000_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rate {
+    pub count: u32,
+    pub per: Duration,
+}
+
+/// A value about to be parsed.
+pub struct Value<'a> {
+    pub key: &'a Ident,
+    pub input: ParseStream<'a>,
+    /// A right value, to show in errors.
+    pub example: &'static str,
+}
+
+impl Value<'_> {
+    pub fn name(&self, kind: Name) -> Result<LitStr> {
+        let name = self.parse("a string")?;
+        kind.check(&name)?;
+        Ok(name)
+    }
+
+    pub fn names(&self, kind: Name) -> Result<Vec<LitStr>> {
+        const EXPECTED: &str = "a list of strings";
+        let name = |element: &Expr| {
+            let name = syn::parse2(quote::quote!(#element))
+                .map_err(|error| self.expected(error.span(), EXPECTED))?;
+            kind.check(&name)?;
+            Ok(name)
+        };
+        self.parse::<ExprArray>(EXPECTED)?.elems.iter().map(name).collect()
+    }
+
+    pub fn count(&self, max: u32) -> Result<u32> {
+        let expected = format!("a number from 1 to {max}");
+        let literal: LitInt = self.parse(&expected)?;
+        // To the lexer `10k` is 10 with a suffix.
+        let is_plain = literal.suffix().is_empty();
+        let count = literal.base10_parse().ok().filter(|n| is_plain && (1..=max).contains(n));
+        count.ok_or_else(|| self.expected(literal.span(), expected))
+    }
+
+    pub fn duration(&self, range: RangeInclusive<Duration>) -> Result<Duration> {
+        let literal: LitStr = self.parse("a duration in quotes")?;
+        match parse_duration(&literal.value()) {
+            Ok(duration) if range.contains(&duration) => Ok(duration),
+            Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
+                Err(self.expected(literal.span(), format!("a duration {}", between(&range))))
+            }
+            Err(_) => Err(self.expected(literal.span(), "a number and a unit (ms, s, m, h or d)")),
+        }
+    }
+
+    pub fn rate(&self, periods: RangeInclusive<Duration>) -> Result<Rate> {
+        let literal: LitStr = self.parse("a string")?;
+        let expected = match parse_rate(&literal.value()) {
+            None => "a count, a slash and a period (s, m, h, or a duration such as 10s)".into(),
+            Some(rate) if !(1..=MAX_RATE_COUNT).contains(&rate.count) => {
+                format!("a count from 1 to {MAX_RATE_COUNT}")
+            }
+            Some(rate) if !periods.contains(&rate.per) => format!("a period {}", between(&periods)),
+            Some(rate) => return Ok(rate),
+        };
+        Err(self.expected(literal.span(), expected))
+    }
+
+    fn parse<T: Parse>(&self, expected: &str) -> Result<T> {
+        if self.input.parse::<Option<Token![=]>>()?.is_none() || self.input.is_empty() {
+            return Err(self.expected(self.key.span(), expected));
+        }
+        let span = self.input.span();
+        self.input.parse().map_err(|_| self.expected(span, expected))
+    }
+
+    fn expected(&self, span: Span, what: impl Display) -> Error {
+        let Self { key, example, .. } = self;
+        Error::new(span, format!("`{key}` takes {what}, as in `{key} = {example}`"))
+    }
+}
+
+fn parse_rate(text: &str) -> Option<Rate> {
+    let (count, period) = text.split_once('/')?;
+    let period = period.trim();
+    let implied_one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+    let per = parse_duration(&format!("{implied_one}{period}")).ok()?;
+    Some(Rate { count: count.trim().parse().ok()?, per })
+}
+
+fn between(range: &RangeInclusive<Duration>) -> String {
+    format!("from {} to {}", format_duration(*range.start()), format_duration(*range.end()))
+}
