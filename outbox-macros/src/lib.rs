@@ -1,4 +1,4 @@
-//! The macros of domain-outbox. Use them through `domain-outbox-core`, which documents them.
+//! The macros of domain-outbox. Use them through `domain-outbox-core`, which re-exports them.
 //!
 //! Each works in four stages: `attr` parses the options, `model` reads the item, `valid` refuses
 //! what cannot work, and `expand` writes the output.
@@ -9,16 +9,16 @@ mod event;
 mod handler;
 mod name;
 mod option;
+#[cfg(test)]
+mod tests;
 
-// The examples need `outbox_core`, so the manuals are attached where it re-exports these two.
-
-/// Defined in `domain-outbox-macros`.
+#[doc = include_str!("event/manual.md")]
 #[proc_macro_derive(DomainEvent, attributes(domain_event))]
 pub fn derive_domain_event(item: TokenStream) -> TokenStream {
     event::derive(item.into()).into()
 }
 
-/// Defined in `domain-outbox-macros`.
+#[doc = include_str!("handler/manual.md")]
 #[proc_macro_attribute]
 pub fn on_domain_event(options: TokenStream, item: TokenStream) -> TokenStream {
     handler::attribute(options.into(), item.into()).into()

@@ -3,13 +3,11 @@
 use proc_macro2::TokenStream;
 use syn::{Error, Result};
 
-mod attr;
+pub mod attr;
 mod expand;
 mod model;
-#[cfg(test)]
-mod tests;
 mod valid;
-mod value;
+pub mod value;
 
 /// The item always comes out as it went in, so a mistake here adds no errors where it is used.
 pub fn attribute(options: TokenStream, mut item: TokenStream) -> TokenStream {

@@ -1,0 +1,40 @@
+//! Finds and calls handlers the way a worker does.
+
+use std::sync::Arc;
+
+use outbox_core::__private::{
+    AnyTransaction, EventId, Handler, Invocation, States, StoredEvent, registered,
+};
+use outbox_core::{DomainEvent, HandlerResult};
+use serde::{Deserialize, Serialize};
+
+pub const EVENT_ID: EventId = EventId { row: 7, nonce: 42 };
+
+#[derive(Debug, Serialize, Deserialize, DomainEvent)]
+#[domain_event("order.placed")]
+pub struct OrderPlaced {
+    pub cents: i64,
+}
+
+pub fn handler(id: &str) -> &'static Handler {
+    let found = registered().into_iter().find(|handler| handler.id() == id);
+    found.unwrap_or_else(|| panic!("no handler has the id {id}"))
+}
+
+/// Calls a handler for its third attempt, with one event for each payload.
+pub async fn call(
+    id: &str,
+    payloads: &[&str],
+    states: &States,
+    tx: Option<&mut sqlx::Transaction<'static, sqlx::Sqlite>>,
+) -> HandlerResult {
+    let stored = |payload: &&str| StoredEvent {
+        id: EVENT_ID,
+        event_type: OrderPlaced::NAME.into(),
+        payload: (*payload).into(),
+    };
+    let events: Vec<_> = payloads.iter().map(stored).map(Arc::new).collect();
+    let transaction = tx.map(AnyTransaction::Sqlite);
+    let invocation = Invocation { events: &events, job_name: id, attempt: 3, states, transaction };
+    (handler(id).call)(invocation)?.await
+}

@@ -1,0 +1,5 @@
+#[derive(outbox_core::DomainEvent)]
+#[domain_event]
+struct OrderPlaced;
+
+fn main() {}

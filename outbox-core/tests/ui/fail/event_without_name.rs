@@ -1,0 +1,4 @@
+#[derive(outbox_core::DomainEvent)]
+struct OrderPlaced;
+
+fn main() {}

@@ -1,0 +1,4 @@
+#[outbox_core::on_domain_event("order.placed")]
+struct Handler;
+
+fn main() {}

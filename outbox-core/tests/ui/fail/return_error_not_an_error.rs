@@ -1,0 +1,12 @@
+struct Declined;
+
+#[derive(serde::Serialize, serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+pub struct OrderPlaced;
+
+#[outbox_core::on_domain_event("order.placed")]
+async fn handle(_: OrderPlaced) -> Result<(), Declined> {
+    Err(Declined)
+}
+
+fn main() {}

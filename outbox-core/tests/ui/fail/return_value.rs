@@ -1,0 +1,10 @@
+#[derive(serde::Serialize, serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+pub struct OrderPlaced;
+
+#[outbox_core::on_domain_event("order.placed")]
+async fn handle(_: OrderPlaced) -> Result<u64, std::io::Error> {
+    Ok(1)
+}
+
+fn main() {}

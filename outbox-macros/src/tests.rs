@@ -1,0 +1,142 @@
+//! The option parsers at their limits, and on random input.
+
+use std::time::Duration;
+
+use proc_macro2::{Literal, TokenStream};
+use quote::quote;
+
+use crate::handler::attr::{KNOWN, Options};
+use crate::handler::value::Rate;
+
+fn parse(options: &str) -> Result<Options, String> {
+    syn::parse_str(&format!(r#""a.b", {options}"#)).map_err(|error| error.to_string())
+}
+
+#[test]
+fn rates_take_a_unit_or_a_duration() {
+    for (text, count, seconds) in [
+        ("100/s", 100, 1),
+        ("10/m", 10, 60),
+        ("5/h", 5, 3600),
+        ("30/10s", 30, 10),
+        ("2 / min", 2, 60),
+    ] {
+        let rate = parse(&format!("rate = {text:?}")).unwrap().rate;
+        assert_eq!(rate, Some(Rate { count, per: Duration::from_secs(seconds) }), "{text}");
+    }
+    for text in ["", "/", "100", "100/", "/s", "0/s", "-1/s", "1.5/s", "1/0s", "1/8d", "1/s/s"] {
+        assert!(parse(&format!("rate = {text:?}")).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn limits_are_inclusive() {
+    for (key, last_accepted, first_refused) in [
+        ("attempts", "1", "0"),
+        ("attempts", "10_000", "10_001"),
+        ("concurrency", "1", "0"),
+        ("batch_size", "1", "0"),
+        ("batch_size", "10_000", "10_001"),
+        ("backoff", r#""0s""#, r#""-1s""#),
+        ("backoff", r#""1h""#, r#""1h 1ms""#),
+        ("timeout", r#""1ms""#, r#""0s""#),
+        ("timeout", r#""7d""#, r#""7d 1ms""#),
+        ("batch_wait", r#""1m""#, r#""61s""#),
+    ] {
+        assert_eq!(parse(&format!("{key} = {last_accepted}")).err(), None);
+        let error = parse(&format!("{key} = {first_refused}")).err().expect(first_refused);
+        assert!(error.starts_with(&format!("`{key}` takes")), "{error}");
+    }
+}
+
+#[test]
+fn every_option_that_is_suggested_exists() {
+    for key in KNOWN {
+        let error = parse(&format!("{key} = ()")).err().expect(key);
+        assert!(error.starts_with(&format!("`{key}` takes")), "{error}");
+    }
+}
+
+/// Text made of what durations, rates and names are made of, and of the edges of the integers.
+fn random_text(rng: &mut fastrand::Rng) -> String {
+    let pieces: Vec<_> =
+        "0|1|9|10|4294967295|4294967296|18446744073709551615|18446744073709551616|\
+                          999999999|1000000000|.|/|-|+| |ns|us|µs|ms|s|m|h|d|w|M|y|_|:|é|\0|💥"
+            .split('|')
+            .collect();
+    (0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect()
+}
+
+fn random_tokens(rng: &mut fastrand::Rng) -> TokenStream {
+    let text = Literal::string(&random_text(rng));
+    let number = Literal::u128_unsuffixed(rng.u128(..) >> rng.u32(..128));
+    match rng.u8(..12) {
+        0..6 => quote!(#text),
+        6 => quote!(#number),
+        7 => quote!(-#number),
+        8 => quote!([#text, #text]),
+        9 => quote!([#text, #number]),
+        _ => {
+            let junk = ["", ",", "=", "()", "{ a }", "1e400", "b\"a\"", "'a", "r#fn", "self", "5s"];
+            junk[rng.usize(..junk.len())].parse().unwrap()
+        }
+    }
+}
+
+fn random_options(rng: &mut fastrand::Rng, keys: &[&str]) -> TokenStream {
+    let mut options = if rng.u8(..8) == 0 { random_tokens(rng) } else { quote!("a.b") };
+    for _ in 0..rng.usize(..3) {
+        let key: TokenStream = keys[rng.usize(..keys.len())].parse().unwrap();
+        let value = random_tokens(rng);
+        options.extend(match rng.u8(..8) {
+            0 => value,
+            1 => quote!(, #key),
+            _ => quote!(, #key = #value),
+        });
+    }
+    options
+}
+
+/// Runs a macro on random options: it must give valid Rust, with one error or none, and not panic.
+fn survives(keys: &[&str], expand: impl Fn(&TokenStream) -> TokenStream) {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let mut runs_by_errors = [0; 2];
+    for _ in 0..3000 {
+        let options = random_options(&mut rng, keys);
+        let output = expand(&options);
+        let errors = output.to_string().matches("compile_error").count();
+        assert!(errors <= 1 && syn::parse2::<syn::File>(output).is_ok(), "{options}");
+        runs_by_errors[errors] += 1;
+    }
+    assert!(runs_by_errors.iter().all(|&runs| runs > 300), "lopsided: {runs_by_errors:?}");
+}
+
+#[test]
+fn no_options_panic_the_attribute() {
+    survives(KNOWN, |options| {
+        crate::handler::attribute(options.clone(), quote! { async fn f(e: E) {} })
+    });
+}
+
+#[test]
+fn no_options_panic_the_derive() {
+    survives(&["allow_unhandled", "key", "name"], |options| {
+        crate::event::derive(
+            quote! { #[domain_event(#options)] struct E(#[domain_event(key)] u8); },
+        )
+    });
+}
+
+#[test]
+fn no_text_panics_a_duration_or_a_rate() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let carry = "18446744073709551615s 1000000000ns".to_owned();
+    for text in std::iter::repeat_with(|| random_text(&mut rng)).take(10_000).chain([carry]) {
+        if let Ok(options) = parse(&format!("timeout = {text:?}")) {
+            assert!(!options.timeout.is_zero(), "{text}");
+        }
+        if let Ok(options) = parse(&format!("rate = {:?}", format!("1/{text}"))) {
+            assert!(options.rate.is_some_and(|rate| !rate.per.is_zero()), "{text}");
+        }
+    }
+}
