@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::panic::catch_unwind;
 use std::time::Duration;
 
-use humantime::{format_duration, parse_duration};
+use humantime::{DurationError, format_duration};
 use proc_macro2::{Ident, Span};
 use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, ExprArray, LitInt, LitStr, Result, Token};
@@ -58,7 +59,7 @@ impl Value<'_> {
         let literal: LitStr = self.parse("a duration in quotes")?;
         match parse_duration(&literal.value()) {
             Ok(duration) if range.contains(&duration) => Ok(duration),
-            Ok(_) | Err(humantime::DurationError::NumberOverflow) => {
+            Ok(_) | Err(DurationError::NumberOverflow) => {
                 Err(self.expected(literal.span(), format!("a duration {}", between(&range))))
             }
             Err(_) => Err(self.expected(literal.span(), "a number and a unit (ms, s, m, h or d)")),
@@ -90,6 +91,11 @@ impl Value<'_> {
         let Self { key, example, .. } = self;
         Error::new(span, format!("`{key}` takes {what}, as in `{key} = {example}`"))
     }
+}
+
+/// humantime panics when the nanoseconds carry into `u64::MAX` seconds.
+fn parse_duration(text: &str) -> std::result::Result<Duration, DurationError> {
+    catch_unwind(|| humantime::parse_duration(text)).unwrap_or(Err(DurationError::NumberOverflow))
 }
 
 fn parse_rate(text: &str) -> Option<Rate> {
