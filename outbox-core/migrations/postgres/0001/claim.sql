@@ -6,11 +6,11 @@
 --   offers   the only runs to consider, when they come from Redis
 --   suspect  to take from the suspects, those with at most this many crashes
 -- Each subscription's runs are followed by a row with no job, which tells when to ask again.
-CREATE FUNCTION outbox_claim(worker bigint, hand_out bigint, requests jsonb)
+CREATE FUNCTION outbox_claim(sender bigint, worker bigint, hand_out bigint, requests jsonb)
 RETURNS TABLE (
     subscription bigint, job bigint, members bigint[], keyed boolean, spent bigint, crashed bigint,
     max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
-    refused_ms bigint, first_due bigint, at_ms bigint
+    refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -53,6 +53,7 @@ BEGIN
         room := request.want;
         taken := 0;
         refused_ms := NULL;
+        offer_again := false;
         first_due := NULL;
 
         IF limited THEN
@@ -98,7 +99,7 @@ BEGIN
             IF taken >= wanted OR room <= 0 OR run.due_at > at_ms THEN
                 -- An offer that is not taken up goes back, for another worker.
                 UPDATE outbox_jobs SET offered_at = NULL WHERE CURRENT OF runs;
-                reoffer := array_remove(reoffer, subscription) || subscription;
+                offer_again := true;
                 CONTINUE;
             END IF;
 
@@ -135,9 +136,7 @@ BEGIN
                 VALUES (run.id + take, subscription, run.events[take + 1 :], run.first_event,
                         run.last_event, run.due_at, run.crashes, run.ordering_key,
                         CASE WHEN keyed THEN 'blocked' ELSE source END);
-                IF request.offers IS NOT NULL THEN
-                    reoffer := array_remove(reoffer, subscription) || subscription;
-                END IF;
+                offer_again := offer_again OR request.offers IS NOT NULL AND NOT keyed;
             END IF;
         END LOOP;
         CLOSE runs;
@@ -152,11 +151,14 @@ BEGIN
             WHERE state = source AND subscription_id = request.subscription AND due_at >= request.since
             ORDER BY due_at LIMIT 1;
         END IF;
+        IF offer_again THEN
+            reoffer := reoffer || subscription;
+        END IF;
         job := NULL;
         members := NULL;
         RETURN NEXT;
     END LOOP;
-    PERFORM outbox_announce(worker, reoffer);
+    PERFORM outbox_announce(sender, reoffer);
 END
 $$;
 

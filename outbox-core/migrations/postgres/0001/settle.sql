@@ -1,7 +1,8 @@
 -- Records what became of a worker's jobs. `settlements` has, for each run: the jobs it still has
 -- open (`keep`), and the `parts` that go back as runs of their own. All others are done.
 -- A run that is no longer the worker's is left alone, and saying the same twice changes nothing.
-CREATE FUNCTION outbox_settle(worker bigint, settlements jsonb) RETURNS void LANGUAGE plpgsql
+CREATE FUNCTION outbox_settle(sender bigint, worker bigint, settlements jsonb)
+RETURNS void LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
 AS $$
@@ -75,7 +76,7 @@ BEGIN
             END IF;
         END IF;
     END LOOP;
-    PERFORM outbox_announce(worker, woken);
+    PERFORM outbox_announce(sender, woken);
 END
 $$;
 

@@ -1,0 +1,185 @@
+use std::fmt;
+use std::time::Duration;
+
+use outbox_core::__private::{AnyPool, Handler, States, registered};
+
+use crate::runtime::Plan;
+use crate::settings::Settings;
+use crate::store::{Enrolment, Store, Subscription};
+use crate::{Error, Worker, checks, transport};
+
+/// Sets up a [`Worker`]. Made by [`Worker::builder`].
+#[must_use = "a builder does nothing until `build` is awaited"]
+pub struct Builder {
+    pool: AnyPool,
+    pub(crate) states: States,
+    pub(crate) settings: Settings,
+    pub(crate) redis_url: Option<String>,
+}
+
+impl Builder {
+    pub(crate) fn new(pool: AnyPool) -> Self {
+        let mut states = States::default();
+        match pool.clone() {
+            #[cfg(feature = "postgres")]
+            AnyPool::Postgres(pool) => states.insert(pool),
+            #[cfg(feature = "sqlite")]
+            AnyPool::Sqlite(pool) => states.insert(pool),
+        }
+        Self { pool, states, settings: Settings::default(), redis_url: None }
+    }
+
+    /// A value for handlers that take `State<T>`. A later value of one type replaces an earlier.
+    pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.states.insert(value);
+        self
+    }
+
+    /// The service that these handlers belong to. Only a service's own workers can find one of its
+    /// handlers missing. By default, the binary's name.
+    pub fn service(mut self, name: impl Into<String>) -> Self {
+        self.settings.service = name.into();
+        self
+    }
+
+    /// Runs only the handlers on these queues. By default, all.
+    pub fn queues(mut self, queues: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.queues = Some(queues.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// How many jobs run at once: 32 by default. When every slot has been stuck for a second, a
+    /// handler with nothing running gets one more, so that a slow handler holds up no other.
+    pub fn concurrency(mut self, jobs: usize) -> Self {
+        self.settings.concurrency = jobs;
+        self
+    }
+
+    /// Waits for jobs on Redis instead of the database. For Postgres only.
+    #[cfg(feature = "redis")]
+    pub fn redis_url(mut self, url: impl Into<String>) -> Self {
+        self.redis_url = Some(url.into());
+        self
+    }
+
+    /// How long after this worker dies or freezes its jobs run elsewhere: 15 s by default.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease;
+        self
+    }
+
+    /// How long running jobs get to finish at a stop: 25 s by default.
+    pub fn shutdown_grace(mut self, grace: Duration) -> Self {
+        self.settings.shutdown_grace = grace;
+        self
+    }
+
+    /// How long a handler of this service may be absent from every worker before its jobs go dead:
+    /// 60 s by default.
+    pub fn missing_grace(mut self, grace: Duration) -> Self {
+        self.settings.missing_grace = grace;
+        self
+    }
+
+    /// How long dispatched events, and so their dedupe keys, are kept: 7 days by default.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings.retention = retention;
+        self
+    }
+
+    /// Whether [`build`](Self::build) brings the schema up to date, as it does by default.
+    pub fn migrate(mut self, migrate: bool) -> Self {
+        self.settings.migrate = migrate;
+        self
+    }
+
+    /// Whether this worker also turns events into jobs and deletes old events, as it does by default.
+    pub fn relay(mut self, relay: bool) -> Self {
+        self.settings.relay = relay;
+        self
+    }
+
+    /// Checks the settings and the handlers, migrates, and records the handlers as subscriptions.
+    ///
+    /// # Errors
+    ///
+    /// A setting is out of range, the database cannot be reached, there are no handlers or two share
+    /// an id, or one that this worker would run lacks its `State` or takes another database's `tx`.
+    pub async fn build(self) -> Result<Worker, Error> {
+        let handlers = registered();
+        checks::names(&handlers)?;
+        self.build_with(&handlers).await
+    }
+
+    pub(crate) async fn build_with(self, handlers: &[&'static Handler]) -> Result<Worker, Error> {
+        self.settings.check()?;
+        for handler in handlers.iter().filter(|handler| self.settings.serves(handler.queue)) {
+            checks::needs(handler, &self.states, self.pool.kind())?;
+        }
+        for queue in self.settings.queues.iter().flatten() {
+            if !handlers.iter().any(|handler| handler.queue == queue) {
+                tracing::warn!(queue, "no handler in this program is on that queue");
+            }
+        }
+        let broker =
+            self.redis_url.as_deref().map(|url| transport::Address::parse(url, &self.pool));
+        let broker = broker.transpose()?;
+
+        let store = Store::patient(&self.pool);
+        let subscriptions = self.record(&store, handlers).await?;
+        let transport = match broker {
+            Some(broker) => Some(broker.open(&store).await?),
+            None => None,
+        };
+        let Self { pool, states, settings, .. } = self;
+        let handlers = subscriptions.into_iter().map(|subscription| {
+            let serves = settings.serves(subscription.handler.queue);
+            (subscription, serves)
+        });
+        let enrolment =
+            Enrolment { service: settings.service.clone(), handlers: handlers.collect() };
+        Ok(Worker::new(Plan { pool, states, settings, enrolment, transport }))
+    }
+
+    /// Migrates, if so set, and records the handlers.
+    pub(crate) async fn record(
+        &self,
+        store: &Store,
+        handlers: &[&'static Handler],
+    ) -> Result<Vec<Subscription>, Error> {
+        if self.settings.migrate {
+            self.pool.migrate().await.map_err(Error::new)?;
+        }
+        require_schema(store, &self.pool).await?;
+        if handlers.is_empty() {
+            return Ok(Vec::new());
+        }
+        store.record(&self.settings.service, handlers).await?.map_err(|[one, other]| {
+            Error::new(format!(
+                "handlers {} and {} have names that were recorded as aliases of one handler; \
+                 give one of them a new `id`",
+                checks::point_at(one),
+                checks::point_at(other),
+            ))
+        })
+    }
+}
+
+pub(crate) async fn require_schema(store: &Store, pool: &AnyPool) -> Result<(), Error> {
+    let needed = pool.kind().migrations().last().map_or(0, outbox_core::Migration::version);
+    match store.schema_version().await {
+        Ok(version) if version >= needed => Ok(()),
+        Ok(version) => Err(Error::new(format!(
+            "the outbox's schema is at version {version} and this program needs {needed}: run `migrate`"
+        ))),
+        Err(error) => {
+            Err(Error::new(format!("cannot read the outbox ({error}): has `migrate` been run?")))
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,172 @@
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{ArgGroup, Args, Parser, Subcommand};
+
+use super::database::DatabaseUrl;
+
+/// Relays domain events and runs their handlers.
+#[derive(Parser)]
+#[command(version, name = "outbox-worker")]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    pub database: DatabaseUrl,
+
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Migrate, then relay events and run this program's handlers
+    Run(RunOptions),
+    /// Migrate, then turn events into jobs for the workers of any service
+    Relay(RelayOptions),
+    /// Bring the schema up to date and record this program's handlers
+    Migrate {
+        /// Print the SQL, version by version, instead of running it
+        #[arg(long)]
+        print: bool,
+        /// With --print, start at this version
+        #[arg(long, requires = "print", value_name = "VERSION", default_value_t = 1)]
+        from: i64,
+        /// The service that the handlers belong to [default: the binary's name]
+        #[arg(long, env = "OUTBOX_SERVICE")]
+        service: Option<String>,
+    },
+    /// Count events and jobs
+    Status,
+    /// List the subscribed handlers, or retire one
+    Handlers {
+        #[command(subcommand)]
+        action: Option<HandlersAction>,
+    },
+    /// List, retry or discard dead jobs and events
+    #[command(subcommand)]
+    Dead(DeadAction),
+}
+
+#[derive(Args)]
+pub(super) struct RelayOptions {
+    /// Offer jobs through this Redis (with Postgres only)
+    #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
+    pub redis_url: Option<String>,
+
+    /// The service that this process belongs to [default: the binary's name]
+    #[arg(long, env = "OUTBOX_SERVICE")]
+    pub service: Option<String>,
+
+    /// How long after this process dies or freezes its jobs run elsewhere [default: 15s]
+    #[arg(long, env = "OUTBOX_LEASE", value_parser = duration, value_name = "DURATION")]
+    pub lease: Option<Duration>,
+
+    /// How long dispatched events are kept [default: 7d]
+    #[arg(long, env = "OUTBOX_RETENTION", value_parser = duration, value_name = "DURATION")]
+    pub retention: Option<Duration>,
+
+    /// Leave the schema as it is
+    #[arg(long, env = "OUTBOX_NO_MIGRATE", value_parser = BoolishValueParser::new())]
+    pub no_migrate: bool,
+
+    /// Exit once no event is due and no job is left that this process could run
+    #[arg(long, env = "OUTBOX_UNTIL_IDLE", value_parser = BoolishValueParser::new())]
+    pub until_idle: bool,
+}
+
+#[derive(Args)]
+pub(super) struct RunOptions {
+    #[command(flatten)]
+    pub relay: RelayOptions,
+
+    /// Serve only these queues; repeat it or separate them by commas [default: all]
+    #[arg(long, env = "OUTBOX_QUEUE", value_delimiter = ',')]
+    pub queue: Vec<String>,
+
+    /// How many jobs run at once [default: 32]
+    #[arg(long, env = "OUTBOX_CONCURRENCY", value_name = "JOBS")]
+    pub concurrency: Option<usize>,
+
+    /// Connections in the handlers' pool, and how many `tx` handlers run at once
+    #[arg(long, env = "OUTBOX_POOL_SIZE", value_name = "CONNECTIONS", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub pool_size: u32,
+
+    /// How long running jobs get to finish at a stop [default: 25s]
+    #[arg(long, env = "OUTBOX_SHUTDOWN_GRACE", value_parser = duration, value_name = "DURATION")]
+    pub shutdown_grace: Option<Duration>,
+
+    /// How long a handler may be absent from every worker before its jobs go dead [default: 60s]
+    #[arg(long, env = "OUTBOX_MISSING_GRACE", value_parser = duration, value_name = "DURATION")]
+    pub missing_grace: Option<Duration>,
+
+    /// Leave relaying to other processes
+    #[arg(long, env = "OUTBOX_NO_RELAY", value_parser = BoolishValueParser::new())]
+    pub no_relay: bool,
+}
+
+#[derive(Subcommand)]
+pub(super) enum HandlersAction {
+    /// End a handler's subscription, so that it gets no more jobs
+    Retire {
+        /// The handler's id, or an alias
+        id: String,
+        /// Discard its jobs without asking
+        #[arg(long, visible_alias = "yes", conflicts_with = "keep_jobs")]
+        discard_jobs: bool,
+        /// Keep its jobs without asking
+        #[arg(long)]
+        keep_jobs: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub(super) enum DeadAction {
+    /// List dead jobs
+    List {
+        /// Only this handler's
+        #[arg(long, value_name = "ID", conflicts_with = "events")]
+        handler: Option<String>,
+        /// List dead events instead: those that no handler subscribes to
+        #[arg(long)]
+        events: bool,
+    },
+    /// Run dead jobs again, with all their attempts
+    Retry(Selection),
+    /// Delete dead jobs for good
+    Discard(Selection),
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["ids", "handler", "all"])))]
+pub(super) struct Selection {
+    /// Job ids, or with --events event ids
+    #[arg(value_name = "ID")]
+    pub ids: Vec<String>,
+    /// Every dead job of this handler
+    #[arg(long, value_name = "ID", conflicts_with = "events")]
+    pub handler: Option<String>,
+    /// Every one
+    #[arg(long)]
+    pub all: bool,
+    /// Act on dead events instead of jobs
+    #[arg(long)]
+    pub events: bool,
+    /// Do not ask before discarding many
+    #[arg(long, short)]
+    pub yes: bool,
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    // humantime panics when a sum of parts reaches 2^64 seconds, which takes a very long number.
+    if text.split(|character: char| !character.is_ascii_digit()).any(|digits| digits.len() > 10)
+        || text.len() > 40
+    {
+        return Err("that is too long a time".into());
+    }
+    humantime::parse_duration(text.trim())
+        .map_err(|error| format!("{error}; write it like 500ms, 2s or 7d"))
+}

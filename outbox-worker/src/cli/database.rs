@@ -1,0 +1,127 @@
+//! From `DATABASE_URL` to a pool, with errors that never repeat the URL: it may hold a password.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use clap::Args;
+use outbox_core::__private::{AnyPool, DatabaseKind};
+use sqlx::pool::PoolOptions;
+use sqlx::{ConnectOptions, Connection, Database, Pool};
+use tokio::time::timeout;
+
+use crate::builder::require_schema;
+use crate::store::Store;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+pub(super) struct DatabaseUrl {
+    /// postgres://… or sqlite://…
+    #[arg(long, env = "DATABASE_URL", global = true, hide_env_values = true, value_name = "URL")]
+    database_url: Option<String>,
+}
+
+/// What to do about a SQLite file that does not exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Missing {
+    Create,
+    Refuse,
+}
+
+impl DatabaseUrl {
+    fn text(&self) -> anyhow::Result<&str> {
+        let url = self.database_url.as_deref().map(str::trim).filter(|url| !url.is_empty());
+        url.context(
+            "DATABASE_URL is not set: give it, or --database-url, as postgres://… or sqlite://…",
+        )
+    }
+
+    pub fn kind(&self) -> anyhow::Result<DatabaseKind> {
+        match self.text()?.split_once(':').map(|(scheme, _)| scheme) {
+            #[cfg(feature = "postgres")]
+            Some("postgres" | "postgresql") => Ok(DatabaseKind::Postgres),
+            #[cfg(feature = "sqlite")]
+            Some("sqlite") => Ok(DatabaseKind::Sqlite),
+            _ => {
+                let known = [
+                    ("postgres://", cfg!(feature = "postgres")),
+                    ("sqlite://", cfg!(feature = "sqlite")),
+                ];
+                let known: Vec<_> =
+                    known.iter().filter(|(_, built)| *built).map(|(scheme, _)| *scheme).collect();
+                bail!("DATABASE_URL must start with {}", known.join(" or "))
+            }
+        }
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), allow(unused_variables))]
+    pub async fn connect(&self, missing: Missing, size: u32) -> anyhow::Result<AnyPool> {
+        let url = self.text()?;
+        let invalid = |error: sqlx::Error| match error {
+            sqlx::Error::Configuration(cause) => anyhow!("DATABASE_URL is not valid: {cause}"),
+            error => anyhow!("DATABASE_URL is not valid: {error}"),
+        };
+        Ok(match self.kind()? {
+            #[cfg(feature = "postgres")]
+            DatabaseKind::Postgres => {
+                let options: sqlx::postgres::PgConnectOptions = url.parse().map_err(invalid)?;
+                let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
+                AnyPool::Postgres(open(options, size, &place).await?)
+            }
+            #[cfg(feature = "sqlite")]
+            DatabaseKind::Sqlite => {
+                let mut options: sqlx::sqlite::SqliteConnectOptions =
+                    url.parse().map_err(invalid)?;
+                if missing == Missing::Create {
+                    options = options.create_if_missing(true);
+                }
+                let place = format!("the SQLite file {}", options.get_filename().display());
+                // A `tx` handler holds the write lock while it runs, and other handlers wait for it.
+                AnyPool::Sqlite(
+                    open(options.busy_timeout(Duration::from_secs(300)), size, &place).await?,
+                )
+            }
+        })
+    }
+
+    pub async fn store(&self) -> anyhow::Result<Store> {
+        let pool = self.connect(Missing::Refuse, 1).await?;
+        let store = Store::patient(&pool);
+        require_schema(&store, &pool).await?;
+        Ok(store)
+    }
+}
+
+async fn open<DB: Database>(
+    options: <DB::Connection as Connection>::Options,
+    size: u32,
+    place: &str,
+) -> anyhow::Result<Pool<DB>>
+where
+    DB::Connection: Sized,
+{
+    // A pool would try again until its timeout, and then hide the cause.
+    let probe = async { options.connect().await?.close().await };
+    match timeout(CONNECT_DEADLINE, probe).await {
+        Ok(Ok(())) => {}
+        Ok(Err(error)) => {
+            bail!("cannot connect to {place}: {}", crate::store::StoreError::from(error))
+        }
+        Err(_) => {
+            bail!("cannot connect to {place}: no answer within {} s", CONNECT_DEADLINE.as_secs())
+        }
+    }
+    let pool = PoolOptions::<DB>::new()
+        .max_connections(size)
+        // sqlx's own ping has no deadline, so each connection that went silent would cost a slot.
+        .test_before_acquire(false)
+        .before_acquire(|connection, _| Box::pin(answers(connection)))
+        .after_release(|connection, _| Box::pin(answers(connection)));
+    Ok(pool.connect_lazy_with(options))
+}
+
+async fn answers(connection: &mut impl Connection) -> sqlx::Result<bool> {
+    let silence = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
+    timeout(Duration::from_secs(2), connection.ping()).await.map_err(silence)??;
+    Ok(true)
+}

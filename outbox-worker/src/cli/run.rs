@@ -1,0 +1,152 @@
+//! `run`, `relay` and `migrate`.
+
+use anyhow::Context;
+use outbox_core::__private::{AnyPool, registered};
+use serde_json::json;
+use tokio::sync::oneshot;
+
+use super::arguments::{RelayOptions, RunOptions};
+use super::database::{DatabaseUrl, Missing};
+use super::output::{Output, counted, print};
+use super::{Role, Setup, SetupFn};
+use crate::runtime::Until;
+use crate::store::Store;
+use crate::{Builder, Worker, checks};
+
+pub(super) async fn work(
+    database: &DatabaseUrl,
+    options: RunOptions,
+    setup: SetupFn,
+) -> anyhow::Result<()> {
+    let until = options.relay.until();
+    let start = async {
+        let mut builder =
+            options.relay.builder(database.connect(Missing::Create, options.pool_size).await?);
+        let settings = &mut builder.settings;
+        let queues = options
+            .queue
+            .iter()
+            .map(|queue| queue.trim().to_owned())
+            .filter(|queue| !queue.is_empty());
+        settings.queues = Some(queues.collect::<Vec<_>>()).filter(|queues| !queues.is_empty());
+        settings.concurrency = options.concurrency.unwrap_or(settings.concurrency);
+        settings.shutdown_grace = options.shutdown_grace.unwrap_or(settings.shutdown_grace);
+        settings.missing_grace = options.missing_grace.unwrap_or(settings.missing_grace);
+        settings.relay = !options.no_relay;
+        settings.check()?;
+
+        let mut states = Setup(std::mem::take(&mut builder.states));
+        setup(&mut states).await.context("cannot make the worker's state")?;
+        builder.states = states.0;
+        Ok(builder.build().await?)
+    };
+    serve(start, until).await
+}
+
+pub(super) async fn relay(database: &DatabaseUrl, options: RelayOptions) -> anyhow::Result<()> {
+    let start = async {
+        let builder = options.builder(database.connect(Missing::Create, 1).await?);
+        Ok(builder.queues(Vec::<String>::new()).build_with(&[]).await?)
+    };
+    serve(start, options.until()).await
+}
+
+impl RelayOptions {
+    fn until(&self) -> Until {
+        if self.until_idle { Until::Idle } else { Until::Stopped }
+    }
+
+    fn builder(&self, pool: AnyPool) -> Builder {
+        let mut builder = builder(pool, self.service.clone());
+        builder.redis_url = self.redis_url.clone().filter(|url| !url.trim().is_empty());
+        let settings = &mut builder.settings;
+        settings.lease = self.lease.unwrap_or(settings.lease);
+        settings.retention = self.retention.unwrap_or(settings.retention);
+        settings.migrate = !self.no_migrate;
+        builder
+    }
+}
+
+fn builder(pool: AnyPool, service: Option<String>) -> Builder {
+    let builder = Builder::new(pool);
+    match service.as_deref().map(str::trim).filter(|service| !service.is_empty()) {
+        Some(service) => builder.service(service),
+        None => builder,
+    }
+}
+
+async fn serve(
+    start: impl Future<Output = anyhow::Result<Worker>>,
+    until: Until,
+) -> anyhow::Result<()> {
+    let mut signalled = on_signal().context("cannot listen for signals")?;
+    let worker = tokio::select! {
+        worker = start => worker?,
+        _ = &mut signalled => return Ok(()),
+    };
+    Ok(worker.run_until(until, async { _ = signalled.await }).await?)
+}
+
+/// Resolves at the first SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once.
+///
+/// It listens on a thread of its own, as handlers may be blocking all the others.
+fn on_signal() -> std::io::Result<oneshot::Receiver<()>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let entered = runtime.enter();
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
+        (ctrl_c()?, ctrl_shutdown()?)
+    };
+    drop(entered);
+
+    let (signal, signalled) = oneshot::channel();
+    let listen = async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        drop(signal);
+        interrupt.recv().await;
+        tracing::warn!("interrupted again; running jobs go elsewhere when the lease ends");
+        std::process::exit(130)
+    };
+    std::thread::Builder::new()
+        .name("outbox-signals".into())
+        .spawn(move || runtime.block_on(listen))?;
+    Ok(signalled)
+}
+
+pub(super) async fn migrate(
+    pool: AnyPool,
+    role: Role,
+    service: Option<String>,
+    output: Output,
+) -> anyhow::Result<()> {
+    let handlers = if role == Role::Worker { registered() } else { Vec::new() };
+    if role == Role::Worker {
+        checks::names(&handlers)?;
+    }
+    let store = Store::patient(&pool);
+    let builder = builder(pool, service);
+    builder.settings.check()?;
+    builder.record(&store, &handlers).await?;
+    let (version, handlers) = (store.schema_version().await?, u64::try_from(handlers.len())?);
+    output.show(&json!({ "version": version, "handlers": handlers }), |_| {
+        format!("the schema is at version {version}; recorded {}", counted(handlers, "handler"))
+    })
+}
+
+pub(super) fn print_migrations(database: &DatabaseUrl, from: i64) -> anyhow::Result<()> {
+    for migration in
+        database.kind()?.migrations().iter().filter(|migration| migration.version() >= from)
+    {
+        print(&format!("-- domain-outbox, version {}\n{}", migration.version(), migration.sql()))?;
+    }
+    Ok(())
+}

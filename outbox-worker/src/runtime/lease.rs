@@ -1,0 +1,72 @@
+//! One lease covers all of a worker's jobs, so holding a job costs no writes.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use super::Shared;
+use crate::store::WorkerId;
+
+/// Whether this worker may judge others. After an outage every lease looks overdue, so it first
+/// gives the others time to renew theirs.
+#[derive(Default)]
+pub(super) struct Standing(Mutex<Option<Instant>>);
+
+impl Standing {
+    pub fn may_evict(&self) -> bool {
+        self.0.lock().is_some_and(|from| from <= Instant::now())
+    }
+}
+
+pub(super) async fn keep(shared: Arc<Shared>) {
+    let mut trouble = shared.trouble("registering the worker");
+    let mut first = true;
+    loop {
+        // Small enough for any JSON reader.
+        let worker = fastrand::i64(1..1 << 53);
+        if trouble.check(shared.store.enrol(worker, &shared.enrolment).await).await.is_none() {
+            continue;
+        }
+        renew_until_lost(&shared, worker, std::mem::take(&mut first)).await;
+        tracing::warn!("this worker lost its lease, and its jobs went to others; it starts afresh");
+        shared.board.lose_lease();
+    }
+}
+
+async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
+    let lease = shared.settings.lease;
+    let mut trouble = shared.trouble("renewing the lease");
+    let mut renewed: Option<Instant> = None;
+    loop {
+        let asked = Instant::now();
+        match shared.store.renew(worker).await {
+            Ok(false) => return,
+            Ok(true) => {
+                trouble.recovered();
+                shared.board.hold_lease(worker, asked + lease);
+                let unbroken =
+                    renewed.replace(asked).is_some_and(|last| last.elapsed() < lease / 2);
+                if std::mem::take(&mut first) {
+                    *shared.standing.0.lock() = Some(asked);
+                    let (service, handlers) =
+                        (&shared.settings.service, shared.board.subscriptions().len());
+                    let (relay, redis) = (shared.settings.relay, shared.broker.is_some());
+                    tracing::info!(service, handlers, relay, redis, "worker started");
+                } else if !unbroken {
+                    *shared.standing.0.lock() = Some(Instant::now() + lease / 2);
+                }
+                sleep(lease / 5).await;
+            }
+            Err(error) => {
+                renewed = None;
+                *shared.standing.0.lock() = None;
+                if !shared.store.is_embedded() && error.is_silence() {
+                    shared.board.interrupt_transactions(asked);
+                }
+                sleep(trouble.note(error)).await;
+            }
+        }
+    }
+}

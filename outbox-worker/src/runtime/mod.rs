@@ -1,0 +1,220 @@
+//! A running worker: its loops, on a thread of their own, and their orderly end.
+
+mod hints;
+mod lease;
+mod offers;
+mod relay;
+mod runner;
+mod trouble;
+mod upkeep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use outbox_core::__private::{AnyPool, States};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::Error;
+use crate::settings::Settings;
+use crate::store::{Enrolment, Store};
+use crate::transport::Transport;
+use lease::Standing;
+use offers::Broker;
+use runner::Board;
+use trouble::Trouble;
+
+/// A worker that has been checked and recorded.
+pub(crate) struct Plan {
+    pub pool: AnyPool,
+    pub states: States,
+    pub settings: Settings,
+    pub enrolment: Enrolment,
+    pub transport: Option<Box<dyn Transport>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Until {
+    Stopped,
+    Idle,
+}
+
+/// What the loops share.
+struct Shared {
+    settings: Settings,
+    enrolment: Enrolment,
+    store: Store,
+    board: Arc<Board>,
+    broker: Option<Broker>,
+    standing: Standing,
+    events_due: Notify,
+    survey_due: Notify,
+    stopping: watch::Sender<bool>,
+}
+
+impl Shared {
+    fn trouble(&self, task: &'static str) -> Trouble {
+        Trouble::new(task, self.settings.lease)
+    }
+
+    /// Passes on that these subscriptions have new jobs, to whichever should act on it.
+    fn jobs_due(&self, subscriptions: &[i64]) {
+        if let Some(broker) = &self.broker {
+            broker.offers_due.notify_one();
+        }
+        if !self.takes_offers() {
+            self.board.expect(subscriptions.iter().map(|&id| (id, Duration::ZERO)));
+        }
+    }
+
+    /// Whether jobs come through the broker now, or straight from the database.
+    fn takes_offers(&self) -> bool {
+        self.broker.as_ref().is_some_and(Broker::works)
+    }
+}
+
+pub(crate) async fn run(
+    plan: Plan,
+    until: Until,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let handlers = Handle::current();
+    let grace = plan.settings.shutdown_grace;
+    // Dropping `stop`, with this future, stops the worker without a grace.
+    let (stop, stopped) = oneshot::channel();
+    let (report, mut outcome) = oneshot::channel();
+    let work = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let result = runtime.map_err(Error::new).and_then(|runtime| {
+            let result = runtime.block_on(supervise(plan, handlers, until, stopped));
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        });
+        if let Err(Err(error)) = report.send(result) {
+            tracing::error!(%error, "the worker failed after it was dropped");
+        }
+    };
+    std::thread::Builder::new()
+        .name("outbox-control".into())
+        .spawn(work)
+        .map_err(|error| Error::new(format!("cannot start the worker's thread: {error}")))?;
+
+    let outcome = tokio::select! {
+        outcome = &mut outcome => outcome,
+        () = shutdown => {
+            // If nobody listens, the worker has ended already and `outcome` says how.
+            stop.send(grace).ok();
+            outcome.await
+        }
+    };
+    outcome.unwrap_or_else(|_| Err(Error::new("the worker's thread panicked")))
+}
+
+async fn supervise(
+    plan: Plan,
+    handlers: Handle,
+    until: Until,
+    stopped: oneshot::Receiver<Duration>,
+) -> Result<(), Error> {
+    let Plan { pool, states, settings, enrolment, transport } = plan;
+    let store = Store::new(&pool, settings.lease);
+    let board = Board::new(&settings, &enrolment, states, store.clone(), handlers);
+    let shared = Arc::new(Shared {
+        broker: transport.map(|transport| Broker::new(transport, settings.lease)),
+        standing: Standing::default(),
+        events_due: Notify::new(),
+        survey_due: Notify::new(),
+        stopping: watch::Sender::new(false),
+        settings,
+        enrolment,
+        store,
+        board,
+    });
+
+    let mut loops = JoinSet::new();
+    let share = || Arc::clone(&shared);
+    let (upkept, first_upkeep) = oneshot::channel();
+    let (pruned, first_prune) = oneshot::channel();
+    let mut lease = tokio::spawn(lease::keep(share()));
+    let mut claimer = tokio::spawn(runner::claim(share()));
+    loops.spawn(runner::settle(share()));
+    loops.spawn(runner::watch_slots(share()));
+    loops.spawn(hints::listen(share()));
+    loops.spawn(hints::survey(share()));
+    loops.spawn(offers::watch(share()));
+    loops.spawn(upkeep::do_chores(share(), upkept));
+    loops.spawn(upkeep::tidy(share()));
+    if shared.settings.relay {
+        loops.spawn(relay::relay(share()));
+        loops.spawn(offers::offer(share()));
+        loops.spawn(upkeep::prune(share(), pruned));
+    } else {
+        drop(pruned);
+    }
+
+    let idle = async {
+        // Upkeep may revive events. Its senders are dropped once it has been through everything.
+        let _: (Result<(), _>, Result<(), _>) = tokio::join!(first_upkeep, first_prune);
+        wait_until_idle(&shared).await;
+    };
+    let broken = |error| Error::new(format!("one of the worker's loops ended: {error}"));
+    let ended = tokio::select! {
+        grace = stopped => Ok(grace.unwrap_or_default()),
+        () = idle, if until == Until::Idle => Ok(shared.settings.shutdown_grace),
+        Err(error) = &mut lease => Err(broken(error)),
+        Err(error) = &mut claimer => Err(broken(error)),
+        Some(error) = first_failure(&mut loops) => Err(broken(error)),
+    };
+
+    shared.stopping.send_replace(true);
+    shared.board.stop(ended.as_ref().copied().unwrap_or_default()).await;
+    let wind_down = async {
+        if !claimer.is_finished() {
+            claimer.await.map_err(broken)?;
+        }
+        shared.board.settled().await;
+        lease.abort();
+        loops.shutdown().await;
+        match shared.board.worker() {
+            Some(worker) => Ok(shared.store.resign(worker).await?),
+            None => Ok(()),
+        }
+    };
+    match timeout(shared.store.deadline().min(Duration::from_secs(10)), wind_down).await {
+        Ok(Ok(())) => {}
+        Ok(Err::<(), Error>(error)) => tracing::warn!(%error, "{LEFT_BEHIND}"),
+        Err(_) => tracing::warn!(error = "the database did not answer", "{LEFT_BEHIND}"),
+    }
+    shared.store.close();
+    tracing::info!("worker stopped");
+    ended.map(drop)
+}
+
+const LEFT_BEHIND: &str = "could not hand back every job; they run elsewhere when the lease ends";
+
+/// A loop that has nothing to do in this set-up returns at once. Only a panic is a failure.
+async fn first_failure(loops: &mut JoinSet<()>) -> Option<tokio::task::JoinError> {
+    loop {
+        if let Err(error) = loops.join_next().await? {
+            return Some(error);
+        }
+    }
+}
+
+async fn wait_until_idle(shared: &Shared) {
+    let mut trouble = shared.trouble("checking for idleness");
+    let mut pause = Duration::from_millis(2);
+    loop {
+        shared.board.settled().await;
+        if let Some(worker) = shared.board.worker()
+            && trouble.check(shared.store.is_idle(worker).await).await == Some(true)
+        {
+            return;
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}

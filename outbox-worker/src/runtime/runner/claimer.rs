@@ -1,0 +1,106 @@
+//! Asks the database for jobs, directly or by way of offers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::timeout_at;
+
+use super::intake::Intake;
+use super::payloads;
+use crate::runtime::Shared;
+use crate::store::{Claim, Request, Result, WorkerId};
+
+pub(in crate::runtime) async fn claim(shared: Arc<Shared>) {
+    let board = &shared.board;
+    if board.routes.is_empty() {
+        return;
+    }
+    let mut trouble = shared.trouble("claiming jobs");
+    let mut generation = 0;
+    let reconcile_every = shared.settings.lease / 2;
+    let mut reconcile_at = Instant::now() + reconcile_every;
+    loop {
+        match board.intake() {
+            Intake::Stop => return,
+            Intake::Wait(until) => {
+                let until = until.map_or(reconcile_at, |until| until.min(reconcile_at));
+                timeout_at(until.into(), board.claim_due.notified()).await.ok();
+            }
+            Intake::Ask(worker, requests) => {
+                let asked: Vec<i64> = requests.iter().map(|request| request.subscription).collect();
+                generation += 1;
+                let claim =
+                    Claim { worker, generation, requests: with_offers(&shared, requests).await };
+                if trouble.check(take(&shared, &claim).await).await.is_none() {
+                    board.expect(asked.into_iter().map(|id| (id, Duration::ZERO)));
+                    reconcile_at = Instant::now();
+                }
+            }
+        }
+        if reconcile_at <= Instant::now() {
+            if let Some(worker) = board.worker() {
+                trouble.check(reconcile(&shared, worker).await).await;
+            }
+            reconcile_at = Instant::now() + reconcile_every;
+        }
+    }
+}
+
+/// With a broker, narrows the requests to the runs on offer.
+async fn with_offers(shared: &Shared, requests: Vec<Request>) -> Vec<Request> {
+    let Some(broker) = shared.broker.as_ref().filter(|broker| broker.works()) else {
+        return requests;
+    };
+    let (mut ordinary, suspects): (Vec<_>, Vec<_>) =
+        requests.into_iter().partition(|request| request.suspect.is_none());
+    let wants: Vec<_> =
+        ordinary.iter().map(|request| (request.subscription, request.want)).collect();
+    if !wants.is_empty() {
+        match broker.transport.take(&wants).await {
+            Ok(offers) => {
+                ordinary
+                    .iter_mut()
+                    .zip(offers)
+                    .for_each(|(request, runs)| request.offers = Some(runs));
+                ordinary
+                    .retain(|request| request.offers.as_ref().is_some_and(|runs| !runs.is_empty()));
+            }
+            Err(error) => _ = broker.failed(shared, error),
+        }
+    }
+    ordinary.extend(suspects);
+    ordinary
+}
+
+async fn take(shared: &Shared, claim: &Claim) -> Result<()> {
+    if claim.requests.is_empty() {
+        return Ok(());
+    }
+    let grants = shared.store.claim(claim).await?;
+    let runs = grants.iter().flat_map(|grant| &grant.runs);
+    let mut rows: Vec<i64> = runs.flat_map(|run| &run.events).copied().collect();
+    rows.sort_unstable();
+    rows.dedup();
+    let mut events = Vec::new();
+    if !rows.is_empty() {
+        let bytes_held = shared.board.state.lock().ledger.bytes;
+        events = shared.store.load(&rows, payloads::small_enough(rows.len(), bytes_held)).await?;
+    }
+    let left_some = grants.iter().any(|grant| grant.offer_again);
+    shared.board.admit(claim, grants, &payloads::by_row(events));
+    if left_some {
+        shared.jobs_due(&[]);
+    }
+    Ok(())
+}
+
+/// A claim may commit while its answer is lost, and a failover may undo a settlement. Either leaves
+/// jobs with a live worker that does not know of them. No claim is under way while this runs.
+async fn reconcile(shared: &Shared, worker: WorkerId) -> Result<()> {
+    let held = shared.board.state.lock().ledger.row_ids();
+    if shared.store.release_unheld(worker, &held).await? > 0 {
+        shared.survey_due.notify_one();
+        shared.jobs_due(&[]);
+    }
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! Claims jobs, runs them, and records what became of them.
+//!
+//! The claimer puts runs on the [`Board`]. Slots, which are tasks on the handlers' runtime, take jobs
+//! from its lanes and report back to its ledger. The settler writes the ledger to the database.
+
+mod board;
+mod claimer;
+mod fate;
+mod intake;
+mod lane;
+mod ledger;
+mod payloads;
+mod settler;
+mod slot;
+mod watchdog;
+
+pub(super) use board::Board;
+pub(super) use claimer::claim;
+pub(super) use settler::settle;
+pub(super) use watchdog::watch_slots;

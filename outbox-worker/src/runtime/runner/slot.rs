@@ -1,0 +1,164 @@
+//! One slot: a task on the handlers' runtime that makes calls for as long as the board has any.
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use outbox_core::__private::{AnyTransaction, Invocation, StoredEvent};
+use tracing::{Instrument, Span, field};
+
+use super::board::{Board, SlotId};
+use super::fate::{Fate, Outcome, decide};
+use super::payloads::Payload;
+use crate::store::{Commit, JobFence, Policy, StoreError};
+
+/// One call, as its slot needs to know it.
+pub(super) struct Assignment {
+    pub lane: usize,
+    pub payloads: Vec<Payload>,
+    pub attempt: i64,
+    pub policy: Policy,
+    /// For a `tx` handler.
+    pub fence: Option<JobFence>,
+}
+
+pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignment>) {
+    while let Some(mut assignment) = next {
+        let span = board.span(&assignment);
+        let payloads = std::mem::take(&mut assignment.payloads);
+        let jobs = payloads.len();
+        let outcome = board.perform(id, &assignment, payloads).instrument(span.clone()).await;
+        let fate = match outcome {
+            Outcome::Succeeded => Fate::Done,
+            // The watchdog has judged it already.
+            _ if !board.conclude(id) => return,
+            outcome => span.in_scope(|| board.judge(outcome, jobs, &assignment)),
+        };
+        drop(span);
+        next = board.finish(id, &fate);
+        // A handler that never waits would otherwise keep its thread for a whole backlog.
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+impl Board {
+    pub(super) fn span(&self, assignment: &Assignment) -> Span {
+        let event = match &assignment.payloads[..] {
+            [Payload::Loaded(event)] => Some(field::display(event.id)),
+            _ => None,
+        };
+        let handler = &self.routes[assignment.lane].handler_id;
+        tracing::info_span!("outbox.job", handler, event_id = event, attempt = assignment.attempt)
+    }
+
+    /// Decides an outcome's fate, and logs it.
+    pub(super) fn judge(&self, outcome: Outcome, jobs: usize, assignment: &Assignment) -> Fate {
+        let fate = decide(outcome, jobs, assignment.attempt, assignment.policy, fastrand::f64());
+        // Named again, since a filter that drops the span keeps these.
+        let handler = &self.routes[assignment.lane].handler_id;
+        match &fate {
+            Fate::Retry { after, error } => {
+                tracing::warn!(handler, ?error, retry_in = ?after, "job failed")
+            }
+            Fate::Dead { error, .. } => tracing::error!(handler, ?error, "job is dead"),
+            Fate::Split => tracing::debug!(jobs, "a batch failed; trying its halves"),
+            Fate::Park { needs } => {
+                tracing::debug!(?needs, "job waits for another version of its handler")
+            }
+            Fate::Postpone { error, .. } => _ = self.interruptions.lock().note(error),
+            Fate::Done | Fate::Return => {}
+        }
+        fate
+    }
+
+    async fn perform(
+        &self,
+        id: SlotId,
+        assignment: &Assignment,
+        payloads: Vec<Payload>,
+    ) -> Outcome {
+        let was_large = matches!(payloads[..], [Payload::Large { .. }]);
+        let loaded = match self.loader.load(assignment.lane, payloads).await {
+            Ok(loaded) => loaded,
+            Err(error) => return Outcome::Interrupted(error),
+        };
+        let events = &loaded.events[..];
+        let Some(first) = events.first() else { return Outcome::Succeeded };
+        if was_large {
+            Span::current().record("event_id", field::display(first.id));
+        }
+        let takes = self.routes[assignment.lane].handler.event_types;
+        if let Some(event) = events.iter().find(|event| !takes.contains(&event.event_type.as_str()))
+        {
+            return Outcome::Unfit { needs: event.event_type.clone() };
+        }
+        match &assignment.fence {
+            None => self.call(id, assignment, events, None).await,
+            Some(fence) => Box::pin(self.call_in_transaction(id, assignment, events, fence))
+                .await
+                .unwrap_or_else(|error| Outcome::Interrupted(error.to_string())),
+        }
+    }
+
+    async fn call_in_transaction(
+        &self,
+        id: SlotId,
+        assignment: &Assignment,
+        events: &[Arc<StoredEvent>],
+        fence: &JobFence,
+    ) -> Result<Outcome, StoreError> {
+        let mut tx = self.store.begin_job(fence).await?;
+        let outcome = self.call(id, assignment, events, Some(tx.lend())).await;
+        if !self.conclude(id) {
+            return Ok(Outcome::Withdrawn);
+        }
+        if outcome != Outcome::Succeeded {
+            // If this fails too, it was the connection that failed, and not the handler.
+            self.store.roll_back_job(tx).await?;
+            return Ok(outcome);
+        }
+        Ok(match self.store.commit_job(tx, fence).await? {
+            Commit::Done => Outcome::Succeeded,
+            Commit::Lost => Outcome::Withdrawn,
+            Commit::Refused(error) => Outcome::Failed(error),
+        })
+    }
+
+    async fn call<'a>(
+        &'a self,
+        id: SlotId,
+        assignment: &Assignment,
+        events: &'a [Arc<StoredEvent>],
+        transaction: Option<AnyTransaction<'a>>,
+    ) -> Outcome {
+        let route = &self.routes[assignment.lane];
+        let timeout = assignment.policy.timeout;
+        let Some(started) = self.start(id, timeout) else { return Outcome::Withdrawn };
+        let invocation = Invocation {
+            events,
+            job_name: &route.job_name,
+            attempt: u32::try_from(assignment.attempt).unwrap_or(u32::MAX),
+            states: &self.states,
+            transaction,
+        };
+        // Decoding and an error's `Display` are the user's code too.
+        let call = async {
+            match async { (route.handler.call)(invocation)?.await }.await {
+                Ok(()) => Outcome::Succeeded,
+                Err(error) if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
+                Err(error) => Outcome::Failed(error.to_string()),
+            }
+        };
+        match AssertUnwindSafe(call).catch_unwind().await {
+            _ if started.elapsed() > timeout => Outcome::timed_out(timeout),
+            Ok(outcome) => outcome,
+            Err(panic) => Outcome::Failed(format!("panicked: {}", panic_message(&*panic))),
+        }
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("(no message)")
+}

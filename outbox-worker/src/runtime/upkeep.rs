@@ -1,0 +1,141 @@
+//! Chores that any worker may do, and several may do at once.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use super::Shared;
+use crate::store::{Chore, Result, WorkerId, duration};
+
+const SOONEST: Duration = Duration::from_millis(25);
+
+/// Drops `first_round` once there has been nothing left to do.
+pub(super) async fn do_chores(shared: Arc<Shared>, first_round: oneshot::Sender<()>) {
+    let settings = &shared.settings;
+    let every =
+        (settings.lease / 5).min(settings.missing_grace / 4).clamp(SOONEST, Duration::from_secs(2));
+    let mut trouble = shared.trouble("upkeep");
+    let mut first_round = Some(first_round);
+    let started = Instant::now();
+    loop {
+        let Some(worker) = shared.board.worker() else {
+            sleep(Duration::from_millis(2)).await;
+            continue;
+        };
+        if trouble.check(round(&shared, worker, started.elapsed()).await).await == Some(0) {
+            first_round.take();
+            sleep(every).await;
+        }
+    }
+}
+
+/// Returns how many things it changed. More may be waiting behind them.
+async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u64> {
+    let Shared { store, settings, .. } = shared;
+    let mut suspects = Vec::new();
+    let mut changed = 0;
+    for chore in store.chores(worker, &settings.service, settings.missing_grace).await? {
+        changed += match chore {
+            Chore::Overdue { id, lease_ms } => {
+                let evicted =
+                    shared.standing.may_evict() && store.evict(id, duration(lease_ms)).await?;
+                if evicted {
+                    tracing::warn!(
+                        worker = id,
+                        "a worker's lease ran out; its jobs will run elsewhere"
+                    );
+                }
+                evicted.into()
+            }
+            Chore::Orphans => {
+                for handler in store.recover_orphans().await? {
+                    tracing::error!(handler, "a job that keeps ending its process is dead");
+                }
+                shared.survey_due.notify_one();
+                0
+            }
+            Chore::Suspects { id, fewest_crashes } => {
+                suspects.push((id, fewest_crashes));
+                0
+            }
+            Chore::Absent { id, queue } if settings.serves(&queue) => store.note_absent(id).await?,
+            Chore::Missing { id, queue }
+                if settings.serves(&queue) && uptime >= settings.missing_grace =>
+            {
+                if let Some(handler) = store.declare_missing(id).await? {
+                    tracing::error!(
+                        handler,
+                        "a handler is missing, so its jobs go dead: deploy it again, give its \
+                         successor an alias, or run `handlers retire`"
+                    );
+                }
+                store.bury_missing(id).await?
+            }
+            Chore::Abandoned { id, queue } if settings.serves(&queue) => {
+                if let Some(handler) = store.retire(id).await? {
+                    tracing::error!(
+                        handler,
+                        "a handler has been missing for seven days and gets no more jobs"
+                    );
+                }
+                0
+            }
+            Chore::Absent { .. } | Chore::Missing { .. } | Chore::Abandoned { .. } => 0,
+            Chore::Returned { id } => store.revive_missing(id).await?,
+            Chore::Parked { id, needs } => store.unpark(id, &needs).await?,
+            Chore::Dropped { id, event_type } => store.drop_route(id, &event_type).await?,
+            Chore::Unrouted { id, event_type } => {
+                let runs = store.bury_unrouted(id, &event_type).await?;
+                tracing::error!(
+                    ?event_type,
+                    "jobs are dead, as their handler no longer takes this type"
+                );
+                runs
+            }
+            Chore::Revivable { event_type, since } => {
+                let events = store.revive_events(&event_type, since).await?;
+                tracing::info!(?event_type, events, "revived events whose handler has appeared");
+                events
+            }
+        };
+    }
+    shared.board.note_suspects(&suspects);
+    if changed > 0 {
+        shared.events_due.notify_one();
+        shared.survey_due.notify_one();
+        shared.jobs_due(&[]);
+    }
+    let ended = store.end_stale_transactions().await?;
+    if ended > 0 {
+        tracing::warn!(transactions = ended, "ended the transactions of jobs that have moved on");
+    }
+    Ok(changed)
+}
+
+/// Drops `first_pass` once it has been through the old events.
+pub(super) async fn prune(shared: Arc<Shared>, first_pass: oneshot::Sender<()>) {
+    let retention = shared.settings.retention;
+    let every = (retention / 4).clamp(SOONEST * 4, Duration::from_secs(60));
+    let mut trouble = shared.trouble("deleting old events");
+    let mut first_pass = Some(first_pass);
+    loop {
+        let started = Instant::now();
+        let mut after = Some(0);
+        while let Some(row) = after {
+            after = trouble.check(shared.store.prune(retention, row).await).await.unwrap_or(after);
+        }
+        first_pass.take();
+        // Old events that dead jobs keep are walked on every pass, so a long pass earns a long rest.
+        sleep(every.max(started.elapsed() * 4).min(Duration::from_secs(3600))).await;
+    }
+}
+
+pub(super) async fn tidy(shared: Arc<Shared>) {
+    let mut trouble = shared.trouble("tidying");
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        trouble.check(shared.store.tidy().await).await;
+    }
+}

@@ -1,0 +1,197 @@
+//! What the runtime and the store say to each other.
+
+use std::time::Duration;
+
+use outbox_core::__private::EventId;
+use serde::Serialize;
+
+/// The most jobs in one run, which keeps its row under the size at which Postgres compresses.
+pub(crate) const RUN_LENGTH: usize = 200;
+
+/// A job that was running in this many workers that died is a suspect: a worker takes one at a time.
+pub(crate) const CRASHES_TO_SUSPECT: i64 = 2;
+/// From this many it runs with nothing else in the process, so the next crash is its own.
+pub(crate) const CRASHES_TO_ISOLATE: i64 = 4;
+pub(crate) const CRASHES_TO_DIE: i64 = 7;
+
+/// One lease. A worker that loses its lease goes on under a new id.
+pub(crate) type WorkerId = i64;
+
+#[derive(Debug, Default)]
+pub(crate) struct Relayed {
+    pub events: usize,
+    /// The batch was full.
+    pub more: bool,
+    /// Those that got jobs.
+    pub subscriptions: Vec<i64>,
+    /// The types of the events that were parked as dead.
+    pub unhandled: Vec<String>,
+    pub next_due: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Offered {
+    pub runs: Vec<Offer>,
+    /// Zero while runs wait to be claimed.
+    pub next_due: Option<Duration>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(not(all(feature = "redis", feature = "postgres")), allow(dead_code))]
+pub(crate) struct Offer {
+    pub subscription: i64,
+    pub run: i64,
+    pub jobs: usize,
+}
+
+/// News from another connection. It may be lost, so everything is polled for as well.
+#[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+pub(crate) enum Hint {
+    Events,
+    Jobs(Vec<i64>),
+    Anything,
+}
+
+pub(crate) struct Claim {
+    pub worker: WorkerId,
+    pub generation: i64,
+    pub requests: Vec<Request>,
+}
+
+/// What a worker wants of one subscription.
+#[derive(Debug, Serialize)]
+pub(crate) struct Request {
+    pub subscription: i64,
+    pub want: usize,
+    /// The longest run to hand out.
+    pub piece: usize,
+    /// The longest run of one ordering key.
+    pub chain: usize,
+    /// A run is one call of the handler, and counts as one against its `concurrency`.
+    pub batch: bool,
+    /// The only runs to consider.
+    pub offers: Option<Vec<i64>>,
+    /// Take from the suspects, those with at most this many crashes.
+    pub suspect: Option<i64>,
+}
+
+/// The answer to a [`Request`].
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub subscription: i64,
+    pub runs: Vec<ClaimedRun>,
+    pub policy: Policy,
+    /// A limit allows nothing for this long.
+    pub refused_for: Option<Duration>,
+    /// When the next job that was left behind is due.
+    pub next_due: Option<Duration>,
+    /// Some of what was offered was left, and needs offering again.
+    pub offer_again: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct ClaimedRun {
+    pub id: i64,
+    pub events: Vec<i64>,
+    /// Its jobs share an ordering key, and run one after the other.
+    pub keyed: bool,
+    pub attempts: i64,
+    pub crashes: i64,
+}
+
+/// A subscription's options as last recorded, which hold over those in this binary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub attempts: i64,
+    pub backoff: Duration,
+    pub timeout: Duration,
+    /// It has a `concurrency` or a `rate`.
+    pub limited: bool,
+}
+
+pub(crate) struct LoadedEvent {
+    pub id: EventId,
+    pub event_type: String,
+    pub bytes: usize,
+    /// `None` if it was over the size asked for.
+    pub payload: Option<String>,
+}
+
+/// What became of one run. A job that is neither kept nor in a part is done.
+#[derive(Debug, Serialize)]
+pub(crate) struct Settlement {
+    pub job: i64,
+    pub generation: i64,
+    pub keyed: bool,
+    /// The jobs still open in the worker, or `None` when it is through with the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Vec<i64>>,
+    /// For a keyed run, in the key's order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+}
+
+/// Jobs that go back to the database as a run of their own.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(crate) struct Part {
+    pub events: Vec<i64>,
+    pub state: PartState,
+    pub attempts: i64,
+    pub crashes: i64,
+    /// `None` keeps the run's place in the queue.
+    pub delay_ms: Option<i64>,
+    pub error: Option<String>,
+    pub needs: Option<String>,
+    /// It spends an attempt on an error that an outage of the database could explain.
+    #[serde(skip)]
+    pub excusable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum PartState {
+    Ready,
+    Suspect,
+    Parked,
+    Dead,
+}
+
+/// The jobs that a handler's transaction completes, and the proof that they are this worker's.
+#[derive(Debug)]
+pub(crate) struct JobFence {
+    pub worker: WorkerId,
+    pub runs: Vec<RunFence>,
+    pub timeout: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct RunFence {
+    pub id: i64,
+    pub generation: i64,
+    pub events: Vec<i64>,
+}
+
+pub(crate) enum Commit {
+    Done,
+    /// The jobs are no longer this worker's.
+    Lost,
+    /// The database would not commit what the handler did.
+    Refused(String),
+}
+
+pub(crate) fn millis(duration: Duration) -> i64 {
+    i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
+}
+
+/// A negative time, one that has passed, is zero.
+pub(crate) fn duration(millis: i64) -> Duration {
+    Duration::from_millis(u64::try_from(millis).unwrap_or(0))
+}
+
+pub(super) fn to_usize(count: i64) -> usize {
+    usize::try_from(count).unwrap_or(0)
+}
+
+pub(super) fn to_i64(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,131 @@
+//! The transaction of a `tx` handler, in as few round trips as one written by hand.
+//!
+//! Each connection sits in one sqlx `Transaction` for life, and BEGIN and COMMIT are sent around
+//! sqlx. That lets the end of a job and its COMMIT travel in one message, so no client can freeze
+//! between the two while it holds the job's row. Only numbers, and names that the server quoted,
+//! are written into these statements.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use outbox_core::__private::AnyTransaction;
+use sqlx::postgres::{PgDatabaseError, PgSeverity};
+use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row, Transaction};
+
+use crate::store::backend::JobTransaction;
+use crate::store::connections::{Held, Idle, single_use};
+use crate::store::{Commit, JobFence, Result, millis};
+
+/// A transaction names its job in `application_name`. One whose job has moved on belongs to a frozen
+/// worker or a timed-out handler, and may hold locks that the job's next run needs.
+pub(super) const END_STALE: &str = "
+    SELECT pg_terminate_backend(pid) FROM (
+        SELECT pid, string_to_array(application_name, ' ') AS word FROM pg_stat_activity
+        WHERE datname = current_database() AND pg_has_role(usesysid, 'USAGE')
+          AND application_name ~ ('^outbox ' || 'outbox_jobs'::regclass::oid || '( [0-9]{1,18}){3}$')
+          AND xact_start < statement_timestamp() - interval '200 ms'
+        OFFSET 0
+    ) AS session
+    WHERE (SELECT owner % 1000000000 = word[3]::bigint AND generation = word[5]::bigint
+           FROM outbox_jobs WHERE id = word[4]::bigint) IS NOT TRUE";
+
+/// Undoes a handler's `SET LOCAL ROLE` or `search_path`, once its deferred triggers have run.
+const INTRODUCE: &str = "
+    SELECT 'outbox_jobs'::regclass::oid::text,
+           format('SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL ROLE %L; SET LOCAL search_path = %s;',
+                  current_setting('role'),
+                  (SELECT string_agg(quote_ident(name), ', ') FROM unnest(current_schemas(false)) AS name))";
+
+pub(super) struct JobConnection {
+    transaction: Transaction<'static, Postgres>,
+    /// Tells this outbox from one in another schema.
+    table: String,
+    restore: String,
+}
+
+impl JobConnection {
+    async fn open(template: &PgPool) -> sqlx::Result<Self> {
+        let options = (*template.connect_options()).clone();
+        let mut transaction = single_use(template, options).begin().await?;
+        let row = transaction.fetch_one(INTRODUCE).await?;
+        transaction.execute("COMMIT").await?;
+        Ok(Self { transaction, table: row.try_get(0)?, restore: row.try_get(1)? })
+    }
+
+    async fn begin(&mut self, jobs: &JobFence, lease: Duration) -> sqlx::Result<()> {
+        // The timeout is the last resort, for when no other worker may end this session.
+        let idle_ms = millis(jobs.timeout + lease).min(i32::MAX.into());
+        let mut sql = format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms};");
+        if let Some(run) = jobs.runs.first() {
+            // The name has room for 63 bytes.
+            let worker = jobs.worker % 1_000_000_000;
+            let name = format!("outbox {} {worker} {} {}", self.table, run.id, run.generation);
+            sql += &format!("SET LOCAL application_name = '{name}'");
+        }
+        self.transaction.execute(AssertSqlSafe(sql)).await.map(drop)
+    }
+}
+
+pub(super) async fn begin(
+    template: &PgPool,
+    idle: &Idle<JobConnection>,
+    jobs: &JobFence,
+    lease: Duration,
+) -> Result<Box<dyn JobTransaction>> {
+    if let Some(mut connection) = idle.take() {
+        match connection.begin(jobs, lease).await {
+            Ok(()) => return Ok(Box::new(connection)),
+            Err(error) => {
+                tracing::debug!(%error, "an idle connection had closed; opening another");
+                idle.close();
+            }
+        }
+    }
+    let mut connection = idle.adopt(JobConnection::open(template).await?);
+    connection.begin(jobs, lease).await?;
+    Ok(Box::new(connection))
+}
+
+#[async_trait]
+impl JobTransaction for Held<JobConnection> {
+    fn lend(&mut self) -> AnyTransaction<'_> {
+        AnyTransaction::Postgres(&mut self.transaction)
+    }
+
+    async fn commit(mut self: Box<Self>, jobs: &JobFence) -> Result<Commit> {
+        let mut sql = self.restore.clone();
+        for run in &jobs.runs {
+            let (worker, id, generation, events) =
+                (jobs.worker, run.id, run.generation, &run.events);
+            sql += &format!(
+                "SELECT outbox_finish({worker}, {id}, {generation}, ARRAY{events:?}::bigint[]);"
+            );
+        }
+        sql += "COMMIT";
+        let Err(error) = self.transaction.execute(AssertSqlSafe(sql)).await else {
+            self.release();
+            return Ok(Commit::Done);
+        };
+        let refusal = (error.as_database_error())
+            .and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
+            .filter(|error| error.severity() == PgSeverity::Error);
+        let commit = match refusal.map(|error| (error.code(), error.message())) {
+            None => return Err(error.into()),
+            Some(("OBX01", _)) => Commit::Lost,
+            Some(("25P02", _)) => Commit::Refused(
+                "the handler returned Ok after a statement in its transaction had failed".into(),
+            ),
+            Some((_, message)) => {
+                Commit::Refused(format!("the transaction did not commit: {message}"))
+            }
+        };
+        self.roll_back().await?;
+        Ok(commit)
+    }
+
+    async fn roll_back(mut self: Box<Self>) -> Result<()> {
+        self.transaction.execute("ROLLBACK").await?;
+        self.release();
+        Ok(())
+    }
+}

@@ -1,0 +1,128 @@
+//! Finding what needs upkeep, and the chores that concern events.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::BATCH;
+use crate::store::sql::values;
+use crate::store::{Result, Store, WorkerId, millis};
+
+/// A subscription whose handler has been missing for this long is retired.
+const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
+/// An unhandled event is revived if a handler appears within this time.
+const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, Deserialize)]
+#[serde(tag = "chore", rename_all = "lowercase")]
+pub(crate) enum Chore {
+    /// A worker has not renewed its lease.
+    Overdue {
+        id: WorkerId,
+        #[serde(rename = "number")]
+        lease_ms: i64,
+    },
+    /// Jobs are held by a worker that has no lease.
+    Orphans,
+    /// A subscription has jobs that were in several crashes.
+    Suspects {
+        id: i64,
+        #[serde(rename = "number")]
+        fewest_crashes: i64,
+    },
+    /// No live worker has the handler, and nobody has noted that yet.
+    Absent {
+        id: i64,
+        #[serde(rename = "name")]
+        queue: String,
+    },
+    /// It has been absent for the whole grace.
+    Missing {
+        id: i64,
+        #[serde(rename = "name")]
+        queue: String,
+    },
+    /// It has been missing for seven days.
+    Abandoned {
+        id: i64,
+        #[serde(rename = "name")]
+        queue: String,
+    },
+    /// It was absent, and this worker has it.
+    Returned { id: i64 },
+    /// Jobs wait for a worker that takes their event type, as this one does.
+    Parked {
+        id: i64,
+        #[serde(rename = "name")]
+        needs: String,
+    },
+    /// Neither the last record nor a live worker has the handler take this event type.
+    Dropped {
+        id: i64,
+        #[serde(rename = "name")]
+        event_type: String,
+    },
+    /// Jobs wait for an event type that was dropped.
+    Unrouted {
+        id: i64,
+        #[serde(rename = "name")]
+        event_type: String,
+    },
+    /// Events that were parked as unhandled have a handler now.
+    Revivable {
+        #[serde(rename = "name")]
+        event_type: String,
+        #[serde(rename = "number")]
+        since: i64,
+    },
+}
+
+impl Store {
+    pub async fn chores(
+        &self,
+        worker: WorkerId,
+        service: &str,
+        grace: Duration,
+    ) -> Result<Vec<Chore>> {
+        let limits = [grace, MISSING_FOR_GOOD, HANDLER_IS_LATE_BY].map(millis);
+        self.read(
+            include_str!("chores.sql"),
+            values![worker, service, limits[0], limits[1], limits[2]],
+        )
+        .await
+    }
+
+    /// Revives a batch of the events that were parked since then. They join the order at its end.
+    pub async fn revive_events(&self, event_type: &str, since: i64) -> Result<u64> {
+        let revive = "
+            UPDATE outbox_events
+            SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
+            WHERE id IN (SELECT id FROM outbox_events
+                         WHERE status = 'dead' AND event_type = $1 AND processed_at >= {timestamp:$2}
+                         ORDER BY processed_at, id LIMIT $3 {skip_locked})";
+        self.write(revive, values![event_type, since, BATCH]).await
+    }
+
+    pub async fn unpark(&self, subscription: i64, needs: &str) -> Result<u64> {
+        let unpark = "UPDATE outbox_jobs SET state = 'ready', needs = NULL, due_at = {now}
+                      WHERE id IN (SELECT id FROM outbox_jobs
+                                   WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
+                                   LIMIT $3 {skip_locked})";
+        self.write(unpark, values![subscription, needs, BATCH]).await
+    }
+
+    pub async fn drop_route(&self, subscription: i64, event_type: &str) -> Result<u64> {
+        let drop =
+            "DELETE FROM outbox_routes WHERE subscription_id = $1 AND event_type = $2 AND dropped";
+        self.write(drop, values![subscription, event_type]).await
+    }
+
+    pub async fn bury_unrouted(&self, subscription: i64, event_type: &str) -> Result<u64> {
+        let bury = "UPDATE outbox_jobs
+                    SET state = 'dead', needs = NULL, error = 'the handler no longer takes ' || $2
+                    WHERE id IN (SELECT id FROM outbox_jobs
+                                 WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
+                                 LIMIT $3 {skip_locked})";
+        self.write(bury, values![subscription, event_type, BATCH]).await
+    }
+}

@@ -1,0 +1,217 @@
+//! Dead jobs and events, and what a person can do with them.
+
+use outbox_core::__private::{EventId, JobId};
+use serde::Deserialize;
+
+use super::BATCH;
+use super::missing::reopen;
+use crate::store::model::to_i64;
+use crate::store::sql::{Access, Tx, ids, values};
+use crate::store::{CRASHES_TO_SUSPECT, Result, Store};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Remedy {
+    Retry,
+    Discard,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct DeadJob {
+    pub run: i64,
+    pub row: i64,
+    pub nonce: i64,
+    pub event_type: String,
+    pub handler_id: String,
+    pub job_name: String,
+    pub attempts: i64,
+    pub error: String,
+}
+
+#[derive(Debug, Deserialize)]
+pub(crate) struct DeadEvent {
+    pub row: i64,
+    pub nonce: i64,
+    pub event_type: String,
+    pub error: String,
+}
+
+#[derive(Deserialize)]
+struct Run {
+    id: i64,
+    subscription_id: i64,
+    ordering_key: Option<String>,
+    size: i64,
+}
+
+impl Store {
+    /// The dead jobs of the next few runs after `after_run`; of all handlers if none is given.
+    pub async fn dead_jobs(&self, subscriptions: &[i64], after_run: i64) -> Result<Vec<DeadJob>> {
+        let page = "
+            SELECT j.id AS run, e.id AS \"row\", nonce, CAST(event_type AS text) AS event_type, handler_id,
+                   job_name, j.attempts, coalesce(error, '') AS error
+            FROM (SELECT id, subscription_id, events, attempts, error FROM outbox_jobs
+                  WHERE state IN ('dead', 'missing') AND id > $2
+                    AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                  ORDER BY id LIMIT $3) AS j
+            CROSS JOIN {each:j.events} AS member
+            JOIN outbox_events e ON e.id = member.value
+            JOIN outbox_subscriptions s ON s.id = j.subscription_id
+            ORDER BY j.id, member.key";
+        self.read(page, values![subscriptions, after_run, BATCH]).await
+    }
+
+    pub async fn dead_events(&self, after_row: i64) -> Result<Vec<DeadEvent>> {
+        let page = "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
+                           coalesce(last_error, '') AS error
+                    FROM outbox_events WHERE status = 'dead' AND id > $1 ORDER BY id LIMIT $2";
+        self.read(page, values![after_row, BATCH * 10]).await
+    }
+
+    /// Applies the remedy to all the jobs, or returns the first that is not dead and changes nothing.
+    pub async fn remedy_jobs(&self, remedy: Remedy, jobs: &[JobId]) -> Result<Option<JobId>> {
+        let mut tx = self.begin(Access::Write).await?;
+        tx.execute("SELECT {lock:order}", &[]).await?;
+        for job in jobs {
+            let Some(run) = isolate(&mut tx, job).await? else {
+                return Ok(Some(job.clone()));
+            };
+            apply(&mut tx, remedy, &[run]).await?;
+        }
+        tx.commit().await?;
+        Ok(None)
+    }
+
+    /// Applies the remedy to the dead jobs of these subscriptions (all, if none is given), or with
+    /// `open_too` to every job that is not running. Returns how many.
+    pub async fn remedy_handlers(
+        &self,
+        remedy: Remedy,
+        subscriptions: &[i64],
+        open_too: bool,
+    ) -> Result<i64> {
+        let batch = "SELECT id, subscription_id, ordering_key, size FROM outbox_jobs
+                     WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running') AND id > $2
+                       AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                     ORDER BY id LIMIT $3 {skip_locked}";
+        let (mut after, mut jobs) = (0, 0);
+        loop {
+            let mut tx = self.begin(Access::Write).await?;
+            tx.execute("SELECT {lock:order}", &[]).await?;
+            let runs: Vec<Run> =
+                tx.fetch(batch, values![subscriptions, after, BATCH, open_too]).await?;
+            apply(&mut tx, remedy, &runs).await?;
+            tx.commit().await?;
+            jobs += runs.iter().map(|run| run.size).sum::<i64>();
+            match runs.last() {
+                Some(last) => after = last.id,
+                None => return Ok(jobs),
+            }
+        }
+    }
+
+    /// Applies the remedy to all the events, or returns the first that is not dead and changes nothing.
+    pub async fn remedy_events(
+        &self,
+        remedy: Remedy,
+        events: &[EventId],
+    ) -> Result<Option<EventId>> {
+        let mut tx = self.begin(Access::Write).await?;
+        for &event in events {
+            let dead =
+                "SELECT id FROM outbox_events WHERE id = $1 AND nonce = $2 AND status = 'dead'";
+            let rows: Vec<i64> = tx.column(dead, values![event.row, event.nonce]).await?;
+            if apply_to_events(&mut tx, remedy, &rows).await? == 0 {
+                return Ok(Some(event));
+            }
+        }
+        tx.commit().await?;
+        Ok(None)
+    }
+
+    pub async fn remedy_all_events(&self, remedy: Remedy) -> Result<u64> {
+        let (mut after, mut events) = (0, 0);
+        loop {
+            let mut tx = self.begin(Access::Write).await?;
+            let batch = "SELECT id FROM outbox_events WHERE status = 'dead' AND id > $1 ORDER BY id LIMIT $2";
+            let rows: Vec<i64> = tx.column(batch, values![after, BATCH * 10]).await?;
+            events += apply_to_events(&mut tx, remedy, &rows).await?;
+            tx.commit().await?;
+            match rows.last() {
+                Some(&last) => after = last,
+                None => return Ok(events),
+            }
+        }
+    }
+}
+
+async fn apply_to_events(tx: &mut Tx<'_>, remedy: Remedy, rows: &[i64]) -> Result<u64> {
+    let sql = match remedy {
+        Remedy::Retry => {
+            "UPDATE outbox_events
+             SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
+             WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
+        }
+        Remedy::Discard => {
+            "DELETE FROM outbox_events WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
+        }
+    };
+    tx.execute(sql, values![rows]).await
+}
+
+/// Needs the order lock.
+async fn apply(tx: &mut Tx<'_>, remedy: Remedy, runs: &[Run]) -> Result<()> {
+    let ids: Vec<i64> = runs.iter().map(|run| run.id).collect();
+    if remedy == Remedy::Retry {
+        let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
+        tx.execute(afresh, values![ids.as_slice()]).await?;
+        return reopen(tx, &ids).await.map(drop);
+    }
+    let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
+    tx.execute(delete, values![ids.as_slice()]).await?;
+    for run in runs {
+        let Some(key) = &run.ordering_key else { continue };
+        let unblock = "
+            UPDATE outbox_jobs
+            SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END, due_at = {now}
+            WHERE state || '' = 'blocked' AND id = (
+                SELECT id FROM outbox_jobs WHERE ordering_key = $2 AND subscription_id = $1 ORDER BY id LIMIT 1)";
+        tx.execute(unblock, values![run.subscription_id, key.as_str(), CRASHES_TO_SUSPECT]).await?;
+    }
+    Ok(())
+}
+
+/// Gives a dead job a run of its own, in the same place.
+async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Run>> {
+    #[derive(Deserialize)]
+    struct Home {
+        #[serde(flatten)]
+        run: Run,
+        #[serde(deserialize_with = "ids")]
+        events: Vec<i64>,
+    }
+    let find = "
+        SELECT j.id, j.subscription_id, j.ordering_key, 1 AS size, {json:j.events} AS events
+        FROM outbox_jobs j JOIN outbox_subscriptions s ON s.id = j.subscription_id
+        WHERE j.first_event <= $1 AND j.last_event >= $1 AND j.state IN ('dead', 'missing')
+          AND s.job_name = $3 AND $1 IN (SELECT value FROM {each:j.events})
+          AND EXISTS (SELECT 1 FROM outbox_events WHERE id = $1 AND nonce = $2)";
+    let home =
+        tx.fetch(find, values![job.event.row, job.event.nonce, job.handler.as_str()]).await?.pop();
+    let Some(Home { run, events }) = home else { return Ok(None) };
+    let place = events.iter().position(|&event| event == job.event.row).unwrap_or(0);
+
+    let pieces = [0..place, place..place + 1, place + 1..events.len()];
+    for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
+        let sql = if piece.start == 0 {
+            "UPDATE outbox_jobs SET events = {ids:$3} WHERE id = $1 + $2"
+        } else {
+            "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                      attempts, crashes, ordering_key, state, error)
+             SELECT id + $2, subscription_id, {ids:$3}, first_event, last_event, due_at,
+                    attempts, crashes, ordering_key, state, error
+             FROM outbox_jobs WHERE id = $1"
+        };
+        tx.execute(sql, values![run.id, to_i64(piece.start), &events[piece]]).await?;
+    }
+    Ok(Some(Run { id: run.id + to_i64(place), ..run }))
+}

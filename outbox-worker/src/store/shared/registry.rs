@@ -1,0 +1,166 @@
+//! Recording handlers as subscriptions.
+
+use std::collections::HashMap;
+
+use outbox_core::__private::Handler;
+use serde::Deserialize;
+
+use crate::store::sql::{Access, Tx, values};
+use crate::store::{Result, Store, millis};
+
+/// A subscription that one of this binary's handlers answers to.
+#[derive(Clone)]
+pub(crate) struct Subscription {
+    pub id: i64,
+    pub job_name: String,
+    pub handler: &'static Handler,
+}
+
+#[derive(Deserialize)]
+struct Name {
+    name: String,
+    subscription_id: i64,
+}
+
+#[derive(Deserialize)]
+struct Known {
+    id: i64,
+    job_name: String,
+}
+
+/// Two handlers whose names were once recorded as one handler's.
+pub(crate) type Clash = [&'static Handler; 2];
+
+impl Store {
+    /// The version of the schema, or an error if there is none.
+    pub async fn schema_version(&self) -> Result<i64> {
+        let mut tx = self.begin(Access::Read).await?;
+        let version = tx.column("SELECT max(version) FROM outbox_migrations", &[]).await?.pop();
+        tx.commit().await?;
+        Ok(version.unwrap_or(0))
+    }
+
+    /// Sets this outbox apart from all others, a copy made from it as a template included.
+    #[cfg(all(feature = "redis", feature = "postgres"))]
+    pub async fn installation(&self) -> Result<String> {
+        let sql =
+            "SELECT id || '-' || (SELECT oid FROM pg_database WHERE datname = current_database())
+                   FROM outbox_installation";
+        let mut tx = self.begin(Access::Read).await?;
+        let id = tx.column(sql, &[]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        tx.commit().await?;
+        Ok(id)
+    }
+
+    /// Records all of the handlers, or none.
+    pub async fn record(
+        &self,
+        service: &str,
+        handlers: &[&'static Handler],
+    ) -> Result<std::result::Result<Vec<Subscription>, Clash>> {
+        let mut tx = self.begin(Access::Write).await?;
+        tx.execute("SELECT {lock:registry}", &[]).await?;
+        let names: Vec<Name> =
+            tx.fetch("SELECT name, subscription_id FROM outbox_handler_names", &[]).await?;
+        let names: HashMap<_, _> =
+            names.into_iter().map(|row| (row.name, row.subscription_id)).collect();
+
+        let mut taken = HashMap::new();
+        let mut subscriptions = Vec::new();
+        for &handler in handlers {
+            let mut own_names = vec![handler.id()];
+            own_names.extend(handler.aliases.iter().map(|&alias| alias.to_owned()));
+            let mut known: Vec<i64> =
+                own_names.iter().filter_map(|name| names.get(name).copied()).collect();
+            known.sort_unstable();
+            known.dedup();
+            if let Some(other) = known.iter().find_map(|&id| taken.insert(id, handler)) {
+                return Ok(Err([other, handler]));
+            }
+
+            let id = save(&mut tx, known.pop(), service, handler).await?;
+            for name in own_names.iter().filter(|name| !names.contains_key(*name)) {
+                let insert =
+                    "INSERT INTO outbox_handler_names (name, subscription_id) VALUES ($1, $2)";
+                tx.execute(insert, values![name.as_str(), id]).await?;
+            }
+            route(&mut tx, id, handler).await?;
+            for older in known {
+                merge(&mut tx, older, id).await?;
+            }
+            let family =
+                "SELECT id, job_name FROM outbox_subscriptions WHERE id = $1 OR successor_id = $1";
+            for Known { id, job_name } in tx.fetch(family, values![id]).await? {
+                subscriptions.push(Subscription { id, job_name, handler });
+            }
+        }
+        tx.commit().await?;
+        Ok(Ok(subscriptions))
+    }
+}
+
+async fn save(tx: &mut Tx<'_>, id: Option<i64>, service: &str, handler: &Handler) -> Result<i64> {
+    let sql = match id {
+        None => {
+            "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts,
+                 backoff_ms, timeout_ms, ordered, concurrency, rate_step_ns)
+             VALUES ($2, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING coalesce($1, id)"
+        }
+        Some(_) => {
+            "UPDATE outbox_subscriptions
+             SET handler_id = $2, service = $3, queue = $4, attempts = $5, backoff_ms = $6,
+                 timeout_ms = $7, ordered = $8, concurrency = $9, rate_step_ns = $10,
+                 retired = FALSE, absent_since = NULL, missing_since = NULL
+             WHERE id = $1 RETURNING id"
+        }
+    };
+    let rate_step_ns = handler.rate.map(|rate| {
+        let step = rate.per.as_nanos().div_ceil(rate.count.max(1).into());
+        i64::try_from(step).unwrap_or(i64::MAX).clamp(1, i64::MAX / 4)
+    });
+    let options = values![
+        id,
+        handler.id().as_str(),
+        service,
+        handler.queue,
+        i64::from(handler.attempts),
+        millis(handler.backoff),
+        millis(handler.timeout).max(1),
+        handler.ordered,
+        handler.concurrency.map(i64::from),
+        rate_step_ns,
+    ];
+    Ok(tx.column(sql, options).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+}
+
+/// An event type that the handler no longer takes stays routed while an older worker does.
+async fn route(tx: &mut Tx<'_>, id: i64, handler: &Handler) -> Result<()> {
+    tx.execute("UPDATE outbox_routes SET dropped = TRUE WHERE subscription_id = $1", values![id])
+        .await?;
+    for &event_type in handler.event_types {
+        let add =
+            "INSERT INTO outbox_routes (event_type, subscription_id, since) VALUES ($1, $2, {now})
+                   ON CONFLICT (event_type, subscription_id) DO UPDATE SET dropped = FALSE";
+        tx.execute(add, values![event_type, id]).await?;
+    }
+    Ok(())
+}
+
+/// A handler was renamed without an alias, and has the alias now. The older subscription gets no
+/// more jobs and keeps those that the newer never had, under their old job ids.
+async fn merge(tx: &mut Tx<'_>, older: i64, newer: i64) -> Result<()> {
+    for sql in [
+        "UPDATE outbox_handler_names SET subscription_id = $2 WHERE subscription_id = $1",
+        "UPDATE outbox_subscriptions
+         SET successor_id = $2, retired = TRUE, absent_since = NULL, missing_since = NULL
+         WHERE id = $1 OR successor_id = $1",
+        "DELETE FROM outbox_jobs WHERE subscription_id = $1 AND state <> 'running' AND NOT EXISTS (
+             SELECT 1 FROM {each:outbox_jobs.events} AS member WHERE NOT EXISTS (
+                 SELECT 1 FROM outbox_events e JOIN outbox_routes r ON r.event_type = e.event_type
+                 WHERE e.id = member.value AND r.subscription_id = $2 AND r.since < {ms:processed_at}))",
+    ] {
+        tx.execute(sql, values![older, newer]).await?;
+    }
+    tx.execute("DELETE FROM outbox_routes WHERE subscription_id = $1", values![older]).await?;
+    Ok(())
+}

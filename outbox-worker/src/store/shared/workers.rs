@@ -1,0 +1,117 @@
+//! Leases: who is alive, and what becomes of the jobs of who is not.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Subscription;
+use crate::store::model::*;
+use crate::store::sql::{Access, values};
+use crate::store::{Result, Store};
+
+/// What a worker says of itself.
+pub(crate) struct Enrolment {
+    pub service: String,
+    /// Every handler that it has, and whether it serves that one's queue.
+    pub handlers: Vec<(Subscription, bool)>,
+}
+
+impl Store {
+    pub async fn enrol(&self, worker: WorkerId, enrolment: &Enrolment) -> Result<()> {
+        let mut tx = self.begin(Access::Write).await?;
+        let add = "INSERT INTO outbox_workers (id, service, lease_ms, seen_at) VALUES ($1, $2, $3, {now})";
+        tx.execute(add, values![worker, enrolment.service.as_str(), millis(self.lease)]).await?;
+        for (subscription, serves) in &enrolment.handlers {
+            for &event_type in subscription.handler.event_types {
+                let add = "INSERT INTO outbox_worker_handlers (worker_id, subscription_id, event_type, serves)
+                           VALUES ($1, $2, $3, $4)";
+                tx.execute(add, values![worker, subscription.id, event_type, *serves]).await?;
+            }
+        }
+        tx.execute("SELECT {lock:registry}", &[]).await?;
+        let served = "UPDATE outbox_subscriptions SET served = TRUE WHERE NOT served AND id IN (
+                          SELECT subscription_id FROM outbox_worker_handlers WHERE worker_id = $1 AND serves)";
+        tx.execute(served, values![worker]).await?;
+        tx.commit().await
+    }
+
+    /// Ends a lease in good order: what the worker still holds is free at once, and unblamed.
+    pub async fn resign(&self, worker: WorkerId) -> Result<()> {
+        self.release_unheld(worker, &[]).await?;
+        self.write("DELETE FROM outbox_workers WHERE id = $1", values![worker]).await?;
+        self.backend.forget(worker)
+    }
+
+    /// Frees the runs that the database takes for the worker's but the worker does not hold, such as
+    /// those of a claim whose answer was lost.
+    pub async fn release_unheld(&self, worker: WorkerId, held: &[i64]) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Run {
+            id: i64,
+        }
+        let unheld = "SELECT id FROM outbox_jobs WHERE state = 'running' AND owner = $1
+                      AND id NOT IN (SELECT value FROM {each:$2})";
+        let unheld: Vec<Run> = self.read(unheld, values![worker, held]).await?;
+        if unheld.is_empty() {
+            return Ok(0);
+        }
+        let unheld: Vec<i64> = unheld.iter().map(|run| run.id).collect();
+        let release = "UPDATE outbox_jobs
+                       SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END,
+                           owner = NULL, generation = NULL
+                       WHERE owner = $1 AND id IN (SELECT value FROM {each:$2})";
+        self.write(release, values![worker, unheld.as_slice(), CRASHES_TO_SUSPECT]).await
+    }
+
+    /// Ends an overdue worker's lease, unless it has renewed it meanwhile. Returns whether it did.
+    pub async fn evict(&self, worker: WorkerId, lease: Duration) -> Result<bool> {
+        if self.backend.is_renewing(worker, lease)? {
+            return Ok(false);
+        }
+        let evict = "DELETE FROM outbox_workers WHERE id = $1 AND seen_at + lease_ms < {now}";
+        let evicted = self.write(evict, values![worker]).await? > 0;
+        if evicted {
+            self.backend.forget(worker)?;
+        }
+        Ok(evicted)
+    }
+
+    /// Frees the jobs of workers that have no lease. Returns the handler of each job that has now
+    /// been in too many crashes, and is dead.
+    pub async fn recover_orphans(&self) -> Result<Vec<String>> {
+        let recover = "
+            UPDATE outbox_jobs SET
+                state = CASE WHEN size = 0 THEN 'ready' WHEN crashes + 1 >= $2 THEN 'dead'
+                             WHEN crashes + 1 >= $1 THEN 'suspect' ELSE 'ready' END,
+                error = CASE WHEN crashes + 1 >= $2 THEN $3 ELSE error END,
+                crashes = crashes + 1, owner = NULL, generation = NULL
+            WHERE id IN (SELECT id FROM outbox_jobs
+                         WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers)
+                         {skip_locked})
+            RETURNING CASE WHEN state = 'dead' THEN (
+                SELECT handler_id FROM outbox_subscriptions s WHERE s.id = subscription_id) END";
+        let error = format!(
+            "its worker crashed or froze each of the {CRASHES_TO_DIE} times that this job ran, \
+             the last {} with no other job in the process",
+            CRASHES_TO_DIE - CRASHES_TO_ISOLATE
+        );
+        let mut tx = self.begin(Access::Write).await?;
+        let dead: Vec<Option<String>> =
+            tx.column(recover, values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str()]).await?;
+        tx.commit().await?;
+        Ok(dead.into_iter().flatten().collect())
+    }
+
+    /// Whether, in one snapshot, no event is due and the worker has nothing to run or wait for.
+    pub async fn is_idle(&self, worker: WorkerId) -> Result<bool> {
+        let busy = "
+            SELECT 1 AS busy WHERE EXISTS (SELECT 1 FROM outbox_events WHERE status = 'pending' AND {is_due})
+               OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
+               OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves AND (
+                   EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
+                           AND state IN ('ready', 'running', 'suspect', 'missing'))
+                   OR EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
+                              AND state = 'parked' AND needs = h.event_type)))";
+        Ok(self.read::<serde::de::IgnoredAny>(busy, values![worker]).await?.is_empty())
+    }
+}

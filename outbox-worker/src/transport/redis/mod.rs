@@ -1,0 +1,180 @@
+//! Redis Streams: one stream for each subscription, read by one group.
+//!
+//! Entries are read without acknowledgement under one consumer name, so nothing piles up in Redis:
+//! the relay offers again whatever has not been claimed, and streams are capped.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use redis::aio::MultiplexedConnection;
+use redis::streams::StreamReadReply;
+use redis::{AsyncConnectionConfig, Client, Pipeline, RedisResult, Value};
+
+use super::{Result, Transport};
+use crate::store::{Offer, RUN_LENGTH};
+
+const GROUP: &str = "workers";
+const FIELD: &str = "runs";
+/// Twice the window of offers, to leave room for repeats.
+const STREAM_LENGTH: usize = 1024;
+/// Short runs share an entry, up to this many of them or a full run's worth of jobs.
+const RUNS_PER_ENTRY: usize = 32;
+/// The streams of retired handlers and dropped databases go away by themselves.
+const KEEP_SECONDS: i64 = 3600;
+const DEADLINE: Duration = Duration::from_secs(2);
+const BLOCK: Duration = Duration::from_secs(1);
+
+pub(super) struct Streams {
+    client: Client,
+    prefix: String,
+    connection: Mutex<Option<MultiplexedConnection>>,
+}
+
+impl Streams {
+    pub fn new(client: Client, installation: &str) -> Self {
+        // The braces keep an outbox's keys in one slot of a cluster.
+        Self { client, prefix: format!("outbox:{{{installation}}}:"), connection: Mutex::default() }
+    }
+
+    fn key(&self, subscription: i64) -> String {
+        format!("{}{subscription}", self.prefix)
+    }
+
+    async fn connect(&self, deadline: Duration) -> RedisResult<MultiplexedConnection> {
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(DEADLINE))
+            .set_response_timeout(Some(deadline));
+        self.client.get_multiplexed_async_connection_with_config(&config).await
+    }
+
+    /// Runs a pipeline, whose replies may be errors with one of the `expected` codes. Any other
+    /// failure drops the connection: after a failover it is open, but to a replica.
+    async fn run(&self, pipeline: &mut Pipeline, expected: &[&str]) -> Result<Vec<Value>> {
+        let kept = self.connection.lock().clone();
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => self.connect(DEADLINE).await?,
+        };
+        let replies = pipeline.ignore_errors().query_async::<Vec<Value>>(&mut connection).await;
+        let replies = replies.and_then(|replies| {
+            let checked = replies.into_iter().map(|reply| match reply {
+                Value::ServerError(error) if !expected.contains(&error.code()) => Err(error.into()),
+                reply => Ok(reply),
+            });
+            checked.collect::<RedisResult<Vec<_>>>()
+        });
+        *self.connection.lock() = replies.is_ok().then_some(connection);
+        Ok(replies?)
+    }
+
+    async fn read(&self, wants: &[(i64, usize)]) -> Result<Vec<Value>> {
+        let mut pipeline = redis::pipe();
+        for &(subscription, jobs) in wants {
+            pipeline.cmd("XREADGROUP").arg(&["GROUP", GROUP, "worker", "NOACK", "COUNT"]);
+            pipeline
+                .arg(jobs.div_ceil(RUN_LENGTH))
+                .arg("STREAMS")
+                .arg(self.key(subscription))
+                .arg(">");
+        }
+        self.run(&mut pipeline, &["NOGROUP"]).await
+    }
+}
+
+fn runs_in(reply: Value) -> Result<Vec<i64>> {
+    if matches!(reply, Value::ServerError(_)) {
+        return Ok(Vec::new());
+    }
+    let reply: Option<StreamReadReply> = redis::from_redis_value(reply)?;
+    let entries = reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids);
+    let mut runs = Vec::new();
+    for list in entries.filter_map(|entry| entry.get::<String>(FIELD)) {
+        runs.extend(serde_json::from_str::<Vec<i64>>(&list)?);
+    }
+    Ok(runs)
+}
+
+#[async_trait]
+impl Transport for Streams {
+    async fn offer(&self, offers: &[Offer]) -> Result<()> {
+        let mut pipeline = redis::pipe();
+        for offers in offers.chunk_by(|one, next| one.subscription == next.subscription) {
+            let key = self.key(offers[0].subscription);
+            let (mut runs, mut jobs) = (Vec::new(), 0);
+            for (place, offer) in (1..).zip(offers) {
+                runs.push(offer.run);
+                jobs += offer.jobs;
+                if jobs >= RUN_LENGTH || runs.len() == RUNS_PER_ENTRY || place == offers.len() {
+                    pipeline
+                        .cmd("XADD")
+                        .arg(&key)
+                        .arg(&["MAXLEN", "~"])
+                        .arg(STREAM_LENGTH)
+                        .arg("*");
+                    pipeline.arg(FIELD).arg(serde_json::to_string(&runs)?);
+                    (runs, jobs) = (Vec::new(), 0);
+                }
+            }
+            pipeline.expire(&key, KEEP_SECONDS);
+        }
+        self.run(&mut pipeline, &[]).await.map(drop)
+    }
+
+    async fn take(&self, wants: &[(i64, usize)]) -> Result<Vec<Vec<i64>>> {
+        let mut replies = self.read(wants).await?;
+        let groupless: Vec<usize> = (0..replies.len())
+            .filter(|&place| matches!(replies[place], Value::ServerError(_)))
+            .collect();
+        if !groupless.is_empty() {
+            let wants: Vec<_> = groupless.iter().map(|&place| wants[place]).collect();
+            let mut create = redis::pipe();
+            for &(subscription, _) in &wants {
+                let key = self.key(subscription);
+                create.xgroup_create_mkstream(&key, GROUP, 0).expire(&key, KEEP_SECONDS);
+            }
+            self.run(&mut create, &["BUSYGROUP"]).await?;
+            for (place, reply) in groupless.into_iter().zip(self.read(&wants).await?) {
+                replies[place] = reply;
+            }
+        }
+        replies.into_iter().map(runs_in).collect()
+    }
+
+    async fn watch(
+        &self,
+        subscriptions: &[i64],
+        hear: &(dyn for<'s> Fn(&'s [i64]) + Sync),
+    ) -> Result<Infallible> {
+        let mut connection = self.connect(BLOCK + DEADLINE).await?;
+        let keys: Vec<String> =
+            subscriptions.iter().map(|&subscription| self.key(subscription)).collect();
+        let places: HashMap<&String, usize> = keys.iter().zip(0..).collect();
+        let mut last_seen = vec!["0".to_owned(); keys.len()];
+        let mut probed: Option<Instant> = None;
+        loop {
+            if probed.is_none_or(|at| at.elapsed() >= BLOCK) {
+                // A Redis that is full or read-only answers reads, but takes no offers.
+                let probe = redis::Cmd::set_ex(format!("{}probe", self.prefix), 1, 10);
+                probe.exec_async(&mut connection).await?;
+                if probed.replace(Instant::now()).is_none() {
+                    hear(subscriptions);
+                }
+            }
+            // A plain read, outside the group: it only says where there is something to take.
+            let mut read = redis::cmd("XREAD");
+            read.arg("BLOCK").arg(BLOCK.as_secs() * 1000).arg("STREAMS").arg(&keys).arg(&last_seen);
+            let reply: Option<StreamReadReply> = read.query_async(&mut connection).await?;
+            let mut fresh = Vec::new();
+            for mut stream in reply.into_iter().flat_map(|reply| reply.keys) {
+                if let (Some(&place), Some(newest)) = (places.get(&stream.key), stream.ids.pop()) {
+                    last_seen[place] = newest.id;
+                    fresh.push(subscriptions[place]);
+                }
+            }
+            hear(&fresh);
+        }
+    }
+}
