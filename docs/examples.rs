@@ -1,0 +1,17 @@
+//! Compiles and runs the examples in the README and the docs.
+
+#[cfg(doctest)]
+mod pages {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("modules.md")]
+    struct Modules;
+    #[doc = include_str!("workers.md")]
+    struct Workers;
+}
+
+#[test]
+fn the_readme_opens_with_the_minimal_example() {
+    let (_, program) = include_str!("../examples/minimal/src/main.rs").split_once("\n\n").unwrap();
+    assert!(include_str!("../README.md").contains(program));
+}
