@@ -6,10 +6,19 @@ postgres_pid=
 redis_pid=
 watchdog_pid=
 
+has_room() {
+    [[ -d $1 && -w $1 ]] && (($(df -Pk "$1" | awk 'NR == 2 { print $4 }') > 4 * 1024 * 1024))
+}
+
 make_scratch() {
     local parent=${TMPDIR:-/tmp}
     # Root's own TMPDIR may be closed to the user that Postgres runs as.
     ((EUID != 0)) || parent=/tmp
+    # A database for each test writes gigabytes, which would stall every fsync of SQLite's. Whoever
+    # sets options may be measuring, and gets the disk.
+    if [[ -z ${TEST_POSTGRES_OPTIONS:-} ]] && has_room /dev/shm; then
+        parent=/dev/shm
+    fi
     scratch=$(mktemp -d "$parent/outbox-servers.XXXXXX")
     chmod 711 "$scratch"
 }

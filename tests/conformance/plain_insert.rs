@@ -1,0 +1,99 @@
+//! Any language may publish with an INSERT.
+
+use crate::support::*;
+
+cases![
+    a_type_and_a_payload_are_enough,
+    the_optional_columns_work_as_in_publish,
+    a_huge_name_or_key_never_stalls_the_relay,
+    a_payload_that_is_not_json_dies_alone,
+];
+
+async fn insert(outbox: &Outbox, columns: &str, values: &str) -> sqlx::Result<()> {
+    let sql = format!("INSERT INTO outbox_events ({columns}) VALUES ({values})");
+    outbox.database().execute(&sql).await
+}
+
+async fn a_type_and_a_payload_are_enough(outbox: &Outbox) -> Result<()> {
+    let database = outbox.database();
+    insert(outbox, "event_type, payload", r#"'fixture.basic', '{"label": "before"}'"#).await?;
+    let pending = "outbox_events WHERE status = 'pending' AND processed_at IS NULL";
+    assert_eq!(database.count(pending).await?, 1);
+
+    let _worker = outbox.worker(WORKER).start().await?;
+    outbox.journal().wait_for(Phase::Succeeded, "basic", "before").await?;
+    insert(outbox, "event_type, payload", r#"'fixture.basic', '{"label": "idle"}'"#).await?;
+    outbox.journal().wait_for(Phase::Succeeded, "basic", "idle").await?;
+
+    let dispatched = "outbox_events
+                      WHERE status = 'dispatched' AND processed_at IS NOT NULL AND last_error IS NULL";
+    assert_eq!(database.count(dispatched).await?, 2);
+    Ok(())
+}
+
+async fn the_optional_columns_work_as_in_publish(outbox: &Outbox) -> Result<()> {
+    let database = outbox.database();
+    for (label, offset) in [("past", "-1 hour"), ("future", "+1 hour")] {
+        let time = database
+            .pick(format!("now() + interval '{offset}'"), format!("datetime('now', '{offset}')"));
+        let values = format!(r#"'fixture.basic', '{{"label": "{label}"}}', {time}"#);
+        insert(outbox, "event_type, payload, available_at", &values).await?;
+    }
+
+    let values = r#"'fixture.basic', '{"label": "deduped"}', 'key'"#;
+    insert(outbox, "event_type, payload, dedupe_key", values).await?;
+    let mut tx = database.begin().await?;
+    let again = outbox_core::publish(tx.open(), &basic("again")).dedupe_key("key").await?;
+    assert!(again.is_duplicate());
+    tx.commit().await?;
+
+    for script in [Script::new("blocker").then(give_up()), Script::new("held back")] {
+        let payload = serde_json::to_string(&Keyed { key: "unused".into(), script })?;
+        let values = format!("'fixture.keyed', '{payload}', 'account'");
+        insert(outbox, "event_type, payload, ordering_key", &values).await?;
+    }
+
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(outbox.journal().successes("basic")?, ["deduped", "past"]);
+    assert_eq!(outbox.journal().successes("unordered")?, ["held back"]);
+    assert_eq!(outbox.journal().runs("ordered")?.len(), 1);
+    assert_eq!(outbox.status().await?.events.pending, 1);
+    Ok(())
+}
+
+async fn a_huge_name_or_key_never_stalls_the_relay(outbox: &Outbox) -> Result<()> {
+    // Random, or Postgres would compress it into an index entry.
+    let mut random = fastrand::Rng::with_seed(3);
+    let huge: String = (0..10_000).map(|_| random.alphanumeric()).collect();
+    let payload = r#"{"key": "", "script": {"label": "huge"}}"#;
+    for (columns, values) in [
+        ("payload, event_type", format!("'{payload}', '{huge}'")),
+        ("payload, event_type, dedupe_key", format!("'{payload}', 'fixture.keyed', '{huge}'")),
+        ("payload, event_type, ordering_key", format!("'{payload}', 'fixture.keyed', '{huge}'")),
+    ] {
+        let refusal = insert(outbox, columns, &values).await.err().context(columns)?;
+        assert_mentions(&refusal.to_string(), &["512"]);
+    }
+
+    outbox.publish(basic("after")).await?;
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(outbox.journal().successes("basic")?, ["after"]);
+    Ok(())
+}
+
+async fn a_payload_that_is_not_json_dies_alone(outbox: &Outbox) -> Result<()> {
+    let too_deep = format!(r#"{{"nested": {}"#, "[".repeat(100_000));
+    let broken = ["not json", "", r#"{"text": "cut"#, r#"{"text": "\ud800"}"#, &too_deep];
+    outbox.publish(Values::default()).await?;
+    for payload in broken {
+        insert(outbox, "event_type, payload", &format!("'fixture.values', '{payload}'")).await?;
+    }
+    outbox.publish(Values::default()).await?;
+
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(outbox.journal().successes("values")?.len(), 2);
+    let dead = outbox.dead_jobs().await?;
+    assert_eq!(dead.len(), broken.len());
+    dead.iter().for_each(|job| assert_mentions(&job.error, &["does not decode"]));
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Events that no handler subscribes to.
+
+use serde_json::Value;
+
+use crate::support::*;
+
+cases![
+    an_unhandled_event_is_parked_unless_its_type_allows_it,
+    a_handler_that_appears_within_an_hour_revives_it,
+    with_no_handler_recorded_the_relay_waits,
+    dead_events_are_listed_retried_and_discarded,
+];
+
+async fn an_unhandled_event_is_parked_unless_its_type_allows_it(outbox: &Outbox) -> Result<()> {
+    outbox.publish(Added(Script::new("unhandled"))).await?;
+    outbox.publish(Optional(Script::new("allowed"))).await?;
+    outbox.publish(basic("handled")).await?;
+    outbox.worker(WORKER).drain().await?;
+
+    let status = outbox.status().await?;
+    assert_eq!(status.events, EventCounts { pending: 0, dispatched: 2, dead: 1 });
+    assert_eq!(status.jobs, JobCounts::NONE);
+    let errors = "SELECT last_error FROM outbox_events
+                  WHERE status = 'dead' AND event_type = 'fixture.added'";
+    assert_mentions(&outbox.database().texts(errors).await?.concat(), &["no handler"]);
+    Ok(())
+}
+
+async fn a_handler_that_appears_within_an_hour_revives_it(outbox: &Outbox) -> Result<()> {
+    outbox.publish_all(["stale", "recent"].map(|label| Added(Script::new(label)))).await?;
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(event_statuses(outbox).await?, ["dead", "dead"]);
+    age_events(outbox, "stale", "65 minutes").await?;
+    age_events(outbox, "recent", "55 minutes").await?;
+
+    outbox.worker(NEXT).drain().await?;
+    assert_eq!(outbox.journal().successes("added")?, ["recent"]);
+    assert_eq!(event_statuses(outbox).await?, ["dead", "dispatched"]);
+    Ok(())
+}
+
+async fn with_no_handler_recorded_the_relay_waits(outbox: &Outbox) -> Result<()> {
+    outbox.publish(basic("early")).await?;
+    let _relay = outbox.cli(["relay"]).start().await?;
+    // An idle relay looks at least once a second.
+    let is_pending = async || Ok(event_statuses(outbox).await? == ["pending"]);
+    holds_for(Duration::from_secs(2), "the event is pending", is_pending).await?;
+
+    let _worker = outbox.worker(WORKER).args(["--no-relay"]).start().await?;
+    outbox.journal().wait_for(Phase::Succeeded, "basic", "early").await?;
+    Ok(())
+}
+
+async fn dead_event_ids(outbox: &Outbox) -> Result<Vec<String>> {
+    let events: Vec<Value> = outbox.cli(["dead", "list", "--events"]).json().await?;
+    let id = |event: &Value| {
+        assert_eq!(event["event_type"], "fixture.added");
+        Ok(event["event_id"].as_str().context("a dead event has no event_id")?.to_owned())
+    };
+    events.iter().map(id).collect()
+}
+
+async fn dead_events_are_listed_retried_and_discarded(outbox: &Outbox) -> Result<()> {
+    outbox.publish_all(labels(4).iter().map(|_| Added(Script::new("stale")))).await?;
+    outbox.worker(WORKER).drain().await?;
+    age_events(outbox, "stale", "2 hours").await?;
+    let ids = dead_event_ids(outbox).await?;
+    assert_eq!(ids.len(), 4);
+    assert!(outbox.dead_jobs().await?.is_empty());
+
+    outbox.cli(["dead", "discard", "--events", &ids[0], "--yes"]).run().await?;
+    outbox.cli(["dead", "retry", "--events", &ids[1]]).run().await?;
+    outbox.worker(NEXT).drain().await?;
+    let runs = outbox.journal().runs("added")?;
+    assert_eq!(runs.iter().map(|run| &run.event_id).collect::<Vec<_>>(), [&ids[1]]);
+    assert_eq!(dead_event_ids(outbox).await?, ids[2..]);
+
+    outbox.cli(["dead", "retry", "--events", "--all", "--yes"]).run().await?;
+    outbox.worker(NEXT).drain().await?;
+    assert_eq!(outbox.journal().runs("added")?.len(), 3);
+    assert_eq!(event_statuses(outbox).await?, ["dispatched"; 3]);
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! Runs every case on every set-up, behind the command line of an ordinary Rust test binary.
+
+use std::env;
+use std::panic::AssertUnwindSafe;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::{Outbox, Setup};
+
+/// Cases mostly wait, so more run at once than a small machine has cores.
+const PARALLEL_CASES: usize = 10;
+const CASE_DEADLINE: Duration = Duration::from_secs(150);
+
+type Body = for<'a> fn(&'a Outbox) -> LocalBoxFuture<'a, Result<()>>;
+
+/// One test, to be run on each set-up. Made by [`cases!`](crate::cases).
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    module: &'static str,
+    name: &'static str,
+    body: Body,
+    setups: &'static [Setup],
+    migrated: bool,
+}
+
+/// Lists a module's cases, each with any methods of [`Case`]: `cases![one, other: unmigrated]`.
+#[macro_export]
+macro_rules! cases {
+    ($($name:ident $(: $($option:ident)+)?),+ $(,)?) => {
+        pub const CASES: &[$crate::Case] = &[$(
+            $crate::Case::new(module_path!(), stringify!($name), |outbox| Box::pin($name(outbox)))
+                $($(.$option())+)?
+        ),+];
+    };
+}
+
+impl Case {
+    /// A case that starts from a migrated database, on all three set-ups.
+    pub const fn new(module: &'static str, name: &'static str, body: Body) -> Self {
+        Self { module, name, body, setups: &Setup::ALL, migrated: true }
+    }
+
+    /// Starts from a database without tables.
+    pub const fn unmigrated(self) -> Self {
+        Self { migrated: false, ..self }
+    }
+
+    /// For what SQLite does not have, such as schemas or two writers at once.
+    pub const fn postgres_only(self) -> Self {
+        Self { setups: &[Setup::Postgres, Setup::Redis], ..self }
+    }
+
+    /// For what needs Redis.
+    pub const fn redis_only(self) -> Self {
+        Self { setups: &[Setup::Redis], ..self }
+    }
+
+    fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
+        let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
+        Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            Ok(runtime
+                .block_on(self.run(setup, standalone))
+                .map_err(|error| format!("{error:#}"))?)
+        })
+    }
+
+    async fn run(self, setup: Setup, standalone: &str) -> Result<()> {
+        let outbox = Outbox::create(setup, standalone).await?;
+        let body = AssertUnwindSafe(async {
+            if self.migrated {
+                outbox.database().migrate().await?;
+            }
+            (self.body)(&outbox).await
+        });
+        let outcome = match tokio::time::timeout(CASE_DEADLINE, body.catch_unwind()).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(panic)) => {
+                let message = panic.downcast_ref::<String>().map(String::as_str);
+                Err(anyhow!("{}", message.or(panic.downcast_ref().copied()).unwrap_or("panicked")))
+            }
+            Err(_) => Err(anyhow!("the case did not end within {CASE_DEADLINE:?}")),
+        };
+        let outcome = outcome.map_err(|error| anyhow!("{error:#}\n\n{}", outbox.logs()));
+        outcome.and(outbox.destroy().await)
+    }
+}
+
+/// The `main` of a test binary. `standalone` is the path of the `outbox-worker` program.
+///
+/// A set-up whose server was not given is reported as ignored, with the reason. With
+/// `TEST_REQUIRE_SERVERS`, which `scripts/test` sets, its tests fail instead.
+pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let threads = env::var("RUST_TEST_THREADS").ok().and_then(|threads| threads.parse().ok());
+    arguments.test_threads = arguments.test_threads.or(threads).or(Some(PARALLEL_CASES));
+
+    let servers_required = env::var_os("TEST_REQUIRE_SERVERS").is_some();
+    let reason_to_leave_out = |setup: Setup| {
+        setup.postgres_url().and(setup.redis_url()).err().filter(|_| !servers_required)
+    };
+    let mut trials = Vec::new();
+    for case in modules.concat() {
+        for &setup in case.setups {
+            let left_out = reason_to_leave_out(setup).is_some();
+            trials.push(case.trial(setup, standalone).with_ignored_flag(left_out));
+        }
+    }
+
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    for setup in Setup::ALL.into_iter().filter(|_| conclusion.num_ignored > 0) {
+        if let Some(reason) = reason_to_leave_out(setup) {
+            let name = setup.name();
+            eprintln!("left out every `::{name}` test, as {reason}; scripts/test runs them all");
+        }
+    }
+    conclusion.exit_code()
+}
