@@ -155,7 +155,7 @@ pub(super) struct Selection {
     /// Act on dead events instead of jobs
     #[arg(long)]
     pub events: bool,
-    /// Do not ask before discarding many
+    /// Do not ask before discarding more than ten
     #[arg(long, short)]
     pub yes: bool,
 }

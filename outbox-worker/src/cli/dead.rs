@@ -9,6 +9,9 @@ use super::arguments::{DeadAction, HandlersAction, Selection};
 use super::output::{Output, confirm, counted, table};
 use crate::store::{DeadJob, Remedy, Store};
 
+/// Discarding more than this takes a confirmation.
+const MANY: i64 = 10;
+
 pub(super) async fn act(store: &Store, action: DeadAction, output: Output) -> anyhow::Result<()> {
     match action {
         DeadAction::List { events: true, .. } => list_events(store, output).await,
@@ -114,12 +117,16 @@ async fn remedy(
 ) -> anyhow::Result<()> {
     let noun = if selection.events { "event" } else { "job" };
     let (subscriptions, _) = find(store, selection.handler.as_deref()).await?;
-    if remedy == Remedy::Discard
-        && selection.ids.is_empty()
-        && !selection.yes
-        && confirm(&format!("Discard these dead {noun}s for good?"))? == Some(false)
-    {
-        bail!("nothing was discarded");
+    if remedy == Remedy::Discard && selection.ids.is_empty() && !selection.yes {
+        let dead = if selection.events {
+            store.count_dead_events().await?
+        } else {
+            store.count_dead_jobs(&subscriptions).await?
+        };
+        let things = counted(dead, &format!("dead {noun}"));
+        if dead > MANY && confirm(&format!("Discard {things} for good?"))? != Some(true) {
+            bail!("nothing was discarded; to discard {things} without being asked, add --yes");
+        }
     }
     let count = match (selection.events, selection.ids.is_empty()) {
         (false, true) => {

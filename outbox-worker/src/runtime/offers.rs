@@ -13,6 +13,8 @@ use crate::transport::{Transport, TransportError};
 
 const SOONEST_POLL: Duration = Duration::from_millis(2);
 const LATEST_POLL: Duration = Duration::from_secs(1);
+/// An offer that nobody claimed is made again after this, or a third of a shorter lease.
+const LATEST_REPEAT: Duration = Duration::from_secs(5);
 
 /// The transport, and whether it can be relied on. While not, workers claim straight from SQL.
 pub(super) struct Broker {
@@ -37,7 +39,7 @@ impl Broker {
         Self {
             transport,
             offers_due: Notify::new(),
-            shun_for: lease / 3,
+            shun_for: (lease / 3).min(LATEST_REPEAT),
             health: Mutex::new(health),
         }
     }
@@ -68,8 +70,11 @@ pub(super) async fn offer(shared: Arc<Shared>) {
     let mut trouble = shared.trouble("choosing jobs to offer");
     let latest = LATEST_POLL.min(shared.settings.lease / 6);
     let mut poll = SOONEST_POLL;
+    // The relay before this one may have stopped between marking an offer and sending it.
+    let mut again = Duration::ZERO;
     loop {
-        let Some(offered) = trouble.check(shared.store.offer().await).await else { continue };
+        let Some(offered) = trouble.check(shared.store.offer(again).await).await else { continue };
+        again = (shared.settings.lease / 3).min(LATEST_REPEAT);
         if offered.runs.is_empty() {
             poll = (poll * 2).min(latest);
         } else {

@@ -19,9 +19,15 @@ const MOST_TYPES_REMEMBERED: usize = 1000;
 pub(super) async fn relay(shared: Arc<Shared>) {
     let mut trouble = shared.trouble("relaying events");
     let mut reported = HashSet::new();
+    let mut said_waiting = false;
     let mut poll = SOONEST_POLL;
     while !*shared.stopping.borrow() {
         let Some(relayed) = trouble.check(shared.store.relay().await).await else { continue };
+        if relayed.unsubscribed && !std::mem::replace(&mut said_waiting, true) {
+            tracing::warn!(
+                "no handler is recorded yet; events wait until a worker runs or migrates"
+            );
+        }
         if !relayed.subscriptions.is_empty() {
             tracing::debug!(events = relayed.events, "relayed");
             shared.jobs_due(&relayed.subscriptions);

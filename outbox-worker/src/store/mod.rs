@@ -77,8 +77,8 @@ impl Store {
         within(self.deadline, self.backend.relay()).await
     }
 
-    pub async fn offer(&self) -> Result<Offered> {
-        within(self.deadline, self.backend.offer(self.lease / 3)).await
+    pub async fn offer(&self, again: Duration) -> Result<Offered> {
+        within(self.deadline, self.backend.offer(again)).await
     }
 
     pub async fn claim(&self, claim: &Claim) -> Result<Vec<Grant>> {

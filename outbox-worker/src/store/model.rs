@@ -19,6 +19,8 @@ pub(crate) type WorkerId = i64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Relayed {
+    /// No handler has been recorded yet, so nothing is relayed.
+    pub unsubscribed: bool,
     pub events: usize,
     /// The batch was full.
     pub more: bool,

@@ -121,6 +121,16 @@ impl Store {
         decode(rows)
     }
 
+    /// The one value that a query gives.
+    pub(super) async fn scalar<T>(&self, sql: &'static str, values: &[Value]) -> Result<T>
+    where
+        T: DeserializeOwned,
+    {
+        let row: Option<Row> = self.read(sql, values).await?.pop();
+        let cell = row.into_iter().flat_map(Row::into_values).next();
+        Ok(T::deserialize(cell.ok_or(sqlx::Error::RowNotFound)?)?)
+    }
+
     pub(super) async fn write(&self, sql: &'static str, values: &[Value]) -> Result<u64> {
         let mut tx = self.begin(Access::Write).await?;
         let changed = tx.execute(sql, values).await?;

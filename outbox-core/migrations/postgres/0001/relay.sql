@@ -5,7 +5,7 @@
 CREATE FUNCTION outbox_relay(
     sender bigint, batch integer, since float8,
     OUT relayed bigint, OUT more boolean, OUT subscriptions bigint[], OUT unhandled text[],
-    OUT next_in_ms bigint
+    OUT next_in_ms bigint, OUT unsubscribed boolean
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -19,7 +19,8 @@ DECLARE
 BEGIN
     PERFORM pg_advisory_xact_lock_shared('outbox_jobs'::regclass::integer, 2);
     SELECT bool_or(ordered AND NOT retired) INTO keep_order FROM outbox_subscriptions;
-    IF keep_order IS NULL THEN
+    unsubscribed := keep_order IS NULL;
+    IF unsubscribed THEN
         RETURN;
     ELSIF keep_order THEN
         PERFORM outbox_lock_order();

@@ -80,8 +80,8 @@ pub(super) struct Slot {
     pub call: Call,
     pub rest: Chain,
     pub assigned: Instant,
-    /// When the handler was started and when it times out, for as long as it runs.
-    pub running: Option<(Instant, Instant)>,
+    /// When the handler times out, for as long as it runs.
+    pub deadline: Option<Instant>,
     spare: bool,
     pub task: Option<AbortHandle>,
 }
@@ -173,7 +173,7 @@ impl Board {
         lane.running += 1;
         state.last_lane = index;
         let slot =
-            Slot { lane: index, call, rest, assigned: now, running: None, spare, task: None };
+            Slot { lane: index, call, rest, assigned: now, deadline: None, spare, task: None };
         self.count_slot(state, &slot, now, |taken| taken + 1);
         Some(slot)
     }
@@ -204,6 +204,8 @@ impl Board {
         Some(Assignment {
             lane: slot.lane,
             payloads: slot.call.iter().map(|job| job.payload.clone()).collect(),
+            jobs: slot.call.len(),
+            event: slot.call.first()?.payload.id(),
             attempt: first.claimed.attempts + 1,
             policy: first.policy,
             fence,
@@ -218,13 +220,13 @@ impl Board {
         if state.stopping || state.lease.is_none_or(|(_, until)| until <= now) {
             return None;
         }
-        state.slots.get_mut(&id)?.running = Some((now, now + timeout));
+        state.slots.get_mut(&id)?.deadline = Some(now + timeout);
         Some(now)
     }
 
     /// Stops the clock. Returns false if the call was already given up, so that it must not commit.
     pub(super) fn conclude(&self, id: SlotId) -> bool {
-        self.state.lock().slots.get_mut(&id).map(|slot| slot.running = None).is_some()
+        self.state.lock().slots.get_mut(&id).map(|slot| slot.deadline = None).is_some()
     }
 
     /// Records the fate of a slot's call, and gives the slot its next.
@@ -240,7 +242,7 @@ impl Board {
 
         let next = if let Some(call) = slot.rest.pop_front() {
             state.lanes[lane].waiting -= call.len();
-            Some(Slot { call, assigned: now, running: None, ..slot })
+            Some(Slot { call, assigned: now, deadline: None, ..slot })
         } else {
             self.vacate(state, &slot, now);
             self.next_chain(state, now).map(|next| Slot { task: slot.task, ..next })

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use outbox_core::__private::StoredEvent;
+use outbox_core::__private::{EventId, StoredEvent};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -19,10 +19,17 @@ const NEVER_SMALL: usize = 256 << 10;
 #[derive(Clone)]
 pub(super) enum Payload {
     Loaded(Arc<StoredEvent>),
-    Large { row: i64, bytes: usize },
+    Large { id: EventId, bytes: usize },
 }
 
 impl Payload {
+    pub fn id(&self) -> EventId {
+        match self {
+            Self::Loaded(event) => event.id,
+            Self::Large { id, .. } => *id,
+        }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
             Self::Loaded(event) => event.payload.len(),
@@ -38,7 +45,7 @@ impl Payload {
 pub(super) fn by_row(events: Vec<LoadedEvent>) -> HashMap<i64, Payload> {
     let payload = |LoadedEvent { id, event_type, bytes, payload }| match payload {
         Some(payload) => Payload::Loaded(Arc::new(StoredEvent { id, event_type, payload })),
-        None => Payload::Large { row: id.row, bytes },
+        None => Payload::Large { id, bytes },
     };
     events.into_iter().map(|event| (event.id.row, payload(event))).collect()
 }
@@ -79,8 +86,8 @@ impl LateLoader {
     pub async fn load(&self, lane: usize, payloads: Vec<Payload>) -> Result<Events<'_>, String> {
         let (mut rows, mut bytes) = (Vec::new(), 0);
         for payload in &payloads {
-            if let Payload::Large { row, bytes: size } = payload {
-                rows.push(*row);
+            if let Payload::Large { id, bytes: size } = payload {
+                rows.push(id.row);
                 bytes += size;
             }
         }
@@ -102,7 +109,7 @@ impl LateLoader {
             late = by_row(load.await.map_err(|error| text(&error))?.map_err(|error| text(&error))?);
         }
         let loaded = |payload| match payload {
-            Payload::Large { row, .. } => late.remove(&row),
+            Payload::Large { id, .. } => late.remove(&id.row),
             loaded => Some(loaded),
         };
         let events = payloads.into_iter().filter_map(loaded).filter_map(|payload| match payload {

@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use outbox_core::__private::{AnyTransaction, Invocation, StoredEvent};
+use outbox_core::__private::{AnyTransaction, EventId, Invocation, JobId, StoredEvent};
 use tracing::{Instrument, Span, field};
 
 use super::board::{Board, SlotId};
@@ -17,6 +17,9 @@ use crate::store::{Commit, JobFence, Policy, StoreError};
 pub(super) struct Assignment {
     pub lane: usize,
     pub payloads: Vec<Payload>,
+    pub jobs: usize,
+    /// Of the first job.
+    pub event: EventId,
     pub attempt: i64,
     pub policy: Policy,
     /// For a `tx` handler.
@@ -27,13 +30,12 @@ pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignm
     while let Some(mut assignment) = next {
         let span = board.span(&assignment);
         let payloads = std::mem::take(&mut assignment.payloads);
-        let jobs = payloads.len();
         let outcome = board.perform(id, &assignment, payloads).instrument(span.clone()).await;
         let fate = match outcome {
             Outcome::Succeeded => Fate::Done,
             // The watchdog has judged it already.
             _ if !board.conclude(id) => return,
-            outcome => span.in_scope(|| board.judge(outcome, jobs, &assignment)),
+            outcome => span.in_scope(|| board.judge(outcome, &assignment)),
         };
         drop(span);
         next = board.finish(id, &fate);
@@ -44,24 +46,22 @@ pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignm
 
 impl Board {
     pub(super) fn span(&self, assignment: &Assignment) -> Span {
-        let event = match &assignment.payloads[..] {
-            [Payload::Loaded(event)] => Some(field::display(event.id)),
-            _ => None,
-        };
+        let event = field::display(assignment.event);
         let handler = &self.routes[assignment.lane].handler_id;
         tracing::info_span!("outbox.job", handler, event_id = event, attempt = assignment.attempt)
     }
 
     /// Decides an outcome's fate, and logs it.
-    pub(super) fn judge(&self, outcome: Outcome, jobs: usize, assignment: &Assignment) -> Fate {
+    pub(super) fn judge(&self, outcome: Outcome, assignment: &Assignment) -> Fate {
+        let jobs = assignment.jobs;
         let fate = decide(outcome, jobs, assignment.attempt, assignment.policy, fastrand::f64());
-        // Named again, since a filter that drops the span keeps these.
-        let handler = &self.routes[assignment.lane].handler_id;
+        let handler = self.routes[assignment.lane].job_name.clone();
+        let job_id = field::display(JobId { event: assignment.event, handler });
         match &fate {
             Fate::Retry { after, error } => {
-                tracing::warn!(handler, ?error, retry_in = ?after, "job failed")
+                tracing::warn!(job_id, ?error, retry_in = ?after, "job failed")
             }
-            Fate::Dead { error, .. } => tracing::error!(handler, ?error, "job is dead"),
+            Fate::Dead { error, .. } => tracing::error!(job_id, ?error, "job is dead"),
             Fate::Split => tracing::debug!(jobs, "a batch failed; trying its halves"),
             Fate::Park { needs } => {
                 tracing::debug!(?needs, "job waits for another version of its handler")
@@ -78,15 +78,13 @@ impl Board {
         assignment: &Assignment,
         payloads: Vec<Payload>,
     ) -> Outcome {
-        let was_large = matches!(payloads[..], [Payload::Large { .. }]);
         let loaded = match self.loader.load(assignment.lane, payloads).await {
             Ok(loaded) => loaded,
             Err(error) => return Outcome::Interrupted(error),
         };
         let events = &loaded.events[..];
-        let Some(first) = events.first() else { return Outcome::Succeeded };
-        if was_large {
-            Span::current().record("event_id", field::display(first.id));
+        if events.is_empty() {
+            return Outcome::Succeeded;
         }
         let takes = self.routes[assignment.lane].handler.event_types;
         if let Some(event) = events.iter().find(|event| !takes.contains(&event.event_type.as_str()))

@@ -31,12 +31,11 @@ impl Board {
         if state.ledger.is_empty() {
             return;
         }
-        let is_overdue = |slot: &Slot| slot.running.is_some_and(|(_, deadline)| deadline <= now);
+        let is_overdue = |slot: &Slot| slot.deadline.is_some_and(|deadline| deadline <= now);
         for id in select(state, is_overdue) {
             let Some(assignment) = self.assignment(state, &state.slots[&id]) else { continue };
             let outcome = Outcome::timed_out(assignment.policy.timeout);
-            let jobs = assignment.payloads.len();
-            let fate = self.span(&assignment).in_scope(|| self.judge(outcome, jobs, &assignment));
+            let fate = self.span(&assignment).in_scope(|| self.judge(outcome, &assignment));
             self.abandon(state, id, &fate);
         }
         self.give_back_hoard(state, now);

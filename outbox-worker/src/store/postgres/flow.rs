@@ -31,6 +31,7 @@ impl Postgres {
             .bind(since);
         let row = self.links.fetch(query).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let relayed = Relayed {
+            unsubscribed: or_default(&row, "unsubscribed")?,
             events: to_usize(or_default(&row, "relayed")?),
             more: or_default(&row, "more")?,
             subscriptions: or_default(&row, "subscriptions")?,

@@ -60,6 +60,17 @@ impl Store {
         self.read(page, values![subscriptions, after_run, BATCH]).await
     }
 
+    pub async fn count_dead_jobs(&self, subscriptions: &[i64]) -> Result<i64> {
+        let count = "SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
+                     WHERE state IN ('dead', 'missing')
+                       AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))";
+        self.scalar(count, values![subscriptions]).await
+    }
+
+    pub async fn count_dead_events(&self) -> Result<i64> {
+        self.scalar("SELECT count(*) FROM outbox_events WHERE status = 'dead'", &[]).await
+    }
+
     pub async fn dead_events(&self, after_row: i64) -> Result<Vec<DeadEvent>> {
         let page = "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
                            coalesce(last_error, '') AS error

@@ -34,10 +34,7 @@ pub(crate) type Clash = [&'static Handler; 2];
 impl Store {
     /// The version of the schema, or an error if there is none.
     pub async fn schema_version(&self) -> Result<i64> {
-        let mut tx = self.begin(Access::Read).await?;
-        let version = tx.column("SELECT max(version) FROM outbox_migrations", &[]).await?.pop();
-        tx.commit().await?;
-        Ok(version.unwrap_or(0))
+        self.scalar("SELECT coalesce(max(version), 0) FROM outbox_migrations", &[]).await
     }
 
     /// Sets this outbox apart from all others, a copy made from it as a template included.
@@ -46,10 +43,7 @@ impl Store {
         let sql =
             "SELECT id || '-' || (SELECT oid FROM pg_database WHERE datname = current_database())
                    FROM outbox_installation";
-        let mut tx = self.begin(Access::Read).await?;
-        let id = tx.column(sql, &[]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
-        tx.commit().await?;
-        Ok(id)
+        self.scalar(sql, &[]).await
     }
 
     /// Records all of the handlers, or none.

@@ -37,7 +37,8 @@ impl Sqlite {
         let next: Vec<Next> = self.read(look, &[]).await?;
         let due_in = next.first().and_then(|next| next.due_in);
         if due_in.is_none_or(|due_in| due_in > 0) {
-            return Ok(Relayed { next_due: due_in.map(duration), ..Relayed::default() });
+            let (unsubscribed, next_due) = (next.is_empty(), due_in.map(duration));
+            return Ok(Relayed { unsubscribed, next_due, ..Relayed::default() });
         }
         let mut tx = self.open(Access::Write).await?;
         let relayed = fan_out(&mut tx).await?;
@@ -111,6 +112,7 @@ async fn fan_out(tx: &mut SqliteSession<'_>) -> Result<Relayed> {
         groups.keys().map(|(subscription, _)| *subscription).collect();
     subscriptions.dedup();
     Ok(Relayed {
+        unsubscribed: false,
         events: events.len(),
         more: to_i64(events.len()) == batch,
         subscriptions,
