@@ -116,17 +116,15 @@ impl Builder {
         for handler in handlers.iter().filter(|handler| self.settings.serves(handler.queue)) {
             checks::needs(handler, &self.states, self.pool.kind())?;
         }
-        for queue in self.settings.queues.iter().flatten() {
-            if !handlers.iter().any(|handler| handler.queue == queue) {
-                tracing::warn!(queue, "no handler in this program is on that queue");
-            }
-        }
         let broker =
             self.redis_url.as_deref().map(|url| transport::Address::parse(url, &self.pool));
         let broker = broker.transpose()?;
 
         let store = Store::patient(&self.pool);
         let subscriptions = self.record(&store, handlers).await?;
+        if let Some(queues) = &self.settings.queues {
+            checks::queues(queues, &store.queues().await?)?;
+        }
         let transport = match broker {
             Some(broker) => Some(broker.open(&store).await?),
             None => None,

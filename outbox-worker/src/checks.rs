@@ -61,3 +61,14 @@ pub(crate) fn needs(
     }
     Ok(())
 }
+
+/// A queue whose handlers were all removed is still known, and serving it lets them be found missing.
+pub(crate) fn queues(served: &[String], known: &[String]) -> Result<(), Error> {
+    match served.iter().find(|queue| !known.contains(queue)) {
+        Some(queue) => Err(Error::new(format!(
+            "no handler is on the queue {queue:?}; the queues are: {}",
+            known.join(", ")
+        ))),
+        None => Ok(()),
+    }
+}

@@ -46,6 +46,14 @@ impl Store {
         self.scalar(sql, &[]).await
     }
 
+    pub async fn queues(&self) -> Result<Vec<String>> {
+        let mut tx = self.begin(Access::Read).await?;
+        let queues =
+            tx.column("SELECT DISTINCT queue FROM outbox_subscriptions ORDER BY 1", &[]).await?;
+        tx.commit().await?;
+        Ok(queues)
+    }
+
     /// Records all of the handlers, or none.
     pub async fn record(
         &self,

@@ -1,0 +1,91 @@
+use std::io;
+
+use anyhow::Result;
+use tokio::io::copy_bidirectional;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::{AbortHandle, JoinSet};
+
+/// A TCP proxy between two loopback ports, whose connections can be cut or made to fall silent.
+#[derive(Debug)]
+pub struct Proxy {
+    port: u16,
+    control: watch::Sender<Control>,
+    task: AbortHandle,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Control {
+    target: u16,
+    cuts: u64,
+    silencings: u64,
+    silent: bool,
+}
+
+impl Proxy {
+    /// Starts forwarding to this port.
+    pub async fn start(target: u16) -> Result<Self> {
+        let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
+        let port = listener.local_addr()?.port();
+        let (control, orders) =
+            watch::channel(Control { target, cuts: 0, silencings: 0, silent: false });
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(forward(client, orders.clone()));
+            }
+        });
+        Ok(Self { port, control, task: task.abort_handle() })
+    }
+
+    /// The port that clients connect to.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Closes every open connection, silent ones too.
+    pub fn cut(&self) {
+        self.control.send_modify(|control| control.cuts += 1);
+    }
+
+    /// From now on nothing passes, in open connections or new ones, and neither end is told.
+    pub fn black_hole(&self) {
+        self.control.send_modify(|control| {
+            control.silencings += 1;
+            control.silent = true;
+        });
+    }
+
+    /// Lets new connections through again. Those that fell silent stay so.
+    pub fn heal(&self) {
+        self.control.send_modify(|control| control.silent = false);
+    }
+
+    /// Sends new connections to another port, as a failover does. Open ones stay where they are.
+    pub fn retarget(&self, target: u16) {
+        self.control.send_modify(|control| control.target = target);
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// An error only means that one end has gone, which the other learns as its socket closes.
+async fn forward(mut client: TcpStream, mut orders: watch::Receiver<Control>) -> io::Result<()> {
+    let born = *orders.borrow();
+    let mut server = None;
+    if !born.silent {
+        let server = server.insert(TcpStream::connect(("127.0.0.1", born.target)).await?);
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        tokio::select! {
+            copied = copy_bidirectional(&mut client, server) => return copied.map(drop),
+            _ = orders.wait_for(|now| (now.cuts, now.silencings) != (born.cuts, born.silencings)) => {}
+        }
+    }
+    orders.wait_for(|now| now.cuts != born.cuts).await.map(drop).map_err(io::Error::other)
+}

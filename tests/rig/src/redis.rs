@@ -1,0 +1,76 @@
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::server::{Server, free_port};
+
+/// A Redis of its own, which keeps nothing on disk.
+#[derive(Debug)]
+pub struct Redis {
+    server: Option<Server>,
+    port: u16,
+    folder: TempDir,
+}
+
+impl Redis {
+    /// Starts an empty server.
+    pub async fn start() -> Result<Self> {
+        let mut redis = Self {
+            server: None,
+            port: free_port()?,
+            folder: TempDir::with_prefix("outbox-redis.")?,
+        };
+        redis.resume().await?;
+        Ok(redis)
+    }
+
+    /// Its port, the same after a restart.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Its URL.
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Runs a command through `redis-cli`, and returns the reply.
+    pub async fn command(&self, words: &[&str]) -> Result<String> {
+        let mut command = Command::new("redis-cli");
+        command.args(["-e", "-h", "127.0.0.1", "-p", &self.port.to_string()]).args(words);
+        let run = tokio::task::spawn_blocking(move || command.output());
+        let output = tokio::time::timeout(Duration::from_secs(30), run).await???;
+        let reply = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+        ensure!(
+            output.status.success(),
+            "{words:?} failed: {reply}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(reply)
+    }
+
+    /// Stops or continues its process, with its sockets left open.
+    pub fn freeze(&mut self, frozen: bool) -> Result<()> {
+        let server = self.server.as_mut().context("Redis is not running")?;
+        server.signal(if frozen { Signal::STOP } else { Signal::CONT })
+    }
+
+    /// Kills it, and so all its data.
+    pub async fn kill(&mut self) -> Result<()> {
+        self.server.take().context("Redis is not running")?.end(Signal::KILL).await
+    }
+
+    /// Starts it again, empty.
+    pub async fn resume(&mut self) -> Result<()> {
+        let mut command = Command::new("redis-server");
+        command.current_dir(self.folder.path());
+        command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
+        let log = self.folder.path().join("log");
+        self.server =
+            Some(Server::start(command, log, "ready to accept connections", Signal::KILL).await?);
+        Ok(())
+    }
+}
