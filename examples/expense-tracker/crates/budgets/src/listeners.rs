@@ -1,0 +1,50 @@
+//! Turns changes of spending into alerts.
+//!
+//! These handlers never read the current total. If ten purchases of 9 commit before any is
+//! handled, each would find 90 of 100, and all would alert or none would. They judge the step that
+//! the event carries, and only one of those is 72 → 81.
+//!
+//! A deletion cannot raise a total, so nothing here listens for it.
+
+use anyhow::Result;
+use database::Tx;
+use outbox_core::{Context, on_domain_event, publish};
+use rust_decimal::Decimal;
+use transactions::{Amount, TotalChange, TransactionCreated, TransactionUpdated};
+
+use crate::ThresholdReached;
+
+#[on_domain_event("transaction.created", id = "budgets.on_created")]
+async fn on_created(event: TransactionCreated, context: Context, tx: &mut Tx<'_>) -> Result<()> {
+    alert_on_crossing(tx, &context, event.total).await
+}
+
+#[on_domain_event("transaction.updated", id = "budgets.on_updated")]
+async fn on_updated(event: TransactionUpdated, context: Context, tx: &mut Tx<'_>) -> Result<()> {
+    for total in event.totals {
+        alert_on_crossing(tx, &context, total).await?;
+    }
+    Ok(())
+}
+
+async fn alert_on_crossing(tx: &mut Tx<'_>, context: &Context, total: TotalChange) -> Result<()> {
+    let cents = sqlx::query_scalar("SELECT limit_cents FROM budgets WHERE category = $1")
+        .bind(total.category.as_str())
+        .fetch_optional(&mut **tx)
+        .await?;
+    let Some(limit) = cents.map(Amount::from_cents).transpose()? else { return Ok(()) };
+    let Some(percent) = highest_crossed(&total, limit) else { return Ok(()) };
+
+    // From the source event: a replay of it is dropped, and a later crossing is not.
+    let key = format!("{}:{}", context.event_id(), total.category);
+    let alert = ThresholdReached { category: total.category, percent, spent: total.after, limit };
+    publish(tx, &alert).dedupe_key(key).await?;
+    Ok(())
+}
+
+fn highest_crossed(total: &TotalChange, limit: Amount) -> Option<u8> {
+    [100, 80].into_iter().find(|&percent| {
+        let threshold = limit.decimal() * Decimal::from(percent) / Decimal::ONE_HUNDRED;
+        total.before < threshold && threshold <= total.after
+    })
+}

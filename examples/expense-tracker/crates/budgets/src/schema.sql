@@ -1,0 +1,4 @@
+CREATE TABLE IF NOT EXISTS budgets (
+    category TEXT PRIMARY KEY,
+    limit_cents BIGINT NOT NULL
+);

@@ -1,0 +1,69 @@
+//! The running total of each category.
+
+use std::collections::BTreeMap;
+
+use database::{Pool, Tx};
+use rust_decimal::Decimal;
+use serde::{Deserialize, Serialize};
+
+use crate::{Category, Transaction};
+
+/// One step of a category's total. The steps of a category join up without gap or overlap: each
+/// starts where the one committed before it ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TotalChange {
+    /// Whose total it is.
+    pub category: Category,
+    /// The total before the change.
+    pub before: Decimal,
+    /// The total after it.
+    pub after: Decimal,
+}
+
+/// What has been spent in a category so far.
+pub async fn total(pool: &Pool, category: &Category) -> sqlx::Result<Decimal> {
+    let cents = sqlx::query_scalar("SELECT cents FROM category_totals WHERE category = $1")
+        .bind(category.as_str())
+        .fetch_optional(pool)
+        .await?;
+    Ok(Decimal::new(cents.unwrap_or(0), 2))
+}
+
+/// The row stays locked until the commit, which puts a category's changes in one order.
+pub(crate) async fn add(
+    tx: &mut Tx<'_>,
+    category: &Category,
+    cents: i64,
+) -> sqlx::Result<TotalChange> {
+    let after: i64 = sqlx::query_scalar(
+        "INSERT INTO category_totals (category, cents) VALUES ($1, $2)
+         ON CONFLICT (category) DO UPDATE SET cents = category_totals.cents + excluded.cents
+         RETURNING cents",
+    )
+    .bind(category.as_str())
+    .bind(cents)
+    .fetch_one(&mut **tx)
+    .await?;
+    Ok(TotalChange {
+        category: category.clone(),
+        before: Decimal::new(after - cents, 2),
+        after: Decimal::new(after, 2),
+    })
+}
+
+/// An edit within a category is one step, or its total would seem to dip and cross a line again.
+pub(crate) async fn replace(
+    tx: &mut Tx<'_>,
+    before: &Transaction,
+    after: &Transaction,
+) -> sqlx::Result<Vec<TotalChange>> {
+    // Locks are taken in the order of names, so that opposite moves cannot deadlock.
+    let mut differences = BTreeMap::from([(&before.category, -before.amount.cents())]);
+    *differences.entry(&after.category).or_default() += after.amount.cents();
+
+    let mut changes = Vec::new();
+    for (category, cents) in differences {
+        changes.push(add(tx, category, cents).await?);
+    }
+    Ok(changes)
+}

@@ -1,0 +1,12 @@
+//! Tests the application as its users meet it: real `serve` and worker processes, over HTTP.
+//!
+//! They run on SQLite. With `--features postgres` they run on the servers in `TEST_DATABASE_URL`
+//! and `TEST_REDIS_URL`.
+
+mod alerts;
+mod api;
+mod email;
+mod end_to_end;
+#[cfg(not(feature = "postgres"))]
+mod story;
+mod support;
