@@ -73,9 +73,9 @@ start_postgres() {
     mkdir -m 700 "$home"
     echo "$password" >"$home/password"
     ((EUID != 0)) || chown -R nobody "$home"
-    # Not SCRAM, which costs an unoptimised client a tenth of a second for each connection.
+    # Not SCRAM, whose hashing of each connection would be a large share of the tests' time.
     if ! (exec_unprivileged "$(command -v initdb)" -D "$home/data" --no-sync --encoding UTF8 \
-        --locale C --username postgres --auth password --pwfile "$home/password") \
+        --locale C --username postgres --auth md5 --pwfile "$home/password") \
         >"$scratch/initdb.log" 2>&1; then
         cat "$scratch/initdb.log" >&2
         die "initdb failed"

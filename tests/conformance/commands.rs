@@ -12,6 +12,7 @@ cases![
     a_retried_job_gets_all_its_attempts_again,
     a_running_worker_takes_up_a_retried_job,
     dead_commands_change_nothing_when_the_choice_is_unclear,
+    discarding_many_jobs_takes_a_yes,
 ];
 
 /// Two events, each with three dead jobs that would succeed once the gate `mended` is open.
@@ -141,5 +142,16 @@ async fn dead_commands_change_nothing_when_the_choice_is_unclear(outbox: &Outbox
         assert_mentions(&outbox.cli(["dead"]).args(args).refusal().await?, &[cause]);
     }
     assert_eq!(outbox.status().await?.jobs, JobCounts { open: 0, dead: 6 });
+    Ok(())
+}
+
+async fn discarding_many_jobs_takes_a_yes(outbox: &Outbox) -> Result<()> {
+    outbox.publish_all(vec![Once(Script::new("a").then(fail())); 11]).await?;
+    outbox.worker(WORKER).drain().await?;
+
+    assert_mentions(&outbox.cli(["dead", "discard", "--all"]).refusal().await?, &["11", "--yes"]);
+    assert_eq!(outbox.status().await?.jobs.dead, 11);
+    outbox.cli(["dead", "discard", "--all", "--yes"]).run().await?;
+    assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
     Ok(())
 }

@@ -67,7 +67,7 @@ async fn after_the_last_attempt_a_job_is_dead_and_logged(outbox: &Outbox) -> Res
 
     let errors: Vec<_> = log.lines().filter(|line| line.contains("ERROR")).collect();
     assert_eq!(errors.len(), 1, "{errors:?}");
-    assert_mentions(errors[0], &[&run.event_id, "basic", "the bank is closed"]);
+    assert_mentions(errors[0], &[&run.job_id, "the bank is closed"]);
     Ok(())
 }
 

@@ -7,7 +7,7 @@ cases![
     a_worker_without_handlers_is_refused,
     missing_state_is_refused,
     a_tx_of_the_other_database_is_refused,
-    a_queue_without_handlers_is_warned_about,
+    a_queue_that_no_handler_is_on_is_refused,
 ];
 
 /// The numbers of the lines of a fixture that hold a text.
@@ -73,8 +73,7 @@ async fn a_tx_of_the_other_database_is_refused(outbox: &Outbox) -> Result<()> {
     Ok(())
 }
 
-async fn a_queue_without_handlers_is_warned_about(outbox: &Outbox) -> Result<()> {
-    let log = outbox.worker(WORKER).args(["--queue", "mial"]).drain().await?.stderr;
-    assert!(log.lines().any(|line| line.contains("WARN") && line.contains("mial")), "{log}");
+async fn a_queue_that_no_handler_is_on_is_refused(outbox: &Outbox) -> Result<()> {
+    assert_mentions(&outbox.worker(WORKER).args(["--queue", "mial"]).refusal().await?, &["mial"]);
     Ok(())
 }

@@ -41,7 +41,8 @@ async fn a_handler_that_appears_within_an_hour_revives_it(outbox: &Outbox) -> Re
 
 async fn with_no_handler_recorded_the_relay_waits(outbox: &Outbox) -> Result<()> {
     outbox.publish(basic("early")).await?;
-    let _relay = outbox.cli(["relay"]).start().await?;
+    let mut relay = outbox.cli(["relay"]).start().await?;
+    relay.wait_for_log("no handler is recorded").await?;
     // An idle relay looks at least once a second.
     let is_pending = async || Ok(event_statuses(outbox).await? == ["pending"]);
     holds_for(Duration::from_secs(2), "the event is pending", is_pending).await?;
