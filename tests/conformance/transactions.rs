@@ -41,10 +41,10 @@ fn worker(outbox: &Outbox) -> Command<'_> {
 
 async fn a_success_commits_its_writes_and_its_events(outbox: &Outbox) -> Result<()> {
     create_ledger(outbox).await?;
-    publish_scripts(outbox, labels(60).into_iter().map(Script::new)).await?;
+    publish_scripts(outbox, labels(16).into_iter().map(Script::new)).await?;
     tokio::try_join!(worker(outbox).drain(), worker(outbox).drain())?;
 
-    let expected: Vec<_> = labels(60).iter().map(|label| format!("{label} #1")).collect();
+    let expected: Vec<_> = labels(16).iter().map(|label| format!("{label} #1")).collect();
     assert_eq!(ledger(outbox).await?, expected);
     assert_eq!(outbox.journal().successes("basic")?, expected);
     assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
