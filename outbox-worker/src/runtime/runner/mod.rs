@@ -12,6 +12,8 @@ mod ledger;
 mod payloads;
 mod settler;
 mod slot;
+#[cfg(all(test, feature = "postgres", feature = "sqlite", feature = "cli"))]
+mod state_tests;
 mod watchdog;
 
 pub(super) use board::Board;
