@@ -122,9 +122,6 @@ impl Builder {
 
         let store = Store::patient(&self.pool);
         let subscriptions = self.record(&store, handlers).await?;
-        if let Some(queues) = &self.settings.queues {
-            checks::queues(queues, &store.queues().await?)?;
-        }
         let transport = match broker {
             Some(broker) => Some(broker.open(&store).await?),
             None => None,
@@ -149,6 +146,9 @@ impl Builder {
             self.pool.migrate().await.map_err(Error::new)?;
         }
         require_schema(store, &self.pool).await?;
+        if let Some(served) = &self.settings.queues {
+            checks::queues(served, handlers, store.queues().await?)?;
+        }
         if handlers.is_empty() {
             return Ok(Vec::new());
         }

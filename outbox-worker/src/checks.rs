@@ -63,7 +63,14 @@ pub(crate) fn needs(
 }
 
 /// A queue whose handlers were all removed is still known, and serving it lets them be found missing.
-pub(crate) fn queues(served: &[String], known: &[String]) -> Result<(), Error> {
+pub(crate) fn queues(
+    served: &[String],
+    handlers: &[&Handler],
+    mut known: Vec<String>,
+) -> Result<(), Error> {
+    known.extend(handlers.iter().map(|handler| handler.queue.to_owned()));
+    known.sort_unstable();
+    known.dedup();
     match served.iter().find(|queue| !known.contains(queue)) {
         Some(queue) => Err(Error::new(format!(
             "no handler is on the queue {queue:?}; the queues are: {}",

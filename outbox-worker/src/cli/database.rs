@@ -64,7 +64,21 @@ impl DatabaseUrl {
         Ok(match self.kind()? {
             #[cfg(feature = "postgres")]
             DatabaseKind::Postgres => {
-                let options: sqlx::postgres::PgConnectOptions = url.parse().map_err(invalid)?;
+                // sqlx logs a parameter that it does not know with its value, which may be a password.
+                let parsed = tracing::subscriber::with_default(
+                    tracing::subscriber::NoSubscriber::new(),
+                    || url.parse(),
+                );
+                let options: sqlx::postgres::PgConnectOptions = parsed.map_err(invalid)?;
+                let after_host = url
+                    .splitn(3, ['/', '?', '#'])
+                    .last()
+                    .and_then(|rest| rest.split_once(['/', '?', '#']));
+                if after_host.is_some_and(|(_, rest)| {
+                    rest.split('=').next().is_some_and(|path| path.contains('@'))
+                }) {
+                    bail!("DATABASE_URL is not valid: percent-encode / ? # and @ in its password");
+                }
                 let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
                 AnyPool::Postgres(open(options, size, &place).await?)
             }

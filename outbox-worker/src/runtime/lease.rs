@@ -49,7 +49,7 @@ async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
                 let unbroken =
                     renewed.replace(asked).is_some_and(|last| last.elapsed() < lease / 2);
                 if std::mem::take(&mut first) {
-                    *shared.standing.0.lock() = Some(asked);
+                    *shared.standing.0.lock() = Some(asked + lease / 4);
                     let (service, handlers) =
                         (&shared.settings.service, shared.board.subscriptions().len());
                     let (relay, redis) = (shared.settings.relay, shared.broker.is_some());

@@ -40,7 +40,7 @@ impl<C> Idle<C> {
     }
 
     pub fn adopt(&self, connection: C) -> Held<C> {
-        Held { connection, home: Self(Arc::clone(&self.0)) }
+        Held { connection, home: Home(Some(Self(Arc::clone(&self.0)))) }
     }
 
     pub fn close_unused(&self) {
@@ -56,12 +56,23 @@ impl<C> Idle<C> {
 /// leaves one behind in an unknown state.
 pub(super) struct Held<C> {
     connection: C,
-    home: Idle<C>,
+    home: Home<C>,
+}
+
+/// What broke one connection has likely broken the idle ones, and each would cost a deadline to find out.
+struct Home<C>(Option<Idle<C>>);
+
+impl<C> Drop for Home<C> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Idle::close);
+    }
 }
 
 impl<C> Held<C> {
-    pub fn release(self) {
-        self.home.0.lock().push((self.connection, Instant::now()));
+    pub fn release(mut self) {
+        if let Some(idle) = self.home.0.take() {
+            idle.0.lock().push((self.connection, Instant::now()));
+        }
     }
 }
 

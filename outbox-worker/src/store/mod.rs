@@ -124,8 +124,10 @@ impl Store {
         within(self.deadline.max(jobs.timeout), tx.commit(jobs)).await
     }
 
+    /// An error means that the connection had failed. A query that the handler left running is no
+    /// such failure: past the deadline its connection is closed, which rolls back too.
     pub async fn roll_back_job(&self, tx: Box<dyn JobTransaction>) -> Result<()> {
-        within(self.deadline, tx.roll_back()).await
+        tokio::time::timeout(self.deadline, tx.roll_back()).await.unwrap_or(Ok(()))
     }
 
     /// Closes the idle connections, which sqlx can only do inside a runtime.

@@ -8,7 +8,8 @@ use serde::Serialize;
 /// The most jobs in one run, which keeps its row under the size at which Postgres compresses.
 pub(crate) const RUN_LENGTH: usize = 200;
 
-/// A job that was running in this many workers that died is a suspect: a worker takes one at a time.
+/// A job that was running in this many workers that died is a suspect: a worker takes only one
+/// of a handler's at a time.
 pub(crate) const CRASHES_TO_SUSPECT: i64 = 2;
 /// From this many it runs with nothing else in the process, so the next crash is its own.
 pub(crate) const CRASHES_TO_ISOLATE: i64 = 4;
@@ -119,15 +120,17 @@ pub(crate) struct LoadedEvent {
     pub payload: Option<String>,
 }
 
-/// What became of one run. A job that is neither kept nor in a part is done.
+/// What became of some jobs of one run. It relies on no earlier write, which a failover may undo.
 #[derive(Debug, Serialize)]
 pub(crate) struct Settlement {
     pub job: i64,
     pub generation: i64,
     pub keyed: bool,
-    /// The jobs still open in the worker, or `None` when it is through with the run.
+    /// The jobs that leave the run, done or in a part. `None` stands for all.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub keep: Option<Vec<i64>>,
+    pub leaving: Option<Vec<i64>>,
+    /// The worker is through with the run. If a job would be left in it, the run goes back whole.
+    pub last: bool,
     /// For a keyed run, in the key's order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,

@@ -1,5 +1,5 @@
--- Records what became of a worker's jobs. `settlements` has, for each run: the jobs it still has
--- open (`keep`), and the `parts` that go back as runs of their own. All others are done.
+-- Records what became of a worker's jobs. `settlements` has, for each run: the jobs `leaving` it (all,
+-- if absent), the `parts` of those that go back as runs of their own, and whether this is the `last`.
 -- A run that is no longer the worker's is left alone, and saying the same twice changes nothing.
 CREATE FUNCTION outbox_settle(sender bigint, worker bigint, settlements jsonb)
 RETURNS void LANGUAGE plpgsql
@@ -20,22 +20,27 @@ BEGIN
 
     FOR settlement IN
         SELECT * FROM jsonb_to_recordset(settlements)
-            AS s (job bigint, generation bigint, keep bigint[], parts jsonb)
+            AS s (job bigint, generation bigint, leaving bigint[], last boolean, parts jsonb)
     LOOP
-        IF settlement.keep IS NULL THEN
-            DELETE FROM outbox_jobs
-            WHERE id = settlement.job AND owner = worker AND generation = settlement.generation
-            RETURNING * INTO run;
-        ELSE
+        DELETE FROM outbox_jobs
+        WHERE id = settlement.job AND owner = worker AND generation = settlement.generation
+          AND settlement.last AND (settlement.leaving IS NULL OR events <@ settlement.leaving)
+        RETURNING * INTO run;
+        IF NOT FOUND THEN
             SELECT * INTO run FROM outbox_jobs
             WHERE id = settlement.job AND owner = worker AND generation = settlement.generation
             FOR UPDATE;
+            CONTINUE WHEN NOT FOUND;
+            IF settlement.last THEN
+                -- A job is unaccounted for, so an earlier write was undone.
+                UPDATE outbox_jobs SET state = 'ready', owner = NULL, generation = NULL WHERE id = run.id;
+                CONTINUE;
+            END IF;
             UPDATE outbox_jobs SET events = ARRAY(
                 SELECT member FROM unnest(events) AS member
-                WHERE member IN (SELECT unnest(settlement.keep)))
+                WHERE member NOT IN (SELECT unnest(settlement.leaving)))
             WHERE id = run.id;
         END IF;
-        CONTINUE WHEN NOT FOUND;
 
         IF settlement.parts IS NOT NULL THEN
             place := 0;
@@ -63,7 +68,7 @@ BEGIN
             woken := array_remove(woken, run.subscription_id) || run.subscription_id;
         END IF;
 
-        IF run.ordering_key IS NOT NULL AND settlement.keep IS NULL THEN
+        IF run.ordering_key IS NOT NULL AND settlement.last THEN
             UPDATE outbox_jobs
             SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
             WHERE ctid = (SELECT ctid FROM outbox_jobs

@@ -1,3 +1,9 @@
+DO $$ BEGIN
+    IF current_setting('server_encoding') NOT IN ('UTF8', 'SQL_ASCII') THEN
+        RAISE 'the outbox needs a UTF8 database, and this one is %', current_setting('server_encoding');
+    END IF;
+END $$;
+
 CREATE TABLE outbox_migrations (
     version    bigint PRIMARY KEY,
     applied_at timestamptz NOT NULL DEFAULT now()

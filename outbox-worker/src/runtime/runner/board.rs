@@ -46,6 +46,8 @@ pub(super) struct State {
     pub all: Capacity,
     pub transactions: Capacity,
     pub lease: Option<(WorkerId, Instant)>,
+    /// Since when the lease has been held without a gap.
+    pub unbroken_since: Instant,
     pub stopping: bool,
     /// A lane has jobs to claim and no room for them.
     pub cramped: bool,
@@ -108,6 +110,7 @@ impl Board {
                 changed: (!store.is_embedded()).then_some(now),
             },
             lease: None,
+            unbroken_since: now,
             stopping: false,
             cramped: false,
             next_slot: 0,
@@ -275,6 +278,14 @@ impl Board {
     /// Applies a fate to the slot's call, and to what follows that call in its chain.
     pub(super) fn resolve(&self, state: &mut State, slot: &mut Slot, fate: &Fate) {
         let mut call = std::mem::take(&mut slot.call);
+        // A process that was frozen, or cut off, for a whole lease is no fair test of a handler.
+        let was_away = || {
+            state.unbroken_since > slot.assigned
+                || state.lease.is_none_or(|(_, until)| until <= Instant::now())
+        };
+        let spends_attempt =
+            matches!(fate, Fate::Retry { .. } | Fate::Dead { excusable: true, .. });
+        let fate = if spends_attempt && was_away() { &Fate::Return } else { fate };
         let had_news = (state.ledger.has_news(), state.ledger.urgent);
         if *fate == Fate::Split {
             state.lanes[slot.lane].waiting += call.len();

@@ -33,6 +33,8 @@ impl Outcome {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Fate {
     Done,
+    /// Its event has been deleted.
+    Void,
     Retry {
         after: Duration,
         error: String,

@@ -79,12 +79,14 @@ impl Board {
     /// `Some` overrides the ordinary requests: with one for a suspect, or with none while a suspect
     /// needs the process to itself.
     fn suspect_request(&self, state: &mut State, now: Instant) -> Option<Vec<Request>> {
-        if let Some((_, crashes)) = state.ledger.suspect {
-            return (crashes >= CRASHES_TO_ISOLATE).then(Vec::new);
+        let held = &state.ledger.suspects;
+        if held.values().any(|&crashes| crashes >= CRASHES_TO_ISOLATE) {
+            return Some(Vec::new());
         }
-        let waiting = state.lanes.iter().zip(&self.routes).filter_map(|(lane, route)| {
-            let allowed = lane.refused_until.is_none_or(|until| until <= now);
-            Some((lane.suspects.filter(|_| allowed)?, route.subscription))
+        let waiting = state.lanes.iter().enumerate().filter_map(|(index, lane)| {
+            let allowed =
+                !held.contains_key(&index) && lane.refused_until.is_none_or(|until| until <= now);
+            Some((lane.suspects.filter(|_| allowed)?, self.routes[index].subscription))
         });
         let (crashes, subscription) = waiting.min()?;
         let alone = crashes >= CRASHES_TO_ISOLATE;
@@ -176,8 +178,7 @@ impl Board {
                 for (place, payload) in found.into_iter().enumerate() {
                     match payload {
                         Some(payload) => jobs.push(Job { run, place, payload: payload.clone() }),
-                        // Its event has been deleted.
-                        None => state.ledger.resolve(run, place, &Fate::Done),
+                        None => state.ledger.resolve(run, place, &Fate::Void),
                     }
                 }
                 if request.suspect.is_some() {

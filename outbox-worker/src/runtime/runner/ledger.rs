@@ -29,6 +29,7 @@ pub(super) struct Run {
     pub transactional: bool,
     open: Vec<bool>,
     open_count: usize,
+    leaving: Vec<i64>,
     parts: Vec<Part>,
     returned: Vec<usize>,
     reported: bool,
@@ -46,6 +47,7 @@ impl Run {
             transactional: false,
             open: vec![true; open_count],
             open_count,
+            leaving: Vec::new(),
             parts: Vec::new(),
             returned: Vec::new(),
             reported: true,
@@ -87,7 +89,7 @@ impl Run {
             ..part()
         };
         Some(match fate {
-            Fate::Done | Fate::Return | Fate::Split => return None,
+            Fate::Done | Fate::Void | Fate::Return | Fate::Split => return None,
             Fate::Retry { after, error } => failed(PartState::Ready, *after, error, true),
             Fate::Dead { error, excusable } => {
                 failed(PartState::Dead, Duration::ZERO, error, *excusable)
@@ -110,12 +112,13 @@ impl Run {
                 self.unchanged(returned.iter().map(|&place| self.claimed.events[place]).collect()),
             );
         }
-        let open = self.claimed.events.iter().zip(&self.open).filter(|(_, open)| **open);
+        let leaving = std::mem::take(&mut self.leaving);
         Settlement {
             job: self.claimed.id,
             generation: self.generation,
             keyed: self.claimed.keyed,
-            keep: (self.open_count > 0).then(|| open.map(|(&event, _)| event).collect()),
+            leaving: (leaving.len() < self.claimed.events.len()).then_some(leaving),
+            last: self.open_count == 0,
             parts,
         }
     }
@@ -128,8 +131,8 @@ pub(super) struct Ledger {
     unreported: Vec<RunKey>,
     pub urgent: bool,
     pub bytes: usize,
-    /// The suspect that is held, and its crashes.
-    pub suspect: Option<(RunKey, i64)>,
+    /// The crashes of the one suspect that a lane may hold, by lane.
+    pub suspects: HashMap<usize, i64>,
 }
 
 impl Ledger {
@@ -154,7 +157,7 @@ impl Ledger {
         let key = self.next_key;
         self.bytes += run.bytes;
         if run.claimed.crashes >= CRASHES_TO_SUSPECT {
-            self.suspect = Some((key, run.claimed.crashes));
+            self.suspects.insert(run.lane, run.claimed.crashes);
         }
         if run.open_count == 0 {
             run.reported = false;
@@ -174,12 +177,15 @@ impl Ledger {
         let follows_a_part =
             run.claimed.keyed && !(run.parts.is_empty() && run.returned.is_empty());
         match run.part(place, fate) {
-            None if *fate == Fate::Done => {}
+            None if matches!(fate, Fate::Done | Fate::Void) => {}
             Some(part) if !follows_a_part => run.parts.push(part),
             _ => run.returned.push(place),
         }
-        let recorded = run.transactional && *fate == Fate::Done && run.open_count > 0;
-        if !recorded && std::mem::take(&mut run.reported) {
+        let recorded = run.transactional && *fate == Fate::Done;
+        if !recorded {
+            run.leaving.push(run.claimed.events[place]);
+        }
+        if (!recorded || run.open_count == 0) && std::mem::take(&mut run.reported) {
             self.unreported.push(key);
         }
         self.urgent |= run.open_count == 0 && run.is_awaited();
@@ -199,8 +205,11 @@ impl Ledger {
 
     /// The database has the settlement that ended this run.
     pub fn confirm(&mut self, key: RunKey) {
-        self.bytes -= self.runs.remove(&key).map_or(0, |run| run.bytes);
-        self.suspect.take_if(|(suspect, _)| *suspect == key);
+        let Some(run) = self.runs.remove(&key) else { return };
+        self.bytes -= run.bytes;
+        if run.claimed.crashes >= CRASHES_TO_SUSPECT {
+            self.suspects.remove(&run.lane);
+        }
     }
 
     pub fn excuse_failures(&mut self) {

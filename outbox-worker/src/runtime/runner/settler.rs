@@ -59,7 +59,7 @@ impl Board {
             let Some(run) = state.ledger.get(key) else { continue };
             let lane = &mut state.lanes[run.lane];
             let ready = settlement.parts.iter().filter(|part| part.state == PartState::Ready);
-            let unblocked = (settlement.keyed && settlement.keep.is_none()).then_some(0);
+            let unblocked = (settlement.keyed && settlement.last).then_some(0);
             if let Some(delay) = ready.map(|part| part.delay_ms.unwrap_or(0)).chain(unblocked).min()
             {
                 made_ready = true;
@@ -67,7 +67,7 @@ impl Board {
                     lane.expect(now + duration(delay));
                 }
             }
-            if settlement.keep.is_none() {
+            if settlement.last {
                 lane.refused_until = None;
                 state.ledger.confirm(key);
             }

@@ -67,7 +67,7 @@ impl Board {
                 tracing::debug!(?needs, "job waits for another version of its handler")
             }
             Fate::Postpone { error, .. } => _ = self.interruptions.lock().note(error),
-            Fate::Done | Fate::Return => {}
+            Fate::Done | Fate::Void | Fate::Return => {}
         }
         fate
     }

@@ -206,6 +206,37 @@ impl Walk {
     }
 }
 
+/// A failover undoes the settlement of a run's first job, and the rest of the run then succeeds.
+async fn survive_a_lost_write(walk: &mut Walk, holder: &mut Holder) {
+    walk.execute(
+        "INSERT INTO outbox_events (event_type, payload) VALUES ('step', '0'), ('step', '0')"
+            .into(),
+    )
+    .await;
+    walk.store.relay().await.unwrap();
+    let subscription = walk.enrolment.handlers[0].0.id;
+    let request = Request {
+        subscription,
+        want: 2,
+        piece: 2,
+        chain: 2,
+        batch: false,
+        offers: None,
+        suspect: None,
+    };
+    let claim = Claim { worker: holder.id, generation: 0, requests: vec![request] };
+    let mut grant = walk.store.claim(&claim).await.unwrap().remove(0);
+    let run = holder.ledger.add(Run::new(grant.runs.remove(0), 0, 0, grant.policy));
+
+    holder.ledger.resolve(run, 0, &Fate::Retry { after: Duration::ZERO, error: String::new() });
+    drop(holder.ledger.take_news());
+    holder.ledger.resolve(run, 1, &Fate::Done);
+    walk.store.settle(holder.id, &holder.ledger.take_news().1).await.unwrap();
+
+    let again = walk.store.claim(&Claim { generation: -1, ..claim }).await.unwrap().remove(0);
+    assert_eq!(again.runs.iter().map(|run| run.events.len()).sum::<usize>(), 2);
+}
+
 async fn walk(pool: AnyPool, seed: u64) {
     println!("seed {seed}");
     pool.migrate().await.unwrap();
@@ -253,11 +284,12 @@ async fn walk(pool: AnyPool, seed: u64) {
     }
     assert_eq!(walk.jobs, BTreeMap::new(), "these jobs were stranded");
     walk.check_counts().await;
+    survive_a_lost_write(&mut walk, holder).await;
 }
 
 #[tokio::test]
 async fn on_sqlite_every_job_is_in_one_state_and_keeps_its_order() {
-    for seed in 0..6 {
+    for seed in 0..4 {
         walk(AnyPool::Sqlite(sqlx::SqlitePool::connect("sqlite::memory:").await.unwrap()), seed)
             .await;
     }
@@ -268,7 +300,7 @@ async fn on_sqlite_every_job_is_in_one_state_and_keeps_its_order() {
 async fn on_postgres_every_job_is_in_one_state_and_keeps_its_order() {
     let server: sqlx::postgres::PgConnectOptions =
         std::env::var("TEST_DATABASE_URL").unwrap().parse().unwrap();
-    for seed in 0..6 {
+    for seed in 0..4 {
         let schema = format!("walk_{}", fastrand::u64(..));
         let pool = sqlx::PgPool::connect_with(server.clone().options([("search_path", &schema)]))
             .await

@@ -110,6 +110,7 @@ impl Board {
         let state = &mut *self.state.lock();
         let now = Instant::now();
         if state.lease.replace((worker, until)).is_none_or(|(_, before)| before <= now) {
+            state.unbroken_since = now;
             state.lanes.iter_mut().for_each(|lane| lane.expect(now));
             self.claim_due.notify_one();
         }

@@ -75,10 +75,7 @@ pub(super) async fn begin(
     if let Some(mut connection) = idle.take() {
         match connection.begin(jobs, lease).await {
             Ok(()) => return Ok(Box::new(connection)),
-            Err(error) => {
-                tracing::debug!(%error, "an idle connection had closed; opening another");
-                idle.close();
-            }
+            Err(error) => tracing::debug!(%error, "an idle connection had closed; opening another"),
         }
     }
     let mut connection = idle.adopt(JobConnection::open(template).await?);
@@ -106,26 +103,33 @@ impl JobTransaction for Held<JobConnection> {
             self.release();
             return Ok(Commit::Done);
         };
-        let refusal = (error.as_database_error())
-            .and_then(|error| error.try_downcast_ref::<PgDatabaseError>())
-            .filter(|error| error.severity() == PgSeverity::Error);
-        let commit = match refusal.map(|error| (error.code(), error.message())) {
-            None => return Err(error.into()),
-            Some(("OBX01", _)) => Commit::Lost,
-            Some(("25P02", _)) => Commit::Refused(
+        let Some(refusal) = refusal(&error) else { return Err(error.into()) };
+        let is_ours = refusal.r#where().is_some_and(|place| place.contains("outbox_finish"));
+        let commit = match refusal.code() {
+            // Under REPEATABLE READ, a change to the run's row is a conflict that the handler had no part in.
+            "OBX01" | "40001" if is_ours => Commit::Lost,
+            "25P02" => Commit::Refused(
                 "the handler returned Ok after a statement in its transaction had failed".into(),
             ),
-            Some((_, message)) => {
-                Commit::Refused(format!("the transaction did not commit: {message}"))
-            }
+            _ => Commit::Refused(format!("the transaction did not commit: {}", refusal.message())),
         };
         self.roll_back().await?;
         Ok(commit)
     }
 
     async fn roll_back(mut self: Box<Self>) -> Result<()> {
-        self.transaction.execute("ROLLBACK").await?;
-        self.release();
+        match self.transaction.execute("ROLLBACK").await {
+            Ok(_) => self.release(),
+            // The late error of a query that the handler gave up on. Closing rolls back too.
+            Err(error) if refusal(&error).is_some() => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(())
     }
+}
+
+/// The error of a statement, as opposed to that of a connection or a server.
+fn refusal(error: &sqlx::Error) -> Option<&PgDatabaseError> {
+    let error = error.as_database_error()?.try_downcast_ref::<PgDatabaseError>()?;
+    (error.severity() == PgSeverity::Error).then_some(error)
 }

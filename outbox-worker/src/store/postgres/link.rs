@@ -40,8 +40,6 @@ impl Attempt<'_> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if let Some(links) = self.0 {
-            // What broke one connection has likely broken the rest, and each would cost a deadline.
-            links.idle.close();
             links.failures.fetch_add(1, Ordering::Relaxed);
         }
     }

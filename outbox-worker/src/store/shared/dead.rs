@@ -101,15 +101,18 @@ impl Store {
         open_too: bool,
     ) -> Result<i64> {
         let batch = "SELECT id, subscription_id, ordering_key, size FROM outbox_jobs
-                     WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running') AND id > $2
+                     WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
+                       AND id > $2 AND id <= $5
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                      ORDER BY id LIMIT $3 {skip_locked}";
+        // A job that dies meanwhile, perhaps for the second time, gets a higher id.
+        let newest: i64 = self.scalar("SELECT coalesce(max(id), 0) FROM outbox_jobs", &[]).await?;
         let (mut after, mut jobs) = (0, 0);
         loop {
             let mut tx = self.begin(Access::Write).await?;
             tx.execute("SELECT {lock:order}", &[]).await?;
             let runs: Vec<Run> =
-                tx.fetch(batch, values![subscriptions, after, BATCH, open_too]).await?;
+                tx.fetch(batch, values![subscriptions, after, BATCH, open_too, newest]).await?;
             apply(&mut tx, remedy, &runs).await?;
             tx.commit().await?;
             jobs += runs.iter().map(|run| run.size).sum::<i64>();

@@ -48,8 +48,7 @@ impl Store {
 
     pub async fn queues(&self) -> Result<Vec<String>> {
         let mut tx = self.begin(Access::Read).await?;
-        let queues =
-            tx.column("SELECT DISTINCT queue FROM outbox_subscriptions ORDER BY 1", &[]).await?;
+        let queues = tx.column("SELECT DISTINCT queue FROM outbox_subscriptions", &[]).await?;
         tx.commit().await?;
         Ok(queues)
     }

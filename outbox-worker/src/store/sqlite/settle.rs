@@ -59,9 +59,17 @@ impl Sqlite {
             let still_in_run = |events: &[i64]| -> Vec<i64> {
                 events.iter().copied().filter(|event| run.events.contains(event)).collect()
             };
-            if let Some(keep) = &settlement.keep {
+            let stays = |event: &i64| {
+                settlement.leaving.as_ref().is_some_and(|leaving| !leaving.contains(event))
+            };
+            let staying: Vec<i64> = run.events.iter().copied().filter(stays).collect();
+            if !settlement.last {
                 let shorten = "UPDATE outbox_jobs SET events = $2 WHERE id = $1";
-                tx.execute(shorten, values![run.id, still_in_run(keep).as_slice()]).await?;
+                tx.execute(shorten, values![run.id, staying.as_slice()]).await?;
+            } else if !staying.is_empty() {
+                let release = "UPDATE outbox_jobs SET state = 'ready', owner = NULL, generation = NULL WHERE id = $1";
+                tx.execute(release, values![run.id]).await?;
+                continue;
             } else {
                 ended.push(run.id);
                 keys.extend(run.ordering_key.as_ref().map(|key| (run.subscription_id, key)));
