@@ -44,10 +44,13 @@ fn feed_and_compare(redis_url: Option<&str>) {
             (0..SHOPPERS).map(|seed| scope.spawn(move || Shopper::shop(api, seed))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
-    wait_until("all work is done", Duration::from_millis(250), || {
+    wait_until("all work is done", Duration::from_millis(500), || {
         assert!(workers.iter_mut().all(Process::is_running));
         app.is_idle()
     });
+
+    let log = workers[0].log();
+    assert!(log.contains(&format!("redis={}", redis_url.is_some())), "{log}");
 
     let mut alerts = vec![alert(SHARED, 80, 40_000, 50_000), alert(SHARED, 100, 50_000, 50_000)];
     let mut activity = BTreeMap::new();
@@ -81,6 +84,7 @@ struct Purchase {
 struct Shopper {
     categories: Vec<(String, i64)>,
     purchases: BTreeMap<i64, Purchase>,
+    spent: [i64; CATEGORIES_EACH],
     alerts: Vec<String>,
     activity: BTreeMap<i64, Vec<String>>,
 }
@@ -94,8 +98,8 @@ impl Shopper {
         for (name, limit) in &categories {
             api.set_budget(name, &money(*limit));
         }
-        let (purchases, alerts, activity) = Default::default();
-        let mut shopper = Self { categories, purchases, alerts, activity };
+        let (purchases, spent, alerts, activity) = Default::default();
+        let mut shopper = Self { categories, purchases, spent, alerts, activity };
 
         for count in 0..PURCHASES_EACH {
             if count % 10 == 0 {
@@ -129,11 +133,17 @@ impl Shopper {
 
     /// Notes a change and what it should cause. Returns whether that includes an alert.
     fn record(&mut self, id: i64, after: Option<Purchase>) -> bool {
-        let spent_before = after.map(|after| self.spent(after.category));
+        let spent_before = self.spent;
         let before = match after {
             Some(after) => self.purchases.insert(id, after),
             None => self.purchases.remove(&id),
         };
+        if let Some(before) = before {
+            self.spent[before.category] -= before.cents;
+        }
+        if let Some(after) = after {
+            self.spent[after.category] += after.cents;
+        }
 
         let describe =
             |purchase: Purchase| format!("{} in {}", money(purchase.cents), self.name(purchase));
@@ -144,9 +154,9 @@ impl Shopper {
         };
         self.activity.entry(id).or_default().push(summary);
 
-        let Some((after, spent_before)) = after.zip(spent_before) else { return false };
+        let Some(after) = after else { return false };
         let (name, limit) = &self.categories[after.category];
-        let spent = self.spent(after.category);
+        let (spent_before, spent) = (spent_before[after.category], self.spent[after.category]);
         let level = |spent: i64| match spent * 100 / limit {
             100.. => 100,
             80.. => 80,
@@ -157,11 +167,6 @@ impl Shopper {
             self.alerts.push(alert(name, level(spent), spent, *limit));
         }
         rose
-    }
-
-    fn spent(&self, category: usize) -> i64 {
-        let purchases = self.purchases.values().filter(|purchase| purchase.category == category);
-        purchases.map(|purchase| purchase.cents).sum()
     }
 
     fn name(&self, purchase: Purchase) -> &str {

@@ -7,30 +7,31 @@
 //! A deletion cannot raise a total, so nothing here listens for it.
 
 use anyhow::Result;
-use database::Tx;
-use outbox_core::{Context, on_domain_event, publish};
+use database::Pool;
+use outbox_core::{Context, State, on_domain_event, publish};
 use rust_decimal::Decimal;
 use transactions::{Amount, TotalChange, TransactionCreated, TransactionUpdated};
 
 use crate::ThresholdReached;
 
 #[on_domain_event("transaction.created", id = "budgets.on_created")]
-async fn on_created(event: TransactionCreated, context: Context, tx: &mut Tx<'_>) -> Result<()> {
-    alert_on_crossing(tx, &context, event.total).await
+async fn on_created(event: TransactionCreated, context: Context, pool: State<Pool>) -> Result<()> {
+    alert_on_crossing(&pool, &context, event.total).await
 }
 
 #[on_domain_event("transaction.updated", id = "budgets.on_updated")]
-async fn on_updated(event: TransactionUpdated, context: Context, tx: &mut Tx<'_>) -> Result<()> {
+async fn on_updated(event: TransactionUpdated, context: Context, pool: State<Pool>) -> Result<()> {
     for total in event.totals {
-        alert_on_crossing(tx, &context, total).await?;
+        alert_on_crossing(&pool, &context, total).await?;
     }
     Ok(())
 }
 
-async fn alert_on_crossing(tx: &mut Tx<'_>, context: &Context, total: TotalChange) -> Result<()> {
+/// Few changes alert, so only those pay for a transaction; the dedupe key makes a second run safe.
+async fn alert_on_crossing(pool: &Pool, context: &Context, total: TotalChange) -> Result<()> {
     let cents = sqlx::query_scalar("SELECT limit_cents FROM budgets WHERE category = $1")
         .bind(total.category.as_str())
-        .fetch_optional(&mut **tx)
+        .fetch_optional(pool)
         .await?;
     let Some(limit) = cents.map(Amount::from_cents).transpose()? else { return Ok(()) };
     let Some(percent) = highest_crossed(&total, limit) else { return Ok(()) };
@@ -38,8 +39,9 @@ async fn alert_on_crossing(tx: &mut Tx<'_>, context: &Context, total: TotalChang
     // From the source event: a replay of it is dropped, and a later crossing is not.
     let key = format!("{}:{}", context.event_id(), total.category);
     let alert = ThresholdReached { category: total.category, percent, spent: total.after, limit };
-    publish(tx, &alert).dedupe_key(key).await?;
-    Ok(())
+    let mut tx = database::begin(pool).await?;
+    publish(&mut tx, &alert).dedupe_key(key).await?;
+    Ok(tx.commit().await?)
 }
 
 fn highest_crossed(total: &TotalChange, limit: Amount) -> Option<u8> {
