@@ -1,0 +1,60 @@
+//! The chaos run: publishes and handles events under seeded faults, then checks the promises.
+
+mod faults;
+mod options;
+mod publisher;
+mod report;
+mod run;
+mod stage;
+mod worker;
+mod workload;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use options::{Options, Plan};
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let plans = Options::parse().plans();
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let runs: JoinSet<bool> = plans.into_iter().map(prove).collect();
+    // Returning drops the runs, which ends their servers and workers, frozen ones too.
+    tokio::select! {
+        passed = runs.join_all() => {
+            Ok(if passed.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        }
+        _ = interrupt.recv() => Ok(ExitCode::from(130)),
+        _ = terminate.recv() => Ok(ExitCode::from(143)),
+    }
+}
+
+/// Prints a run's outcome, and returns whether it passed.
+async fn prove(plan: Plan) -> bool {
+    eprintln!("running {plan}");
+    let folder = match tempfile::TempDir::with_prefix("outbox-chaos.") {
+        Ok(folder) => folder,
+        Err(error) => {
+            eprintln!("cannot make a folder for the run: {error}");
+            return false;
+        }
+    };
+    match run::run(&plan, folder.path()).await {
+        Ok(report) => {
+            println!("\n{plan}\n{report}");
+            if report.verdict.violations.is_empty() {
+                println!("passed");
+                return true;
+            }
+        }
+        Err(error) => println!("\n{plan}\n  {error:#}"),
+    }
+    println!("FAILED. The logs and the journal are in {}", folder.keep().display());
+    println!("Replay it with: scripts/chaos {plan}");
+    false
+}

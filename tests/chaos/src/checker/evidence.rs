@@ -1,0 +1,110 @@
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::database::Connection;
+use crate::journal::{Entry, Handler, Journal};
+
+/// The type of a published event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// `chaos.noted`
+    Noted,
+    /// `chaos.moved`
+    Moved,
+    /// `chaos.paid`
+    Paid,
+}
+
+impl Kind {
+    /// Its name in `facts`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Noted => "noted",
+            Self::Moved => "moved",
+            Self::Paid => "paid",
+        }
+    }
+
+    pub(super) fn handlers(self) -> &'static [Handler] {
+        match self {
+            Self::Noted => &[Handler::Plain, Handler::Flaky, Handler::Batch],
+            Self::Moved => &[Handler::Ordered],
+            Self::Paid => &[Handler::Book, Handler::Receipt],
+        }
+    }
+}
+
+/// A row written in the same transaction as its event. It exists if and only if that committed,
+/// whatever the publisher was told.
+#[derive(Clone, Copy, Debug)]
+pub struct Fact {
+    /// Rises within a transaction.
+    pub id: i64,
+    /// The event's type.
+    pub kind: Kind,
+    /// The account that the transaction locked before it published.
+    pub account: i64,
+    /// How many transactions on that account had committed by then, which gives their order.
+    pub version: i64,
+}
+
+/// All that the checker looks at.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// What committed.
+    pub facts: Vec<Fact>,
+    /// What ran.
+    pub journal: Vec<Entry>,
+    /// The rows that the first `tx` handler wrote.
+    pub bookings: Vec<i64>,
+    /// The rows that the follow-up's `tx` handler wrote.
+    pub receipts: Vec<i64>,
+    /// How many events the outbox holds, follow-ups included.
+    pub stored_events: usize,
+    /// The error of each dead event and job.
+    pub dead: Vec<String>,
+    /// Events still pending and jobs still open, by state.
+    pub backlog: Vec<(String, i64)>,
+}
+
+impl Evidence {
+    /// Reads the tables and the journal, once nothing writes to them any more.
+    pub async fn gather(database: &mut Connection, journal: &Path) -> Result<Self> {
+        let mut facts = Vec::new();
+        let all_facts = "SELECT id, kind, account, version FROM facts";
+        for (id, name, account, version) in database.rows::<(_, String, _, _)>(all_facts).await? {
+            let kinds = [Kind::Noted, Kind::Moved, Kind::Paid];
+            let Some(kind) = kinds.into_iter().find(|kind| kind.name() == name) else {
+                bail!("fact {id} has the unknown kind {name:?}");
+            };
+            facts.push(Fact { id, kind, account, version });
+        }
+        let dead = "
+            SELECT coalesce(last_error, '') FROM outbox_events WHERE status = 'dead'
+            UNION ALL SELECT coalesce(error, '') FROM outbox_jobs WHERE state IN ('dead', 'missing')";
+        let stored_events = database.number("SELECT count(*) FROM outbox_events").await?;
+        Ok(Self {
+            facts,
+            journal: Journal::read(journal)?,
+            bookings: column(database.rows("SELECT id FROM bookings").await?),
+            receipts: column(database.rows("SELECT id FROM receipts").await?),
+            stored_events: stored_events.try_into()?,
+            dead: column(database.rows(dead).await?),
+            backlog: backlog(database).await?,
+        })
+    }
+}
+
+/// Events still pending and jobs still open, by state, in one snapshot.
+pub async fn backlog(database: &mut Connection) -> Result<Vec<(String, i64)>> {
+    let open = "
+        SELECT status, count(*) FROM outbox_events WHERE status = 'pending' GROUP BY status
+        UNION ALL SELECT state, CAST(sum(size) AS bigint) FROM outbox_jobs
+                  WHERE state NOT IN ('dead', 'missing') GROUP BY state";
+    database.rows(open).await
+}
+
+fn column<T>(rows: Vec<(T,)>) -> Vec<T> {
+    rows.into_iter().map(|(value,)| value).collect()
+}

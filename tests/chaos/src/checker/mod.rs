@@ -1,0 +1,183 @@
+//! Compares what committed with what ran. It reads tables and a file, and calls no code of the outbox.
+
+mod evidence;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use evidence::{Evidence, Fact, Kind, backlog};
+
+use crate::journal::{Entry, Handler, Step};
+
+const EXAMPLES: usize = 3;
+
+/// A way to break the promises.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Violation {
+    /// A handler never succeeded at an event that committed.
+    NeverRan,
+    /// A handler ran, or left an effect, for an event that did not commit or was not its own.
+    NeverCommitted,
+    /// A `tx` effect is absent.
+    EffectMissing,
+    /// A `tx` effect is there more than once.
+    EffectDoubled,
+    /// The outbox does not hold one event for each fact and each booking.
+    EventCount,
+    /// The ordered handler started an event before the one ahead of it had succeeded.
+    OutOfOrder,
+    /// A job lost an attempt though its handler had not failed.
+    AttemptSpent,
+    /// An event or a job is dead.
+    Dead,
+    /// The backlog did not drain.
+    Stuck,
+}
+
+/// The cases of one violation.
+#[derive(Debug, Default)]
+pub struct Cases {
+    /// How many there are.
+    pub count: usize,
+    /// The first few.
+    pub examples: Vec<String>,
+}
+
+/// What the checker found.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    /// One for each committed event and handler of it.
+    pub jobs: usize,
+    /// Calls that got as far as returning `Ok`, counted for each event.
+    pub runs: usize,
+    /// Runs beyond a job's first, outside a transaction. Delivery is at least once, so they are allowed.
+    pub repeats: usize,
+    /// Failures that the events asked for.
+    pub planned_failures: usize,
+    /// Calls of a `tx` handler that a fault cut short or kept from committing.
+    pub undone_transactions: usize,
+    /// Empty if every promise held.
+    pub violations: BTreeMap<Violation, Cases>,
+}
+
+/// What the journal says of one job. Times are line numbers.
+#[derive(Clone, Copy, Default)]
+struct History {
+    first_start: Option<usize>,
+    first_success: Option<usize>,
+    starts: usize,
+    successes: usize,
+    failures: usize,
+    last_attempt: u32,
+}
+
+type Histories = HashMap<(Handler, i64), History>;
+
+/// Judges a run.
+pub fn check(evidence: &Evidence) -> Verdict {
+    let mut verdict = Verdict::default();
+    let histories = histories(&evidence.journal);
+    verdict.check_order(&evidence.facts, &histories);
+    verdict.check_runs(&evidence.facts, histories);
+    verdict.check_effects(&evidence.facts, "booking", &evidence.bookings);
+    verdict.check_effects(&evidence.facts, "receipt", &evidence.receipts);
+
+    let (stored, due) = (evidence.stored_events, evidence.facts.len() + evidence.bookings.len());
+    if stored != due {
+        verdict.flag(Violation::EventCount, || format!("{stored} are stored, {due} committed"));
+    }
+    for error in &evidence.dead {
+        verdict.flag(Violation::Dead, || error.clone());
+    }
+    for (state, count) in &evidence.backlog {
+        verdict.flag(Violation::Stuck, || format!("{count} {state}"));
+    }
+    verdict
+}
+
+fn histories(journal: &[Entry]) -> Histories {
+    let mut histories = Histories::new();
+    for (line, entry) in journal.iter().enumerate() {
+        let history = histories.entry((entry.handler, entry.id)).or_default();
+        history.first_start.get_or_insert(line);
+        history.last_attempt = history.last_attempt.max(entry.attempt);
+        match entry.step {
+            Step::Started => history.starts += 1,
+            Step::Failed => history.failures += 1,
+            Step::Succeeded => {
+                history.successes += 1;
+                history.first_success.get_or_insert(line);
+            }
+        }
+    }
+    histories
+}
+
+impl Verdict {
+    fn flag(&mut self, violation: Violation, example: impl FnOnce() -> String) {
+        let cases = self.violations.entry(violation).or_default();
+        cases.count += 1;
+        if cases.examples.len() < EXAMPLES {
+            cases.examples.push(example());
+        }
+    }
+
+    fn check_runs(&mut self, facts: &[Fact], mut histories: Histories) {
+        for &Fact { id, kind, .. } in facts {
+            for &handler in kind.handlers() {
+                let history = histories.remove(&(handler, id)).unwrap_or_default();
+                self.jobs += 1;
+                self.runs += history.successes;
+                self.planned_failures += history.failures;
+                if kind == Kind::Paid {
+                    self.undone_transactions += history.starts.saturating_sub(history.failures + 1);
+                } else {
+                    self.repeats += history.successes.saturating_sub(1);
+                }
+                if history.successes == 0 {
+                    self.flag(Violation::NeverRan, || format!("{handler:?} of {id}"));
+                }
+                // Handlers fail on purpose only at the first attempt.
+                let attempt = history.last_attempt;
+                if attempt > 1 + u32::from(history.failures > 0) {
+                    let example = || format!("{handler:?} of {id} reached attempt {attempt}");
+                    self.flag(Violation::AttemptSpent, example);
+                }
+            }
+        }
+        for (handler, id) in histories.into_keys() {
+            self.flag(Violation::NeverCommitted, || format!("{handler:?} of {id}"));
+        }
+    }
+
+    fn check_effects(&mut self, facts: &[Fact], effect: &str, rows: &[i64]) {
+        let mut counts = BTreeMap::<i64, usize>::new();
+        rows.iter().for_each(|&id| *counts.entry(id).or_default() += 1);
+        for Fact { id, .. } in facts.iter().filter(|fact| fact.kind == Kind::Paid) {
+            match counts.remove(id) {
+                None => self.flag(Violation::EffectMissing, || format!("{effect} of {id}")),
+                Some(1) => {}
+                Some(n) => self.flag(Violation::EffectDoubled, || format!("{n} {effect}s of {id}")),
+            }
+        }
+        for id in counts.into_keys() {
+            self.flag(Violation::NeverCommitted, || format!("{effect} of {id}"));
+        }
+    }
+
+    fn check_order(&mut self, facts: &[Fact], histories: &Histories) {
+        let mut moves: Vec<_> = facts.iter().filter(|fact| fact.kind == Kind::Moved).collect();
+        moves.sort_by_key(|fact| (fact.account, fact.version, fact.id));
+        let history = |fact: &Fact| histories.get(&(Handler::Ordered, fact.id));
+        for (ahead, next) in moves.iter().zip(moves.iter().skip(1)) {
+            let succeeded = history(ahead).and_then(|history| history.first_success);
+            if ahead.account == next.account
+                && let Some(started) = history(next).and_then(|history| history.first_start)
+                && succeeded.is_none_or(|succeeded| started < succeeded)
+            {
+                let example =
+                    || format!("{} before {}, of account {}", next.id, ahead.id, next.account);
+                self.flag(Violation::OutOfOrder, example);
+            }
+        }
+    }
+}

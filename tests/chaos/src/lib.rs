@@ -1,0 +1,6 @@
+//! What the chaos run's driver and its workers share. `scripts/chaos` runs it.
+
+pub mod checker;
+pub mod database;
+pub mod events;
+pub mod journal;

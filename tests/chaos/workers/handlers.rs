@@ -1,0 +1,106 @@
+//! The handlers of the chaos run. The program that includes them names the `Database`.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use outbox_chaos::events::{Booked, Moved, Noted, Paid, Task};
+use outbox_chaos::journal::{Entry, Handler, Journal, Step};
+use outbox_core::{Context, State, on_domain_event, publish};
+use sqlx::Transaction;
+
+use crate::Database;
+
+pub fn journal() -> Result<Journal> {
+    Ok(Journal::open(std::env::var_os("CHAOS_JOURNAL").context("CHAOS_JOURNAL is not set")?)?)
+}
+
+/// One call of a handler.
+struct Call {
+    handler: Handler,
+    task: Task,
+    attempt: u32,
+    journal: Journal,
+}
+
+impl Call {
+    fn new(handler: Handler, task: Task, job: &Context, journal: Journal) -> Self {
+        Self { handler, task, attempt: job.attempt(), journal }
+    }
+
+    fn record(&self, step: Step) -> Result<()> {
+        let entry = Entry { handler: self.handler, step, attempt: self.attempt, id: self.task.id };
+        Ok(self.journal.append([entry])?)
+    }
+
+    async fn work(&self) {
+        if self.task.work_ms > 0 {
+            tokio::time::sleep(Duration::from_millis(self.task.work_ms)).await;
+        }
+    }
+
+    fn succeed_or_stumble(&self) -> Result<()> {
+        let stumbles = self.task.stumbles && self.attempt == 1;
+        self.record(if stumbles { Step::Failed } else { Step::Succeeded })?;
+        ensure!(!stumbles, "stumbled, as the event asked");
+        Ok(())
+    }
+}
+
+#[on_domain_event("chaos.noted", id = "plain", backoff = "20ms")]
+async fn plain(Noted(task): Noted, job: Context, State(journal): State<Journal>) -> Result<()> {
+    let call = Call::new(Handler::Plain, task, &job, journal);
+    call.work().await;
+    call.record(Step::Succeeded)
+}
+
+#[on_domain_event("chaos.noted", id = "flaky", backoff = "20ms")]
+async fn flaky(Noted(task): Noted, job: Context, State(journal): State<Journal>) -> Result<()> {
+    Call::new(Handler::Flaky, task, &job, journal).succeed_or_stumble()
+}
+
+#[on_domain_event("chaos.noted", id = "batch", backoff = "20ms", batch_wait = "20ms")]
+async fn batch(events: Vec<Noted>, job: Context, State(journal): State<Journal>) -> Result<()> {
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    let (handler, step, attempt) = (Handler::Batch, Step::Succeeded, job.attempt());
+    let entries = events.iter().map(|Noted(task)| Entry { handler, step, attempt, id: task.id });
+    Ok(journal.append(entries)?)
+}
+
+#[on_domain_event("chaos.moved", id = "ordered", backoff = "20ms", ordered)]
+async fn ordered(event: Moved, job: Context, State(journal): State<Journal>) -> Result<()> {
+    let call = Call::new(Handler::Ordered, event.task, &job, journal);
+    call.record(Step::Started)?;
+    call.work().await;
+    call.succeed_or_stumble()
+}
+
+#[on_domain_event("chaos.paid", id = "book", backoff = "20ms")]
+async fn book(
+    Paid(task): Paid,
+    tx: &mut Transaction<'_, Database>,
+    job: Context,
+    State(journal): State<Journal>,
+) -> Result<()> {
+    let call = Call::new(Handler::Book, task, &job, journal);
+    call.record(Step::Started)?;
+    let insert = sqlx::query("INSERT INTO bookings VALUES ($1)").bind(task.id);
+    insert.execute(&mut **tx).await?;
+    publish(tx, &Booked(task)).await?;
+    call.work().await;
+    call.succeed_or_stumble()
+}
+
+#[on_domain_event("chaos.booked", id = "receipt", backoff = "20ms")]
+async fn receipt(
+    Booked(task): Booked,
+    tx: &mut Transaction<'_, Database>,
+    job: Context,
+    State(journal): State<Journal>,
+) -> Result<()> {
+    let call = Call::new(Handler::Receipt, task, &job, journal);
+    call.record(Step::Started)?;
+    call.work().await;
+    let insert = sqlx::query("INSERT INTO receipts VALUES ($1)").bind(task.id);
+    insert.execute(&mut **tx).await?;
+    call.record(Step::Succeeded)
+}
