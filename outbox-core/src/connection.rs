@@ -18,7 +18,7 @@ pub trait Database: sealed::Database {}
     label = "not a transaction",
     note = "write `let mut tx = pool.begin().await?;` and pass `&mut tx`"
 )]
-pub trait OpenTransaction: sealed::Connect {}
+pub trait OpenTransaction: sealed::Connect + Send {}
 
 pub(crate) mod sealed {
     use super::{AnyConnection, AnyPool, AnyTransaction, DatabaseKind, Pool, Transaction};

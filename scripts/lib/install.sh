@@ -34,12 +34,14 @@ find_redis() {
     find_program redis-server "$conda_root/redis/bin"
 }
 
+can_use_apt() { has apt-get && { ((EUID == 0)) || sudo -n true 2>/dev/null; }; }
+
 apt_install() {
     local sudo=
     ((EUID == 0)) || sudo=sudo
-    say "installing $1 with ${sudo:+sudo }apt-get"
+    say "installing $* with ${sudo:+sudo }apt-get"
     $sudo apt-get update -qq &&
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$1"
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@"
 }
 
 conda_install() {
@@ -50,7 +52,7 @@ conda_install() {
 # Tries the installers that need no password first.
 install_server() {
     local server=$1 package=$2 formula=$3 conda
-    if has apt-get && { ((EUID == 0)) || sudo -n true 2>/dev/null; }; then
+    if can_use_apt; then
         apt_install "$package" && return
     fi
     for conda in micromamba mamba conda; do
@@ -65,11 +67,11 @@ install_server() {
 
 # provide postgres|redis: leaves the server's programs on PATH.
 provide() {
-    local package=postgresql formula=postgresql@17 variable=TEST_DATABASE_URL
+    local package=postgresql formula=postgresql@17
     if [[ $1 == redis ]]; then
-        package=redis-server formula=redis variable=TEST_REDIS_URL
+        package=redis-server formula=redis
     fi
     "find_$1" && return
     install_server "$1" "$package" "$formula" >&2 && "find_$1" && return
-    die "cannot install $package with apt-get, conda-forge or Homebrew: install it, or set $variable"
+    die "cannot install $package with apt-get, conda-forge or Homebrew: install it yourself"
 }

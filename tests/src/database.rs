@@ -10,8 +10,6 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, Sqlite, Transaction};
 use url::Url;
 
-use crate::Setup;
-
 const CONNECTIONS: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -45,9 +43,9 @@ pub struct Database {
 }
 
 impl Database {
-    /// A SQLite file is made in `folder` by the first connection, ours or a worker's.
-    pub(crate) async fn create(setup: Setup, folder: &Path) -> Result<Self> {
-        let Some(server) = setup.postgres_url()? else {
+    /// Without a Postgres server, a SQLite file is made in `folder` by the first connection, ours or a worker's.
+    pub(crate) async fn create(server: Option<String>, folder: &Path) -> Result<Self> {
+        let Some(server) = server else {
             let file = folder.join("outbox.db");
             let url = format!("sqlite://{}", file.display());
             let options = SqliteConnectOptions::new()

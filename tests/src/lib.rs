@@ -9,6 +9,7 @@ mod database;
 pub mod fixture;
 mod outbox;
 mod process;
+mod program;
 mod report;
 mod setup;
 mod suite;

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use outbox_core::{DomainEvent, publish, publish_all};
+use outbox_rig::Postgres;
 use serde::Serialize;
 use tempfile::TempDir;
 
@@ -24,20 +25,34 @@ pub struct Outbox {
     standalone: PathBuf,
     transcripts: Mutex<Vec<Transcript>>,
     folder: TempDir,
+    own_postgres: Option<tokio::sync::Mutex<Postgres>>,
 }
 
 impl Outbox {
     /// Makes an empty database, not yet migrated. `standalone` is the `outbox-worker` program.
     pub async fn create(setup: Setup, standalone: impl Into<PathBuf>) -> Result<Self> {
+        Self::create_on(None, setup, standalone.into()).await
+    }
+
+    pub(crate) async fn create_on(
+        own_postgres: Option<Postgres>,
+        setup: Setup,
+        standalone: PathBuf,
+    ) -> Result<Self> {
+        let server = match &own_postgres {
+            Some(postgres) => Some(postgres.url("postgres")),
+            None => setup.postgres_url()?,
+        };
         let folder = TempDir::with_prefix("outbox-test.")?;
         Ok(Self {
             setup,
             redis_url: setup.redis_url()?,
             journal: Journal::open(folder.path())?,
-            database: Database::create(setup, folder.path()).await?,
-            standalone: standalone.into(),
+            database: Database::create(server, folder.path()).await?,
+            standalone,
             transcripts: Mutex::default(),
             folder,
+            own_postgres: own_postgres.map(Into::into),
         })
     }
 
@@ -55,6 +70,11 @@ impl Outbox {
     /// Its database.
     pub fn database(&self) -> &Database {
         &self.database
+    }
+
+    /// The server of a case that has its [own](crate::Case::own_postgres). Leave it running.
+    pub async fn own_postgres(&self) -> Result<tokio::sync::MutexGuard<'_, Postgres>> {
+        Ok(self.own_postgres.as_ref().context("this case shares its server")?.lock().await)
     }
 
     /// What its workers take as `REDIS_URL`. All tests share the server, as databases may.

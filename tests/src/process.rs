@@ -6,7 +6,7 @@ use std::process::{self, Child, ExitStatus, Stdio};
 
 use anyhow::{Context, Result, ensure};
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, WaitOptions, kill_process, waitpid};
 
 use crate::wait::{wait_for, wait_until};
 
@@ -85,6 +85,15 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         ensure!(self.is_running()?, "`{}` has already ended", self.transcript.command_line);
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Sends SIGSTOP, and returns once every thread has stopped. SIGCONT wakes it.
+    pub fn freeze(&mut self) -> Result<()> {
+        self.signal(Signal::STOP)?;
+        let change = waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED)?;
+        let stopped = change.is_some_and(|(_, status)| status.stopped());
+        ensure!(stopped, "`{}` ended instead of stopping", self.transcript.command_line);
+        Ok(())
     }
 
     /// Waits until it ends.

@@ -1,5 +1,6 @@
 //! Runs every case on every set-up, behind the command line of an ordinary Rust test binary.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
@@ -9,7 +10,9 @@ use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
+use outbox_rig::Postgres;
 
+use crate::program::Program;
 use crate::{Outbox, Setup};
 
 /// Cases mostly wait, so more run at once than a small machine has cores.
@@ -26,6 +29,7 @@ pub struct Case {
     body: Body,
     setups: &'static [Setup],
     migrated: bool,
+    needs: Option<Program>,
 }
 
 /// Lists a module's cases, each with any methods of [`Case`]: `cases![one, other: unmigrated]`.
@@ -42,7 +46,7 @@ macro_rules! cases {
 impl Case {
     /// A case that starts from a migrated database, on all three set-ups.
     pub const fn new(module: &'static str, name: &'static str, body: Body) -> Self {
-        Self { module, name, body, setups: &Setup::ALL, migrated: true }
+        Self { module, name, body, setups: &Setup::ALL, migrated: true, needs: None }
     }
 
     /// Starts from a database without tables.
@@ -60,6 +64,36 @@ impl Case {
         Self { setups: &[Setup::Redis], ..self }
     }
 
+    /// For what only SQLite has.
+    pub const fn sqlite_only(self) -> Self {
+        Self { setups: &[Setup::Sqlite], ..self }
+    }
+
+    /// For what is costly, and no different with Redis.
+    pub const fn postgres_alone(self) -> Self {
+        Self { setups: &[Setup::Postgres], ..self }
+    }
+
+    /// Runs on a Postgres server that it may break: [`Outbox::own_postgres`].
+    pub const fn own_postgres(self) -> Self {
+        Self { needs: Some(Program::Postgres), ..self.postgres_only() }
+    }
+
+    /// Starts Redis servers of its own.
+    pub const fn own_redis(self) -> Self {
+        Self { needs: Some(Program::Redis), ..self.redis_only() }
+    }
+
+    /// Runs `faketime`.
+    pub const fn needs_faketime(self) -> Self {
+        Self { needs: Some(Program::Faketime), ..self }
+    }
+
+    /// Runs `pgbouncer`, 1.21 or later.
+    pub const fn needs_pgbouncer(self) -> Self {
+        Self { needs: Some(Program::PgBouncer), ..self }
+    }
+
     fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
         let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
         Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {
@@ -71,7 +105,12 @@ impl Case {
     }
 
     async fn run(self, setup: Setup, standalone: &str) -> Result<()> {
-        let outbox = Outbox::create(setup, standalone).await?;
+        self.needs.map_or(Ok(()), Program::check)?;
+        let own_postgres = match self.needs {
+            Some(Program::Postgres) => Some(Postgres::start(&["fsync=off"]).await?),
+            _ => None,
+        };
+        let outbox = Outbox::create_on(own_postgres, setup, standalone.into()).await?;
         let body = AssertUnwindSafe(async {
             if self.migrated {
                 outbox.database().migrate().await?;
@@ -94,7 +133,8 @@ impl Case {
 /// The `main` of a test binary. `standalone` is the path of the `outbox-worker` program.
 ///
 /// A set-up whose server was not given is reported as ignored, with the reason. With
-/// `TEST_REQUIRE_SERVERS`, which `scripts/test` sets, its tests fail instead.
+/// `TEST_REQUIRE_SERVERS`, which `scripts/test` sets, its tests fail instead. The same goes for a
+/// case whose program is missing.
 pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
     let mut arguments = Arguments::from_args();
     let threads = env::var("RUST_TEST_THREADS").ok().and_then(|threads| threads.parse().ok());
@@ -105,9 +145,13 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
         setup.postgres_url().and(setup.redis_url()).err().filter(|_| !servers_required)
     };
     let mut trials = Vec::new();
+    let mut missing_programs = BTreeSet::new();
     for case in modules.concat() {
+        let optional = case.needs.filter(|program| !program.is_required());
+        let missing = optional.and_then(|program| program.check().err());
+        missing_programs.extend(missing.as_ref().map(ToString::to_string));
         for &setup in case.setups {
-            let left_out = reason_to_leave_out(setup).is_some();
+            let left_out = missing.is_some() || reason_to_leave_out(setup).is_some();
             trials.push(case.trial(setup, standalone).with_ignored_flag(left_out));
         }
     }
@@ -118,6 +162,9 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
             let name = setup.name();
             eprintln!("left out every `::{name}` test, as {reason}; scripts/test runs them all");
         }
+    }
+    for reason in missing_programs.iter().filter(|_| conclusion.num_ignored > 0) {
+        eprintln!("left out the tests that need a program, as {reason}; see tests/README.md");
     }
     conclusion.exit_code()
 }

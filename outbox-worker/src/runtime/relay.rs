@@ -1,8 +1,9 @@
 //! Turns due events into jobs.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
@@ -14,6 +15,9 @@ const SOONEST_POLL: Duration = Duration::from_millis(4);
 const LATEST_POLL: Duration = Duration::from_millis(500);
 /// When events come faster than the relay goes round, a short pause makes batches of them.
 const GATHER: Duration = Duration::from_millis(2);
+/// With one writer at a time, small batches would take the lock from the application.
+const GATHER_EMBEDDED: RangeInclusive<Duration> =
+    Duration::from_millis(20)..=Duration::from_millis(250);
 const MOST_TYPES_REMEMBERED: usize = 1000;
 
 pub(super) async fn relay(shared: Arc<Shared>) {
@@ -22,6 +26,7 @@ pub(super) async fn relay(shared: Arc<Shared>) {
     let mut said_waiting = false;
     let mut poll = SOONEST_POLL;
     while !*shared.stopping.borrow() {
+        let started = Instant::now();
         let Some(relayed) = trouble.check(shared.store.relay().await).await else { continue };
         if relayed.unsubscribed && !std::mem::replace(&mut said_waiting, true) {
             tracing::warn!(
@@ -44,7 +49,10 @@ pub(super) async fn relay(shared: Arc<Shared>) {
             continue;
         }
         poll = if relayed.events > 0 { SOONEST_POLL } else { (poll * 2).min(LATEST_POLL) };
-        if relayed.events > 1 {
+        if relayed.events > 0 && shared.store.is_embedded() {
+            sleep((started.elapsed() * 16).clamp(*GATHER_EMBEDDED.start(), *GATHER_EMBEDDED.end()))
+                .await;
+        } else if relayed.events > 1 {
             sleep(GATHER).await;
         }
         let wait = relayed.next_due.map_or(poll, |due| due.min(poll));

@@ -72,6 +72,15 @@ pub(super) trait Session: Send {
     async fn commit(self: Box<Self>) -> Result<()>;
 }
 
+pub(crate) enum Commit {
+    /// If the run continues, it may come with the next job's transaction, already begun.
+    Done(Option<Box<dyn JobTransaction>>),
+    /// The jobs are no longer this worker's.
+    Lost,
+    /// The database would not commit what the handler did.
+    Refused(String),
+}
+
 /// The transaction lent to a handler. Dropping it closes its connection.
 #[async_trait]
 pub(crate) trait JobTransaction: Send {

@@ -1,12 +1,14 @@
 use std::time::Duration;
 
+use super::{duration, millis};
+
 pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum StoreError {
     #[error("{}", describe(.0))]
     Sql(#[from] sqlx::Error),
-    #[error("the database did not answer within {}", humantime::format_duration(*.0))]
+    #[error("the database did not answer within {}", humantime::format_duration(duration(millis(*.0))))]
     TimedOut(Duration),
     #[error("the outbox holds a value of an unexpected form: {0}")]
     Shape(#[from] serde_json::Error),

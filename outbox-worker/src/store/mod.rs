@@ -22,7 +22,7 @@ use std::time::Duration;
 use outbox_core::__private::AnyPool;
 
 use backend::Backend;
-pub(crate) use backend::JobTransaction;
+pub(crate) use backend::{Commit, JobTransaction};
 pub(crate) use error::{Result, StoreError};
 pub(crate) use model::*;
 pub(crate) use shared::*;

@@ -45,6 +45,8 @@ pub(crate) struct Offer {
     pub subscription: i64,
     pub run: i64,
     pub jobs: usize,
+    /// It comes with all of its subscription's offers, so the earlier ones can go.
+    pub afresh: bool,
 }
 
 /// News from another connection. It may be lost, so everything is polled for as well.
@@ -167,6 +169,8 @@ pub(crate) struct JobFence {
     pub worker: WorkerId,
     pub runs: Vec<RunFence>,
     pub timeout: Duration,
+    /// The same slot goes on with another job of the same run.
+    pub continues: bool,
 }
 
 #[derive(Debug)]
@@ -174,14 +178,6 @@ pub(crate) struct RunFence {
     pub id: i64,
     pub generation: i64,
     pub events: Vec<i64>,
-}
-
-pub(crate) enum Commit {
-    Done,
-    /// The jobs are no longer this worker's.
-    Lost,
-    /// The database would not commit what the handler did.
-    Refused(String),
 }
 
 pub(crate) fn millis(duration: Duration) -> i64 {

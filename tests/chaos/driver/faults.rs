@@ -106,12 +106,7 @@ impl Fault {
                 sleep(self.lasts).await;
                 worker.signal(Signal::CONT)?;
             }
-            Kind::CrashPostgres => {
-                let mut postgres = stage.postgres()?.lock().await;
-                let _stalled = stall_disk(&stage.direct_url).await?;
-                postgres.crash().await?;
-                postgres.resume().await?;
-            }
+            Kind::CrashPostgres => crash_postgres(stage).await?,
             Kind::CutPostgres => self.pick(&stage.postgres_links)?.lock().await.cut(),
             Kind::CutRedis => self.pick(&stage.redis_links)?.lock().await.cut(),
             Kind::SilencePostgres => self.silence(&stage.postgres_links).await?,
@@ -150,6 +145,13 @@ impl Fault {
 
 pub async fn flush_redis(stage: &Stage) -> Result<()> {
     stage.redis()?.lock().await.command(&["FLUSHALL"]).await.map(drop)
+}
+
+pub async fn crash_postgres(stage: &Stage) -> Result<()> {
+    let mut postgres = stage.postgres()?.lock().await;
+    let _stalled = stall_disk(&stage.direct_url).await?;
+    postgres.crash().await?;
+    postgres.resume().await
 }
 
 /// Returns in the middle of a pause in Postgres's writing of its log, as on a slow disk.

@@ -1,6 +1,7 @@
 //! The chaos run: publishes and handles events under seeded faults, then checks the promises.
 
 mod faults;
+mod finale;
 mod options;
 mod publisher;
 mod report;

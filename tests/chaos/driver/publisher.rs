@@ -32,7 +32,7 @@ pub struct Published {
 pub struct Publisher {
     url: String,
     connection: Option<Connection>,
-    pub workload: Workload,
+    workload: Workload,
     pub published: Published,
 }
 
@@ -44,7 +44,6 @@ impl Publisher {
     /// Publishes until `quota` events have committed, at a pace that fills the plan's time.
     pub async fn run(&mut self, plan: &Plan, quota: usize) -> Result<()> {
         let started = Instant::now();
-        let mut worked = started;
         // On a slow machine a timed run publishes less, but never so little that it proves nothing.
         let least = if plan.needs_all_events { quota } else { quota / 10 };
         while self.published.acknowledged
@@ -52,24 +51,27 @@ impl Publisher {
         {
             let progress = self.published.acknowledged as f64 / quota as f64;
             sleep_until(started + plan.duration.mul_f64(progress)).await;
-            let business = self.workload.next();
-            match self.transact(&business).await {
-                Ok(()) => worked = Instant::now(),
-                Err(error) => {
-                    ensure!(worked.elapsed() < LONGEST_OUTAGE, "cannot publish: {error:#}");
-                    sleep(PAUSE).await;
-                }
-            }
+            self.publish_one(Workload::next).await?;
         }
         Ok(())
     }
 
-    /// Drops the kept connection, which a fault may have broken unseen.
-    pub fn reconnect(&mut self) {
-        self.connection = None;
+    pub async fn publish_backlog(&mut self) -> Result<()> {
+        self.publish_one(Workload::backlog).await
     }
 
-    pub async fn transact(&mut self, business: &Business) -> Result<()> {
+    /// Takes transactions from the workload until one ends as it meant to.
+    async fn publish_one(&mut self, next: fn(&mut Workload) -> Business) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            let business = next(&mut self.workload);
+            let Err(error) = self.transact(&business).await else { return Ok(()) };
+            ensure!(started.elapsed() < LONGEST_OUTAGE, "cannot publish: {error:#}");
+            sleep(PAUSE).await;
+        }
+    }
+
+    async fn transact(&mut self, business: &Business) -> Result<()> {
         // A connection is kept only after a success.
         let kept = self.connection.take();
         let attempt = async {

@@ -13,15 +13,15 @@ use outbox_chaos::database::Connection;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::faults::{self, Fault, Kind};
-use crate::options::{Plan, Setup};
+use crate::faults::{self, Fault};
+use crate::finale;
+use crate::options::Plan;
 use crate::publisher::{Published, Publisher};
 use crate::report::{Report, Times};
-use crate::stage::{LEASE, Stage};
+use crate::stage::Stage;
 use crate::workload::Workload;
 
 const PUBLISHERS: u8 = 3;
-const LAST_FLUSHES: usize = 5;
 
 pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let mut random = Rng::with_seed(plan.seed);
@@ -38,10 +38,12 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
         let started = Instant::now();
         let (publishing, faulting) =
             tokio::try_join!(publish(plan, &mut publishers), inflict(&schedule, &stage))?;
-        if drain(plan, &stage).await? && plan.setup == Setup::Redis {
-            flush_under_backlog(&stage, &mut publishers[0]).await?;
-            *faults.entry(Kind::FlushRedis).or_default() += LAST_FLUSHES;
-            drain(plan, &stage).await?;
+        let mut finale = finale::scenes(plan.setup).iter();
+        while drain(plan, &stage).await?
+            && let Some(scene) = finale.next()
+        {
+            let (kind, count) = scene.play(&stage, &mut publishers[0]).await?;
+            *faults.entry(kind).or_default() += count;
         }
         anyhow::Ok(Times { publishing, faulting, all: started.elapsed() })
     };
@@ -106,24 +108,4 @@ async fn drain(plan: &Plan, stage: &Stage) -> Result<bool> {
         sleep(Duration::from_millis(250)).await;
     }
     Ok(true)
-}
-
-/// While Redis gives errors, workers claim from SQL, which also picks up every offer lost before.
-/// So the run ends with losses that no error follows, and that only offering again can make good.
-async fn flush_under_backlog(stage: &Stage, publisher: &mut Publisher) -> Result<()> {
-    for link in &stage.redis_links {
-        link.lock().await.cut();
-    }
-    stage.start_workers().await?;
-    // Time for the workers to trust Redis again.
-    sleep(LEASE * 2).await;
-
-    publisher.reconnect();
-    let business = publisher.workload.backlog();
-    publisher.transact(&business).await.context("cannot publish the last backlog")?;
-    for _ in 0..LAST_FLUSHES {
-        sleep(LEASE / 5).await;
-        faults::flush_redis(stage).await?;
-    }
-    Ok(())
 }

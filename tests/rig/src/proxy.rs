@@ -20,6 +20,7 @@ struct Control {
     cuts: u64,
     silencings: u64,
     silent: bool,
+    silent_port: Option<u16>,
 }
 
 impl Proxy {
@@ -27,8 +28,13 @@ impl Proxy {
     pub async fn start(target: u16) -> Result<Self> {
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let port = listener.local_addr()?.port();
-        let (control, orders) =
-            watch::channel(Control { target, cuts: 0, silencings: 0, silent: false });
+        let (control, orders) = watch::channel(Control {
+            target,
+            cuts: 0,
+            silencings: 0,
+            silent: false,
+            silent_port: None,
+        });
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -57,6 +63,11 @@ impl Proxy {
         });
     }
 
+    /// Silences one open connection: the one that the server sees as coming from this port.
+    pub fn black_hole_one(&self, port: u16) {
+        self.control.send_modify(|control| control.silent_port = Some(port));
+    }
+
     /// Lets new connections through again. Those that fell silent stay so.
     pub fn heal(&self) {
         self.control.send_modify(|control| control.silent = false);
@@ -82,9 +93,13 @@ async fn forward(mut client: TcpStream, mut orders: watch::Receiver<Control>) ->
         let server = server.insert(TcpStream::connect(("127.0.0.1", born.target)).await?);
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
+        let port = Some(server.local_addr()?.port());
+        let is_over = |now: &Control| {
+            (now.cuts, now.silencings) != (born.cuts, born.silencings) || now.silent_port == port
+        };
         tokio::select! {
             copied = copy_bidirectional(&mut client, server) => return copied.map(drop),
-            _ = orders.wait_for(|now| (now.cuts, now.silencings) != (born.cuts, born.silencings)) => {}
+            _ = orders.wait_for(is_over) => {}
         }
     }
     orders.wait_for(|now| now.cuts != born.cuts).await.map(drop).map_err(io::Error::other)

@@ -202,7 +202,10 @@ impl Board {
                 Some(RunFence { id: run.claimed.id, generation: run.generation, events })
             });
             let worker = state.lease.map_or(0, |(worker, _)| worker);
-            JobFence { worker, runs: runs.collect(), timeout: first.policy.timeout }
+            let next = slot.rest.front().and_then(|call| call.first());
+            let continues =
+                next.zip(slot.call.first()).is_some_and(|(next, job)| next.run == job.run);
+            JobFence { worker, runs: runs.collect(), timeout: first.policy.timeout, continues }
         });
         Some(Assignment {
             lane: slot.lane,

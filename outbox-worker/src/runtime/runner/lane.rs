@@ -14,7 +14,7 @@ const HORIZON: Duration = Duration::from_millis(50);
 const MOST_AHEAD: usize = 4096;
 const MOST_AHEAD_IN_ALL: usize = 16_384;
 /// `tx` jobs of one run take turns, as each commit writes the run's row.
-const LONGEST_TRANSACTION_CHAIN: usize = 16;
+const LONGEST_TRANSACTION_CHAIN: usize = 32;
 const MOST_BATCH_BYTES: usize = 16 << 20;
 
 /// The jobs of one call of the handler: one, or a batch.

@@ -11,7 +11,7 @@ use tracing::{Instrument, Span, field};
 use super::board::{Board, SlotId};
 use super::fate::{Fate, Outcome, decide};
 use super::payloads::Payload;
-use crate::store::{Commit, JobFence, Policy, StoreError};
+use crate::store::{Commit, JobFence, JobTransaction, Policy, StoreError};
 
 /// One call, as its slot needs to know it.
 pub(super) struct Assignment {
@@ -26,11 +26,22 @@ pub(super) struct Assignment {
     pub fence: Option<JobFence>,
 }
 
+/// A transaction that the last job's commit began for the next job of its run.
+type Begun = Option<Box<dyn JobTransaction>>;
+
+impl Assignment {
+    fn run(&self) -> Option<(i64, i64)> {
+        self.fence.as_ref()?.runs.first().map(|run| (run.id, run.generation))
+    }
+}
+
 pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignment>) {
+    let mut begun: Begun = None;
     while let Some(mut assignment) = next {
         let span = board.span(&assignment);
         let payloads = std::mem::take(&mut assignment.payloads);
-        let outcome = board.perform(id, &assignment, payloads).instrument(span.clone()).await;
+        let outcome =
+            board.perform(id, &assignment, payloads, &mut begun).instrument(span.clone()).await;
         let fate = match outcome {
             Outcome::Succeeded => Fate::Done,
             // The watchdog has judged it already.
@@ -39,6 +50,12 @@ pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignm
         };
         drop(span);
         next = board.finish(id, &fate);
+        if let Some(unused) =
+            begun.take_if(|_| next.as_ref().and_then(Assignment::run) != assignment.run())
+            && let Err(error) = board.store.roll_back_job(unused).await
+        {
+            board.interruptions.lock().note(error);
+        }
         // A handler that never waits would otherwise keep its thread for a whole backlog.
         tokio::task::coop::consume_budget().await;
     }
@@ -77,6 +94,7 @@ impl Board {
         id: SlotId,
         assignment: &Assignment,
         payloads: Vec<Payload>,
+        begun: &mut Begun,
     ) -> Outcome {
         let loaded = match self.loader.load(assignment.lane, payloads).await {
             Ok(loaded) => loaded,
@@ -93,7 +111,7 @@ impl Board {
         }
         match &assignment.fence {
             None => self.call(id, assignment, events, None).await,
-            Some(fence) => Box::pin(self.call_in_transaction(id, assignment, events, fence))
+            Some(fence) => Box::pin(self.call_in_transaction(id, assignment, events, fence, begun))
                 .await
                 .unwrap_or_else(|error| Outcome::Interrupted(error.to_string())),
         }
@@ -105,8 +123,12 @@ impl Board {
         assignment: &Assignment,
         events: &[Arc<StoredEvent>],
         fence: &JobFence,
+        begun: &mut Begun,
     ) -> Result<Outcome, StoreError> {
-        let mut tx = self.store.begin_job(fence).await?;
+        let mut tx = match begun.take() {
+            Some(tx) => tx,
+            None => self.store.begin_job(fence).await?,
+        };
         let outcome = self.call(id, assignment, events, Some(tx.lend())).await;
         if !self.conclude(id) {
             return Ok(Outcome::Withdrawn);
@@ -117,7 +139,10 @@ impl Board {
             return Ok(outcome);
         }
         Ok(match self.store.commit_job(tx, fence).await? {
-            Commit::Done => Outcome::Succeeded,
+            Commit::Done(next) => {
+                *begun = next;
+                Outcome::Succeeded
+            }
             Commit::Lost => Outcome::Withdrawn,
             Commit::Refused(error) => Outcome::Failed(error),
         })

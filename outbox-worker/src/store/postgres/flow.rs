@@ -53,8 +53,12 @@ impl Postgres {
         let mut offered = Offered::default();
         for row in self.links.fetch(query).await? {
             if let Some(run) = row.try_get("job")? {
-                let jobs = to_usize(row.try_get("jobs")?);
-                offered.runs.push(Offer { subscription: row.try_get("subscription")?, run, jobs });
+                offered.runs.push(Offer {
+                    subscription: row.try_get("subscription")?,
+                    run,
+                    jobs: to_usize(row.try_get("jobs")?),
+                    afresh: row.try_get("afresh")?,
+                });
             } else {
                 let (first_due, now) = first_due(&row)?;
                 self.floors.lock().set_offers(first_due, now);

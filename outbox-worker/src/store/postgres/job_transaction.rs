@@ -1,8 +1,8 @@
-//! The transaction of a `tx` handler, in as few round trips as one written by hand.
+//! The transaction of a `tx` handler, in fewer round trips than one written by hand.
 //!
 //! Each connection sits in one sqlx `Transaction` for life, and BEGIN and COMMIT are sent around
-//! sqlx. That lets the end of a job and its COMMIT travel in one message, so no client can freeze
-//! between the two while it holds the job's row. Only numbers, and names that the server quoted,
+//! sqlx. That lets the end of a job, its COMMIT and the next BEGIN travel in one message, so no
+//! client can freeze while it holds the job's row. Only numbers, and names that the server quoted,
 //! are written into these statements.
 
 use std::time::Duration;
@@ -41,6 +41,8 @@ pub(super) struct JobConnection {
     /// Tells this outbox from one in another schema.
     table: String,
     restore: String,
+    /// The statements that began the current transaction.
+    opening: String,
 }
 
 impl JobConnection {
@@ -49,7 +51,12 @@ impl JobConnection {
         let mut transaction = single_use(template, options).begin().await?;
         let row = transaction.fetch_one(INTRODUCE).await?;
         transaction.execute("COMMIT").await?;
-        Ok(Self { transaction, table: row.try_get(0)?, restore: row.try_get(1)? })
+        Ok(Self {
+            transaction,
+            table: row.try_get(0)?,
+            restore: row.try_get(1)?,
+            opening: String::new(),
+        })
     }
 
     async fn begin(&mut self, jobs: &JobFence, lease: Duration) -> sqlx::Result<()> {
@@ -62,6 +69,7 @@ impl JobConnection {
             let name = format!("outbox {} {worker} {} {}", self.table, run.id, run.generation);
             sql += &format!("SET LOCAL application_name = '{name}'");
         }
+        self.opening.clone_from(&sql);
         self.transaction.execute(AssertSqlSafe(sql)).await.map(drop)
     }
 }
@@ -98,10 +106,16 @@ impl JobTransaction for Held<JobConnection> {
                 "SELECT outbox_finish({worker}, {id}, {generation}, ARRAY{events:?}::bigint[]);"
             );
         }
-        sql += "COMMIT";
+        sql += "COMMIT;";
+        if jobs.continues {
+            sql += &self.opening;
+        }
         let Err(error) = self.transaction.execute(AssertSqlSafe(sql)).await else {
+            if jobs.continues {
+                return Ok(Commit::Done(Some(self)));
+            }
             self.release();
-            return Ok(Commit::Done);
+            return Ok(Commit::Done(None));
         };
         let Some(refusal) = refusal(&error) else { return Err(error.into()) };
         let is_ours = refusal.r#where().is_some_and(|place| place.contains("outbox_finish"));

@@ -80,7 +80,7 @@ impl JobTransaction for SqliteJob {
             return Ok(Commit::Lost);
         }
         Ok(match self.end("COMMIT").await {
-            Ok(()) => Commit::Done,
+            Ok(()) => Commit::Done(None),
             Err(error) => Commit::Refused(format!("the transaction did not commit: {error}")),
         })
     }

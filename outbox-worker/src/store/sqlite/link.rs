@@ -55,6 +55,11 @@ impl Links {
             .row_buffer_size(1024)
             .disable_statement_logging();
         let mut connection = single_use(&self.pool, options).acquire().await?.detach();
+        // In WAL mode a power cut can only undo the latest commits, and undoing ours repeats work
+        // but loses none. A later commit that does wait for the disk takes ours with it.
+        if text(&connection.fetch_one("PRAGMA journal_mode").await?, 0)? == "wal" {
+            connection.execute("PRAGMA synchronous = NORMAL").await?;
+        }
         let main =
             connection.fetch_one("SELECT file FROM pragma_database_list WHERE seq = 0").await?;
         let file = text(&main, 0)?;

@@ -18,7 +18,7 @@ use crate::store::{Offer, RUN_LENGTH};
 
 const GROUP: &str = "workers";
 const FIELD: &str = "runs";
-/// Twice the window of offers, to leave room for repeats.
+/// Twice the window of offers, to leave room for what is left of runs that were cut.
 const STREAM_LENGTH: usize = 1024;
 /// Short runs share an entry, up to this many of them or a full run's worth of jobs.
 const RUNS_PER_ENTRY: usize = 32;
@@ -103,6 +103,10 @@ impl Transport for Streams {
         let mut pipeline = redis::pipe();
         for offers in offers.chunk_by(|one, next| one.subscription == next.subscription) {
             let key = self.key(offers[0].subscription);
+            if offers[0].afresh {
+                // Repeats that piled up would outrun a slow handler, whose worker would read little else.
+                pipeline.cmd("XTRIM").arg(&key).arg("MAXLEN").arg(0);
+            }
             let (mut runs, mut jobs) = (Vec::new(), 0);
             for (place, offer) in (1..).zip(offers) {
                 runs.push(offer.run);

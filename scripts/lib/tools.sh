@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Finds or installs faketime and PgBouncer, which a few fault tests need. Sourced by scripts/test.
+
+is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
+
+# sqlx needs `max_prepared_statements`, which came with 1.21.
+is_recent() { [[ $1 =~ ([0-9]+)\.([0-9]+) ]] && ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 121)); }
+
+find_pgbouncer() {
+    local program
+    for program in "$(command -v pgbouncer)" /usr/sbin/pgbouncer "$conda_root/pgbouncer/pgbouncer"; do
+        if [[ -x $program ]] && is_recent "$("$program" --version)"; then
+            [[ $program == "$(command -v pgbouncer)" ]] || export PATH=${program%/*}:$PATH
+            return
+        fi
+    done
+    return 1
+}
+
+# Debian 12 has 1.18, so this builds the source of Debian 13's, from the mirror that apt uses. The
+# system's own list of sources is left alone.
+build_pgbouncer() {
+    local work=$scratch/pgbouncer mirror
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache")
+    apt_install --no-upgrade gcc libc6-dev libevent-dev make pkg-config || return
+    say "building PgBouncer into $conda_root/pgbouncer"
+    # shellcheck disable=SC2016 # apt expands it
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    mkdir -p "$work"/{lists/partial,cache,source} "$conda_root/pgbouncer"
+    echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" \
+        >"$work/sources.list"
+    (
+        cd "$work" && "${apt[@]}" update && "${apt[@]}" source --download-only pgbouncer &&
+            tar -xf pgbouncer_*.orig.tar.* -C source --strip-components 1 && cd source &&
+            ./configure --without-openssl --without-cares CFLAGS=-O0 && make -j2 pgbouncer &&
+            install pgbouncer "$conda_root/pgbouncer/pgbouncer"
+    ) >"$work/log" 2>&1 || { tail -n 20 "$work/log"; return 1; }
+}
+
+install_pgbouncer() {
+    if is_recent "$(LC_ALL=C apt-cache policy pgbouncer | grep Candidate:)"; then
+        apt_install pgbouncer
+    else
+        is_debian && build_pgbouncer
+    fi
+}
+
+# A test whose tool is still missing fails on Debian, and is left out elsewhere.
+provide_tools() {
+    if can_use_apt; then
+        has faketime || apt_install faketime >&2 || say "cannot install faketime"
+        find_pgbouncer || install_pgbouncer >&2 || say "cannot install PgBouncer 1.21 or later"
+    fi
+    find_pgbouncer || true
+    ! is_debian || export TEST_REQUIRE_TOOLS=1
+}

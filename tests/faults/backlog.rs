@@ -1,0 +1,112 @@
+//! A million rows are in nobody's way.
+
+use outbox_core::publish;
+use outbox_rig::Redis;
+
+use crate::load::alongside;
+use crate::streams::*;
+use crate::support::*;
+
+cases![
+    a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis,
+    a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone,
+];
+
+const MILLION: u64 = 1_000_000;
+
+/// Waits until no event meets a condition, for as long as the oldest that does keeps changing.
+/// Returns how many times it was seen to change.
+async fn wait_until_none(outbox: &Outbox, oldest: &str) -> Result<usize> {
+    let look = async || Ok::<_, anyhow::Error>(outbox.database().texts(oldest).await?.pop());
+    let (mut last, mut steps) = (look().await?, 0);
+    while last.is_some() {
+        let changed = async || {
+            // Looking walks over dead rows, so it would slow down what it waits for.
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            Ok(Some(look().await?).filter(|now| *now != last))
+        };
+        last = wait_for(&format!("a change in `{oldest}`"), changed).await?;
+        steps += 1;
+    }
+    Ok(steps)
+}
+
+async fn a_million_slow_failing_and_unserved_jobs_hold_up_no_others(outbox: &Outbox) -> Result<()> {
+    let redis = Redis::start().await?;
+    // Only the next release has `flood.absent`, and it never runs.
+    record_handlers(outbox, NEXT).await?;
+    record_handlers(outbox, WORKER).await?;
+    let seed = format!(
+        "INSERT INTO outbox_events (event_type, payload)
+         SELECT 'fixture.flood', 'null' FROM generate_series(1, {MILLION})"
+    );
+    outbox.database().execute(&seed).await?;
+
+    let empty = info(&redis, "used_memory:").await?;
+    let patient_relay = outbox.cli(["relay"]).env("REDIS_URL", redis.url()).start().await?;
+    let pending = "SELECT id::text FROM outbox_events WHERE status = 'pending'
+                   ORDER BY greatest(available_at, created_at) LIMIT 1";
+    wait_until_none(outbox, pending).await?;
+    patient_relay.stop().await?;
+    assert_eq!(outbox.status().await?.jobs, JobCounts { open: 3 * MILLION, dead: 0 });
+
+    // With nobody to take them, the same jobs are offered over and over.
+    let _relay = relay(outbox).env("REDIS_URL", redis.url()).start().await?;
+    let offered = async || Ok(info(&redis, "cmdstat_xadd:calls=").await? > 9000);
+    wait_until("the offers to be repeated", offered).await?;
+    let streams = streams(&redis).await?;
+    assert!(streams.iter().all(|stream| stream.length < 2000), "{streams:?}");
+    let grown = info(&redis, "used_memory:").await?.saturating_sub(empty);
+    assert!(grown < 2 << 20, "Redis has grown by {grown} bytes");
+
+    let mut load = Load::new(outbox).await?;
+    let through_redis = outbox.worker(WORKER).env("REDIS_URL", redis.url());
+    let from_sql = outbox.worker(WORKER).without_env("REDIS_URL");
+    for (round, (worker, way)) in (1..).zip([(through_redis, "Redis"), (from_sql, "SQL")]) {
+        let slow_runs = outbox.journal().runs("flood.slow")?.len();
+        let queues = ["--queue", "default,faults,fixture.postgres_tx", "--shutdown-grace", "0s"];
+        let mut worker = worker.args(queues).start().await?;
+        worker.wait_for_log("flood.failing").await?;
+        wait_for_runs(outbox, "flood.slow", slow_runs + 1).await?;
+
+        let published = Instant::now();
+        load.publish(10, &[]).await?;
+        wait_for_runs(outbox, "once", round * 10).await?;
+        wait_for_runs(outbox, "basic", round * 10).await?;
+        note_time(outbox, &format!("30 jobs pass three million, by {way}"), published);
+        worker.stop().await?;
+    }
+    let jobs = outbox.status().await?.jobs;
+    assert!(jobs.open + jobs.dead >= 3 * MILLION, "{jobs:?}");
+    Ok(())
+}
+
+async fn a_million_old_events_are_deleted_in_batches_under_traffic(outbox: &Outbox) -> Result<()> {
+    let seed = format!(
+        "INSERT INTO outbox_events (event_type, payload, status, created_at, processed_at)
+         SELECT 'old', 'null', 'dispatched', now() - interval '8 days', now() - interval '8 days'
+         FROM generate_series(1, {MILLION})"
+    );
+    outbox.database().execute(&seed).await?;
+    let url = url_with(outbox, "options", "--statement_timeout=500")?;
+    let _worker = outbox.worker(WORKER).env("DATABASE_URL", url).start().await?;
+
+    let mut published = 0;
+    let traffic = async || {
+        let mut tx = postgres_pool(outbox)?.begin().await?;
+        sqlx::raw_sql("SET LOCAL lock_timeout = '1s'").execute(&mut *tx).await?;
+        publish(&mut tx, &Once(Script::new(label(published)))).await?;
+        published += 1;
+        Ok(tx.commit().await?)
+    };
+    let oldest = format!(
+        "SELECT id::text FROM outbox_events WHERE id <= {MILLION} ORDER BY outbox_events.id LIMIT 1"
+    );
+    let steps = alongside(wait_until_none(outbox, &oldest), traffic).await?;
+    assert!(steps > 1, "they all went at once");
+
+    let status = outbox.settled().await?;
+    assert_eq!((status.events.dispatched, status.jobs), (published.try_into()?, JobCounts::NONE));
+    assert_eq!(outbox.journal().successes("once")?, (0..published).map(label).collect::<Vec<_>>());
+    Ok(())
+}

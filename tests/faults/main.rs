@@ -1,0 +1,34 @@
+//! The promises under faults: servers and workers are killed, frozen, cut off and overfilled.
+
+mod backlog;
+mod clocks;
+mod deploys;
+mod load;
+mod ownership;
+mod pgbouncer;
+mod postgres;
+mod redis;
+mod sqlite;
+mod streams;
+mod support;
+mod transactions;
+mod workers;
+
+fn main() -> std::process::ExitCode {
+    outbox_tests::run_suite(
+        env!("CARGO_BIN_EXE_fixture-standalone"),
+        &[
+            // The longest first, so that the others run beside them.
+            backlog::CASES,
+            postgres::CASES,
+            workers::CASES,
+            clocks::CASES,
+            deploys::CASES,
+            ownership::CASES,
+            pgbouncer::CASES,
+            redis::CASES,
+            sqlite::CASES,
+            transactions::CASES,
+        ],
+    )
+}

@@ -1,0 +1,50 @@
+//! Two processes share one file, and a busy database is a wait.
+
+use crate::support::*;
+
+cases![
+    the_application_holds_the_write_lock_past_the_lease: sqlite_only,
+    a_handler_holds_the_write_lock_past_the_lease: sqlite_only,
+];
+
+async fn assert_only_waited(load: &Load<'_>, workers: [Process; 2]) -> Result<()> {
+    load.all_done_without_repeats().await?;
+    for worker in workers {
+        let log = worker.stop().await?.stderr;
+        let troubles = ["ERROR", "failed", EVICTED_ANOTHER, LOST_ITS_LEASE];
+        assert!(!troubles.iter().any(|trouble| log.contains(trouble)), "{log}");
+    }
+    Ok(())
+}
+
+async fn the_application_holds_the_write_lock_past_the_lease(outbox: &Outbox) -> Result<()> {
+    let mut load = Load::new(outbox).await?;
+    let mut workers = [worker(outbox).start().await?, worker(outbox).start().await?];
+    let scripts = ["during", "after"].map(|gate| Script::new(gate).then(wait_at(gate)));
+    outbox.publish_all(scripts.map(Patient)).await?;
+    wait_for_runs(outbox, "patient", 2).await?;
+    load.publish(10, &[Step::Work(Duration::from_millis(20))]).await?;
+
+    let lock = outbox.database().begin().await?;
+    outbox.journal().open_gate("during")?;
+    outlive(PAST_THE_LEASE, &mut workers).await?;
+    lock.commit().await?;
+
+    load.during(outlive(Duration::from_secs(1), &mut workers)).await?;
+    outbox.journal().open_gate("after")?;
+    assert_only_waited(&load, workers).await?;
+    assert_eq!(outbox.journal().attempts("patient")?, [1, 1]);
+    Ok(())
+}
+
+async fn a_handler_holds_the_write_lock_past_the_lease(outbox: &Outbox) -> Result<()> {
+    let mut load = Load::new(outbox).await?;
+    let mut workers = [worker(outbox).start().await?, worker(outbox).start().await?];
+    load.publish(1, &[wait_at("go")]).await?;
+    wait_for_runs(outbox, "tx", 1).await?;
+    outlive(PAST_THE_LEASE, &mut workers).await?;
+
+    outbox.journal().open_gate("go")?;
+    load.during(outlive(Duration::from_secs(1), &mut workers)).await?;
+    assert_only_waited(&load, workers).await
+}

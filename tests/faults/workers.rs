@@ -1,0 +1,71 @@
+//! A worker dies, or only looks dead.
+
+use crate::support::*;
+
+cases![
+    a_job_that_aborts_the_process_dies_alone,
+    the_jobs_of_a_killed_worker_run_elsewhere,
+    leases_are_kept_while_handlers_block_every_thread,
+];
+
+async fn a_job_that_aborts_the_process_dies_alone(outbox: &Outbox) -> Result<()> {
+    let work = |milliseconds| Step::Work(Duration::from_millis(milliseconds));
+    // The neighbours outlast it, so they are cut short whenever they share its process.
+    let neighbour = |number| Script::new(label(number)).then(work(150));
+    let culprit = Script::new("culprit").then(work(50)).then(Step::Abort);
+    outbox.publish_all([neighbour(0), culprit, neighbour(1), neighbour(2)].map(Once)).await?;
+    outbox.publish(Patient(neighbour(3))).await?;
+
+    let mut restarts = 0;
+    let start = || worker(outbox).args(["--until-idle", "--lease", "1s"]);
+    while !start().output().await?.status.success() {
+        restarts += 1;
+        assert!(restarts <= 10, "it is still being run");
+    }
+
+    let journal = outbox.journal();
+    let culprit = journal.wait_for(Phase::Started, "once", "culprit").await?;
+    let dead = outbox.only_dead_job().await?;
+    assert_eq!(dead.job_id, culprit.job_id);
+    assert!(dead.error.contains("crashed"), "{}", dead.error);
+    let mut survivors = [journal.successes("once")?, journal.successes("patient")?].concat();
+    survivors.dedup();
+    assert_eq!(survivors, [0, 1, 2, 3].map(label));
+    assert!(journal.attempts("patient")?.iter().all(|&attempt| attempt == 1));
+    assert_eq!(outbox.status().await?.jobs, JobCounts { open: 0, dead: 1 });
+    Ok(())
+}
+
+async fn the_jobs_of_a_killed_worker_run_elsewhere(outbox: &Outbox) -> Result<()> {
+    let mut load = Load::new(outbox).await?;
+    load.publish(5, &[wait_at("go")]).await?;
+    let first = worker(outbox).start().await?;
+    wait_for_runs(outbox, "tx", 1).await?;
+
+    drop(first);
+    let killed = Instant::now();
+    outbox.journal().open_gate("go")?;
+    let _second = worker(outbox).start().await?;
+    load.all_done().await?;
+    note_time(outbox, "a killed worker's jobs are done", killed);
+    Ok(())
+}
+
+async fn leases_are_kept_while_handlers_block_every_thread(outbox: &Outbox) -> Result<()> {
+    let threads = std::thread::available_parallelism()?.get().max(4);
+    let jobs = threads + 2;
+    let concurrency = jobs.to_string();
+    let worker = worker(outbox).args(["--concurrency", &concurrency]).start().await?;
+    let mut processes = [worker, relay(outbox).start().await?];
+    let blocking = |number| Once(Script::new(label(number)).then(Step::BlockAt("go".into())));
+    outbox.publish_all((0..jobs).map(blocking)).await?;
+    wait_for_runs(outbox, "once", threads).await?;
+
+    outlive(PAST_THE_LEASE, &mut processes).await?;
+    assert_eq!(outbox.journal().runs("once")?.len(), threads, "a thread was still free");
+    outbox.journal().open_gate("go")?;
+    assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
+    assert_eq!(outbox.journal().attempts("once")?, vec![1; jobs]);
+    assert!(!processes[1].log()?.contains(EVICTED_ANOTHER));
+    Ok(())
+}
