@@ -66,7 +66,7 @@ async fn a_begin_that_times_out_costs_the_job_nothing(outbox: &Outbox) -> Result
     load.all_done().await?;
 
     // The connection that the last job's transaction used, and the next one's will.
-    silence_connection(outbox, &proxy, "query LIKE 'SET CONSTRAINTS%COMMIT'").await?;
+    silence_connection(outbox, &proxy, "query LIKE 'SET CONSTRAINTS%COMMIT;'").await?;
     load.publish(3, &[]).await?;
     load.all_done().await
 }
