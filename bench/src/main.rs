@@ -23,6 +23,7 @@ enum Scenario {
     Publish,
     Transactions,
     Batches,
+    Order,
     Fairness,
     Idle,
     Sqlite,

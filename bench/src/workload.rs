@@ -41,6 +41,16 @@ events! {
     Posted "transaction.posted",
     Exported "transaction.exported",
     Mailed "transaction.mailed",
+    Booked "transaction.booked",
+}
+
+#[derive(Serialize, Deserialize, DomainEvent)]
+#[domain_event("transaction.queued")]
+pub struct Queued {
+    #[domain_event(key)]
+    pub key: usize,
+    pub n: usize,
+    pub note: String,
 }
 
 pub async fn seed<E: Numbered, DB: Database>(pool: &Pool<DB>, events: usize) -> Result<()>
@@ -151,5 +161,15 @@ async fn export(
 #[on_domain_event("transaction.mailed")]
 async fn mail(event: Mailed, tally: State<Tally>) {
     tokio::time::sleep(SLOW).await;
+    tally.count(0, event.n);
+}
+
+#[on_domain_event("transaction.booked")]
+async fn book(event: Booked, tally: State<Tally>) {
+    tally.count(0, event.n);
+}
+
+#[on_domain_event("transaction.queued", ordered)]
+async fn in_order(event: Queued, tally: State<Tally>) {
     tally.count(0, event.n);
 }

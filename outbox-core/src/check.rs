@@ -3,6 +3,7 @@
 
 use std::fmt::Display;
 
+use crate::event::EventType;
 use crate::handler::argument::Need;
 
 const MAX_ID_BYTES: usize = 200;
@@ -25,20 +26,55 @@ impl<T: Display + ?Sized> OrderingKey for T {
     }
 }
 
+/// `written` is one of `all` the names in the attribute.
 #[doc(hidden)]
 #[track_caller]
-pub const fn event_name(written: &str, event_types: &[&str]) {
-    let mut rest = event_types;
-    while let [name, others @ ..] = rest {
-        // A derive that failed leaves the name empty, and has reported its own error.
-        if name.is_empty() || equal(name, written) {
-            return;
-        }
-        rest = others;
+pub const fn event_name(written: &str, all: &[&str], event_types: &[EventType]) {
+    // A derive that failed leaves the name empty, and has reported its own error.
+    if has_type(event_types, written) || has_type(event_types, "") {
+        return;
     }
-    if let [name, ..] = event_types {
-        fail(&["this handler's event is named \"", name, "\": write that, or take another event"]);
+    match first_unnamed(all, event_types) {
+        Some(name) => fail(&[
+            "this handler's event is named \"",
+            name,
+            "\": write that, or take another event",
+        ]),
+        None => fail(&[
+            "the handler takes no such event: remove the name, or take an `EventSet` with it",
+        ]),
     }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn every_event_named(all: &[&str], event_types: &[EventType]) {
+    if let (Some(name), false) = (first_unnamed(all, event_types), has_type(event_types, "")) {
+        fail(&["this handler also takes \"", name, "\": add that name after this one"]);
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn new_in_set(event_type: EventType, earlier: &[EventType]) {
+    if !event_type.name.is_empty() && has_type(earlier, event_type.name) {
+        fail(&["an earlier variant holds \"", event_type.name, "\" too: remove one of them"]);
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
+pub const fn previous_version(older: EventType, name: &str, version: u32) {
+    if older.name.is_empty() {
+        return;
+    }
+    if !equal(older.name, name) {
+        fail(&["an older version has the same name: give this type the name \"", name, "\""]);
+    }
+    assert!(
+        older.version + 1 == version,
+        "name the type whose `version` is one less than this one's"
+    );
 }
 
 #[doc(hidden)]
@@ -72,6 +108,30 @@ pub const fn default_id(path: &str) {
         length += 1;
     }
     assert!(length <= MAX_ID_BYTES, "this handler's path is over 200 bytes: give it an `id`");
+}
+
+const fn has_type(mut event_types: &[EventType], name: &str) -> bool {
+    while let [first, others @ ..] = event_types {
+        if equal(first.name, name) {
+            return true;
+        }
+        event_types = others;
+    }
+    false
+}
+
+const fn first_unnamed(names: &[&str], mut event_types: &[EventType]) -> Option<&'static str> {
+    while let [first, others @ ..] = event_types {
+        let mut place = 0;
+        while place < names.len() && !equal(names[place], first.name) {
+            place += 1;
+        }
+        if place == names.len() {
+            return Some(first.name);
+        }
+        event_types = others;
+    }
+    None
 }
 
 const fn equal(left: &str, right: &str) -> bool {

@@ -8,11 +8,13 @@ use sqlx::{PgConnection, Postgres};
 #[cfg(feature = "sqlite")]
 use sqlx::{Sqlite, SqliteConnection};
 
+use crate::PublishError;
+
 /// A database that can hold an outbox: `sqlx::Postgres` or `sqlx::Sqlite`. Sealed.
 pub trait Database: sealed::Database {}
 
-/// What [`publish`](crate::publish) writes through: a `sqlx::Transaction`, or the `PgConnection`
-/// or `SqliteConnection` inside one. Sealed.
+/// What [`publish`](crate::publish) writes through: a `sqlx::Transaction`, the `PgConnection`
+/// or `SqliteConnection` inside one, or a [`CurrentTx`](crate::CurrentTx). Sealed.
 #[diagnostic::on_unimplemented(
     message = "an event is published in a transaction, and `{Self}` is not one",
     label = "not a transaction",
@@ -25,6 +27,9 @@ pub(crate) mod sealed {
 
     pub trait Database: sqlx::Database {
         const KIND: DatabaseKind;
+        /// Begins a transaction that is going to write.
+        const BEGIN: &'static str;
+        fn erase_connection(connection: &mut Self::Connection) -> AnyConnection<'_>;
         fn erase_pool(pool: Pool<Self>) -> AnyPool;
         fn recover_transaction(tx: AnyTransaction<'_>) -> Option<&mut Transaction<'static, Self>>;
     }
@@ -87,6 +92,17 @@ pub enum AnyTransaction<'a> {
     Sqlite(&'a mut Transaction<'static, Sqlite>),
 }
 
+impl AnyTransaction<'_> {
+    pub(crate) fn lend(&mut self) -> AnyTransaction<'_> {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(tx) => AnyTransaction::Postgres(tx),
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(tx) => AnyTransaction::Sqlite(tx),
+        }
+    }
+}
+
 pub enum AnyConnection<'a> {
     #[cfg(feature = "postgres")]
     Postgres(&'a mut PgConnection),
@@ -95,22 +111,28 @@ pub enum AnyConnection<'a> {
 }
 
 impl AnyConnection<'_> {
-    pub(crate) fn is_in_transaction(&self) -> bool {
-        match self {
+    pub(crate) fn require_transaction(&self) -> Result<(), PublishError> {
+        let is_open = match self {
             #[cfg(feature = "postgres")]
             Self::Postgres(connection) => connection.is_in_transaction(),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(connection) => connection.is_in_transaction(),
-        }
+        };
+        if is_open { Ok(()) } else { Err(PublishError::NoTransaction) }
     }
 }
 
 macro_rules! support {
-    ($database:ident, $connection:ident) => {
+    ($database:ident, $connection:ident, $begin:literal) => {
         impl Database for $database {}
 
         impl sealed::Database for $database {
             const KIND: DatabaseKind = DatabaseKind::$database;
+            const BEGIN: &'static str = $begin;
+
+            fn erase_connection(connection: &mut $connection) -> AnyConnection<'_> {
+                AnyConnection::$database(connection)
+            }
 
             fn erase_pool(pool: Pool<Self>) -> AnyPool {
                 AnyPool::$database(pool)
@@ -144,6 +166,7 @@ macro_rules! support {
 }
 
 #[cfg(feature = "postgres")]
-support!(Postgres, PgConnection);
+support!(Postgres, PgConnection, "BEGIN");
+// A transaction that takes the write lock later fails, rather than waits, if another has written.
 #[cfg(feature = "sqlite")]
-support!(Sqlite, SqliteConnection);
+support!(Sqlite, SqliteConnection, "BEGIN IMMEDIATE");

@@ -1,4 +1,6 @@
+use crate::HandlerError;
 use crate::event_id::EventId;
+use crate::lineage::Lineage;
 
 /// A fact that a module announces to the others. Implemented by `#[derive(DomainEvent)]` only.
 ///
@@ -11,14 +13,30 @@ pub trait DomainEvent: Derived {
     /// The name that the event is stored and subscribed to under.
     const NAME: &'static str;
 
+    /// The version of its payload: 1, unless `#[domain_event]` gives another.
+    const VERSION: u32;
+
     /// The text of the field marked `#[domain_event(key)]`, if there is one.
     fn ordering_key(&self) -> Option<String>;
 }
 
 /// Seals [`DomainEvent`], and holds the part of it that is not public.
 #[doc(hidden)]
-pub trait Derived {
+pub trait Derived: Sized {
     const ALLOW_UNHANDLED: bool;
+
+    /// Reads a payload of an older version, if that takes more than deserializing it.
+    fn upgrade(_event: &StoredEvent) -> Option<Result<Self, HandlerError>> {
+        None
+    }
+}
+
+/// A kind of event that a handler takes, and the newest version of it that it can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub struct EventType {
+    pub name: &'static str,
+    pub version: u32,
 }
 
 /// An event as the worker read it from the database.
@@ -27,5 +45,8 @@ pub trait Derived {
 pub struct StoredEvent {
     pub id: EventId,
     pub event_type: String,
+    pub version: i64,
     pub payload: String,
+    /// Another language may have stored headers that cannot be read.
+    pub lineage: Result<Lineage, String>,
 }

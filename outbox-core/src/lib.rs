@@ -40,35 +40,47 @@ mod connection;
 mod event;
 mod event_id;
 mod handler;
+mod lineage;
 mod migrate;
 mod publish;
+mod remove;
+mod unit_of_work;
 
 pub use connection::{Database, OpenTransaction};
 pub use event::DomainEvent;
-pub use handler::{Context, HandlerError, HandlerResult, State};
+pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, State, Tick};
 pub use migrate::{MigrateError, Migration, migrate, migrations};
-pub use outbox_macros::{DomainEvent, on_domain_event};
+pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
 pub use publish::{
     Publish, PublishAll, PublishError, Published, PublishedAll, publish, publish_all,
 };
+pub use remove::{cancel, erase};
+pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
 
 /// What generated code and the worker need. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::OrderingKey;
     pub use crate::connection::{AnyPool, AnyTransaction, DatabaseKind};
-    pub use crate::event::{Derived, StoredEvent};
+    pub use crate::event::{Derived, EventType, StoredEvent};
     pub use crate::event_id::{EventId, JobId};
     pub use crate::handler::argument::{Argument, Invocation, Need, States};
-    pub use crate::handler::error::Verdict;
-    pub use crate::handler::input::{Input, Subscribable};
+    pub use crate::handler::context::new_context;
+    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom};
+    pub use crate::handler::middleware::BoxedMiddleware;
     pub use crate::handler::output::{HandlerFuture, Output, boxed};
-    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, registered};
+    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
+    pub use crate::handler::running::invoke;
+    pub use crate::handler::tick::{ScheduleArgument, TICK};
+    pub use crate::lineage::Lineage;
     #[cfg(feature = "sqlite")]
     pub use crate::migrate::is_sqlite_busy;
     pub use inventory;
 
     pub mod check {
-        pub use crate::check::{batch_option, default_id, event_name, one_transaction};
+        pub use crate::check::{
+            batch_option, default_id, event_name, every_event_named, new_in_set, one_transaction,
+            previous_version,
+        };
     }
 }

@@ -52,6 +52,7 @@ impl DatabaseKind {
                     include_str!("../migrations/postgres/0001/relay.sql"),
                     include_str!("../migrations/postgres/0001/claim.sql"),
                     include_str!("../migrations/postgres/0001/settle.sql"),
+                    include_str!("../migrations/postgres/0001/erase.sql"),
                 ),
             }],
             #[cfg(feature = "sqlite")]

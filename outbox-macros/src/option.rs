@@ -1,4 +1,4 @@
-//! The grammar that both attributes share: `"event.name", flag, key = value`.
+//! The grammar that the attributes share: `"event.name", flag, key = value`.
 
 use proc_macro2::Ident;
 use syn::ext::IdentExt;
@@ -31,7 +31,7 @@ pub fn each(
             break;
         }
         let key = Ident::parse_any(input).map_err(|error| {
-            Error::new(error.span(), "expected the name of an option: only the first is unnamed")
+            Error::new(error.span(), "expected the name of an option, as in `name = value`")
         })?;
         if seen.contains(&key) {
             return Err(Error::new(key.span(), format!("`{key}` is given twice: remove one")));
@@ -51,18 +51,17 @@ pub fn flag(input: ParseStream<'_>, key: &Ident) -> Result<bool> {
 }
 
 pub fn unknown(key: &Ident, known: &[&str]) -> Error {
-    let advice = match nearest(&key.to_string(), known) {
+    let advice = match nearest(&key.to_string(), known.iter().copied()) {
         Some(option) => format!("did you mean `{option}`?"),
         None => format!("expected `{}`", known.join("`, `")),
     };
     Error::new(key.span(), format!("unknown option `{key}`: {advice}"))
 }
 
-fn nearest<'a>(written: &str, known: &[&'a str]) -> Option<&'a str> {
+pub fn nearest<'a>(written: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let written = written.to_lowercase();
     known
-        .iter()
-        .map(|&option| (strsim::damerau_levenshtein(&written, option), option))
+        .map(|option| (strsim::damerau_levenshtein(&written, &option.to_lowercase()), option))
         .filter(|&(distance, option)| distance <= option.len().div_ceil(3))
         .min()
         .map(|(_, option)| option)

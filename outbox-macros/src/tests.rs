@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use proc_macro2::{Literal, TokenStream};
 use quote::quote;
+use syn::parse::Parser;
 
-use crate::handler::attr::{KNOWN, Options};
-use crate::handler::value::Rate;
+use crate::handler::attr::{KNOWN, KNOWN_ON_SCHEDULE, Options};
+use crate::value::Rate;
 
 fn parse(options: &str) -> Result<Options, String> {
-    syn::parse_str(&format!(r#""a.b", {options}"#)).map_err(|error| error.to_string())
+    Options::on_events.parse_str(&format!(r#""a.b", {options}"#)).map_err(|error| error.to_string())
 }
 
 #[test]
@@ -83,8 +84,8 @@ fn random_tokens(rng: &mut fastrand::Rng) -> TokenStream {
     }
 }
 
-fn random_options(rng: &mut fastrand::Rng, keys: &[&str]) -> TokenStream {
-    let mut options = if rng.u8(..8) == 0 { random_tokens(rng) } else { quote!("a.b") };
+fn random_options(rng: &mut fastrand::Rng, first: &str, keys: &[&str]) -> TokenStream {
+    let mut options = if rng.u8(..8) == 0 { random_tokens(rng) } else { quote!(#first) };
     for _ in 0..rng.usize(..3) {
         let key: TokenStream = keys[rng.usize(..keys.len())].parse().unwrap();
         let value = random_tokens(rng);
@@ -98,11 +99,11 @@ fn random_options(rng: &mut fastrand::Rng, keys: &[&str]) -> TokenStream {
 }
 
 /// Runs a macro on random options: it must give valid Rust, with one error or none, and not panic.
-fn survives(keys: &[&str], expand: impl Fn(&TokenStream) -> TokenStream) {
+fn survives(first: &str, keys: &[&str], expand: impl Fn(&TokenStream) -> TokenStream) {
     let mut rng = fastrand::Rng::with_seed(2);
     let mut runs_by_errors = [0; 2];
     for _ in 0..3000 {
-        let options = random_options(&mut rng, keys);
+        let options = random_options(&mut rng, first, keys);
         let output = expand(&options);
         let errors = output.to_string().matches("compile_error").count();
         assert!(errors <= 1 && syn::parse2::<syn::File>(output).is_ok(), "{options}");
@@ -113,18 +114,29 @@ fn survives(keys: &[&str], expand: impl Fn(&TokenStream) -> TokenStream) {
 
 #[test]
 fn no_options_panic_the_attribute() {
-    survives(KNOWN, |options| {
-        crate::handler::attribute(options.clone(), quote! { async fn f(e: E) {} })
+    survives("a.b", KNOWN, |options| {
+        crate::handler::attribute(
+            Options::on_events,
+            options.clone(),
+            quote! { async fn f(e: E) {} },
+        )
+    });
+    survives("0 3 * * *", KNOWN_ON_SCHEDULE, |options| {
+        crate::handler::attribute(Options::on_schedule, options.clone(), quote! { async fn f() {} })
     });
 }
 
 #[test]
 fn no_options_panic_the_derive() {
-    survives(&["allow_unhandled", "key", "name"], |options| {
-        crate::event::derive(
-            quote! { #[domain_event(#options)] struct E(#[domain_event(key)] u8); },
-        )
-    });
+    survives(
+        "a.b",
+        &["allow_unhandled", "key", "version", "upgrade_from", "no_upgrade"],
+        |options| {
+            crate::event::derive(
+                quote! { #[domain_event(#options)] struct E(#[domain_event(key)] u8); },
+            )
+        },
+    );
 }
 
 #[test]
@@ -139,4 +151,20 @@ fn no_text_panics_a_duration_or_a_rate() {
             assert!(options.rate.is_some_and(|rate| !rate.per.is_zero()), "{text}");
         }
     }
+}
+
+#[test]
+fn no_text_panics_a_cron_expression() {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let pieces: Vec<_> =
+        "*|*|*|0|1|7|31|60|256|65536|/|-|,|#|L|W|?|+|MON|JAN|@daily|é".split('|').collect();
+    let mut accepted = 0;
+    for _ in 0..20_000 {
+        let mut fields = vec!["*".to_owned(); rng.usize(4..9)];
+        let place = rng.usize(..fields.len());
+        fields[place] = (0..rng.usize(1..5)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+        let cron = Literal::string(&fields.join(" "));
+        accepted += usize::from(Options::on_schedule.parse2(quote!(#cron)).is_ok());
+    }
+    assert!(accepted > 500, "only {accepted} were valid");
 }

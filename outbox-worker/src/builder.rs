@@ -1,8 +1,10 @@
 use std::fmt;
 use std::time::Duration;
 
-use outbox_core::__private::{AnyPool, Handler, States, registered};
+use outbox_core::__private::{AnyPool, BoxedMiddleware, Handler, States, registered};
+use outbox_core::Middleware;
 
+use crate::provisions::Provisions;
 use crate::runtime::Plan;
 use crate::settings::Settings;
 use crate::store::{Enrolment, Store, Subscription};
@@ -12,7 +14,7 @@ use crate::{Error, Worker, checks, transport};
 #[must_use = "a builder does nothing until `build` is awaited"]
 pub struct Builder {
     pool: AnyPool,
-    pub(crate) states: States,
+    pub(crate) provisions: Provisions,
     pub(crate) settings: Settings,
     pub(crate) redis_url: Option<String>,
 }
@@ -26,12 +28,19 @@ impl Builder {
             #[cfg(feature = "sqlite")]
             AnyPool::Sqlite(pool) => states.insert(pool),
         }
-        Self { pool, states, settings: Settings::default(), redis_url: None }
+        let provisions = Provisions { states, middleware: Vec::new() };
+        Self { pool, provisions, settings: Settings::default(), redis_url: None }
     }
 
     /// A value for handlers that take `State<T>`. A later value of one type replaces an earlier.
     pub fn state<T: Clone + Send + Sync + 'static>(mut self, value: T) -> Self {
-        self.states.insert(value);
+        self.provisions.states.insert(value);
+        self
+    }
+
+    /// Runs this around every handler: see [`Job`](outbox_core::Job). The first added is outermost.
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.provisions.middleware.push(BoxedMiddleware::new(middleware));
         self
     }
 
@@ -112,9 +121,22 @@ impl Builder {
     }
 
     pub(crate) async fn build_with(self, handlers: &[&'static Handler]) -> Result<Worker, Error> {
+        Ok(Worker::new(self.plan(handlers, None).await?))
+    }
+
+    /// With `chosen`, it serves only the handlers that have those ids.
+    pub(crate) async fn plan(
+        self,
+        handlers: &[&'static Handler],
+        chosen: Option<&[String]>,
+    ) -> Result<Plan, Error> {
         self.settings.check()?;
-        for handler in handlers.iter().filter(|handler| self.settings.serves(handler.queue)) {
-            checks::needs(handler, &self.states, self.pool.kind())?;
+        let serves = |handler: &Handler| {
+            self.settings.serves(handler.queue)
+                && chosen.is_none_or(|ids| ids.contains(&handler.id()))
+        };
+        for handler in handlers.iter().filter(|handler| serves(handler)) {
+            checks::needs(handler, &self.provisions.states, self.pool.kind())?;
         }
         let broker =
             self.redis_url.as_deref().map(|url| transport::Address::parse(url, &self.pool));
@@ -126,14 +148,14 @@ impl Builder {
             Some(broker) => Some(broker.open(&store).await?),
             None => None,
         };
-        let Self { pool, states, settings, .. } = self;
         let handlers = subscriptions.into_iter().map(|subscription| {
-            let serves = settings.serves(subscription.handler.queue);
+            let serves = serves(subscription.handler);
             (subscription, serves)
         });
         let enrolment =
-            Enrolment { service: settings.service.clone(), handlers: handlers.collect() };
-        Ok(Worker::new(Plan { pool, states, settings, enrolment, transport }))
+            Enrolment { service: self.settings.service.clone(), handlers: handlers.collect() };
+        let Self { pool, provisions, settings, .. } = self;
+        Ok(Plan { pool, provisions, settings, enrolment, transport })
     }
 
     /// Migrates, if so set, and records the handlers.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use outbox_core::__private::{DatabaseKind, Handler, Need, States};
+use outbox_core::__private::{DatabaseKind, Handler, Need, Schedule, States};
 
 use crate::Error;
 
@@ -40,6 +40,10 @@ pub(crate) fn needs(
     states: &States,
     database: DatabaseKind,
 ) -> Result<(), Error> {
+    if let Some(schedule) = handler.schedule {
+        let refuse = |cause| Error::new(format!("handler {}: {cause}", point_at(handler)));
+        ticks(schedule).map_err(refuse)?;
+    }
     for need in handler.needs {
         match *need {
             Need::State { type_id, type_name } if !states.contains(type_id()) => {
@@ -60,6 +64,17 @@ pub(crate) fn needs(
         }
     }
     Ok(())
+}
+
+#[cfg(feature = "schedules")]
+fn ticks(Schedule { cron, time_zone }: Schedule) -> Result<(), String> {
+    let first = crate::timetable::Timetable::new(cron, time_zone)?.next_after(0);
+    first.map(drop).ok_or_else(|| format!("the schedule {cron:?} names no date that exists"))
+}
+
+#[cfg(not(feature = "schedules"))]
+fn ticks(_: Schedule) -> Result<(), String> {
+    Err("a schedule needs the `schedules` feature of domain-outbox-worker".into())
 }
 
 /// A queue whose handlers were all removed is still known, and serving it lets them be found missing.

@@ -12,16 +12,22 @@
 //! # Features
 //!
 //! All are on by default: `postgres` and `sqlite` (at least one is needed), `redis` (offers through
-//! Redis Streams, with Postgres) and `cli` ([`main!`] and the `outbox-worker` binary).
+//! Redis Streams, with Postgres), `cli` ([`main!`] and the `outbox-worker` binary), `schedules`
+//! (`#[on_schedule]`, with a time zone database) and `testing` (the [test kit](testing)).
 
 mod builder;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
 mod error;
+mod provisions;
 mod runtime;
 mod settings;
 mod store;
+#[cfg(feature = "testing")]
+pub mod testing;
+#[cfg(feature = "schedules")]
+mod timetable;
 mod transport;
 mod worker;
 

@@ -48,7 +48,7 @@ async fn a_worker_runs_until_its_shutdown_future_ends(outbox: &Outbox) -> Result
     let guests = Guests::default();
     let worker = build(outbox, Some(&guests)).await?;
     let ids: Vec<_> = outbox.handlers().await?.into_iter().map(|row| row.id).collect();
-    assert_eq!(ids, ["conformance.embedding.sign"]);
+    assert!(ids.iter().any(|id| id == "conformance.embedding.sign"), "{ids:?}");
 
     let (stop, stopped) = oneshot::channel::<()>();
     let running = tokio::spawn(worker.run(async { drop(stopped.await) }));

@@ -23,16 +23,11 @@ fn slow_scripts(count: usize) -> impl Iterator<Item = Script> {
     labels(count).into_iter().map(slow)
 }
 
-async fn wait_for_runs(outbox: &Outbox, handler: &str, count: usize) -> Result<()> {
-    let what = format!("{count} runs of {handler}");
-    wait_until(&what, async || Ok(outbox.journal().runs(handler)?.len() >= count)).await
-}
-
 async fn a_handlers_rate_holds_across_workers(outbox: &Outbox) -> Result<()> {
     let _workers = tokio::try_join!(outbox.worker(WORKER).start(), outbox.worker(WORKER).start())?;
     let published = std::time::SystemTime::now();
     outbox.publish_all(labels(16).into_iter().map(Script::new).map(Rated)).await?;
-    wait_for_runs(outbox, "rated", 16).await?;
+    outbox.journal().wait_for_runs("rated", 16).await?;
     outbox.settled().await?;
 
     // Measured from the publish, because a loaded machine can make a start late but never early.
@@ -48,7 +43,7 @@ async fn a_handlers_rate_holds_across_workers(outbox: &Outbox) -> Result<()> {
 async fn a_handlers_concurrency_holds_across_workers(outbox: &Outbox) -> Result<()> {
     let _workers = tokio::try_join!(outbox.worker(WORKER).start(), outbox.worker(WORKER).start())?;
     outbox.publish_all(slow_scripts(12).map(Limited)).await?;
-    wait_for_runs(outbox, "limited", 2).await?;
+    outbox.journal().wait_for_runs("limited", 2).await?;
     outbox.publish(basic("not limited")).await?;
     outbox.journal().wait_for(Phase::Succeeded, "basic", "not limited").await?;
 
@@ -62,7 +57,7 @@ async fn a_handlers_concurrency_holds_across_workers(outbox: &Outbox) -> Result<
 async fn a_worker_runs_as_many_jobs_at_once_as_its_concurrency(outbox: &Outbox) -> Result<()> {
     outbox.publish_all(slow_scripts(12).map(Basic)).await?;
     let _worker = outbox.worker(WORKER).env("OUTBOX_CONCURRENCY", "3").start().await?;
-    wait_for_runs(outbox, "basic", 3).await?;
+    outbox.journal().wait_for_runs("basic", 3).await?;
 
     outbox.journal().open_gate("go")?;
     outbox.settled().await?;

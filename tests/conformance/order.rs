@@ -7,11 +7,9 @@ cases![
     a_dead_job_holds_back_its_own_key_and_nothing_else,
     discarding_the_dead_job_frees_its_key,
     a_delayed_event_joins_the_order_when_it_is_due,
+    a_set_of_events_keeps_one_order_across_its_types,
+    an_event_that_another_relay_holds_keeps_back_the_later_ones_of_its_key: postgres_only,
 ];
-
-fn keyed(key: &str, script: Script) -> Keyed {
-    Keyed { key: key.to_owned(), script }
-}
 
 /// The starts and successes of the ordered handler for the labels with this prefix.
 fn history(outbox: &Outbox, prefix: &str) -> Result<Vec<(Phase, String)>> {
@@ -100,5 +98,57 @@ async fn a_delayed_event_joins_the_order_when_it_is_due(outbox: &Outbox) -> Resu
     let _worker = outbox.worker(WORKER).start().await?;
     outbox.settled().await?;
     assert_eq!(history(outbox, "a")?, one_by_one(["a, prompt", "a, delayed"]));
+    Ok(())
+}
+
+async fn a_set_of_events_keeps_one_order_across_its_types(outbox: &Outbox) -> Result<()> {
+    let _workers = tokio::try_join!(full_worker(outbox).start(), full_worker(outbox).start())?;
+    let mut random = fastrand::Rng::with_seed(12);
+    for labels in labels(30).chunks(10) {
+        let mut tx = outbox.database().begin().await?;
+        for label in labels {
+            let script = Script::new(label).through_attempt(1);
+            let script = if random.u8(..6) == 0 { script.then(fail()) } else { script };
+            if random.bool() {
+                outbox_core::publish(tx.open(), &Opened(7, script)).await?;
+            } else {
+                outbox_core::publish(tx.open(), &Closed(7, script)).await?;
+            }
+        }
+        tx.commit().await?;
+    }
+    assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
+
+    let successes = outbox.journal().all(Phase::Succeeded)?;
+    for handler in ["lifecycle", "lifecycles"] {
+        let own = successes.iter().filter(|run| run.handler == handler);
+        assert_eq!(
+            own.flat_map(|run| run.label.split(' ')).collect::<Vec<_>>(),
+            labels(30),
+            "{handler}"
+        );
+    }
+    Ok(())
+}
+
+async fn an_event_that_another_relay_holds_keeps_back_the_later_ones_of_its_key(
+    outbox: &Outbox,
+) -> Result<()> {
+    outbox
+        .publish_all(["a1", "a2", "b1"].map(|label| keyed(&label[..1], Script::new(label))))
+        .await?;
+    let outbox_tests::Tx::Postgres(mut holder) = outbox.database().begin().await? else {
+        unreachable!()
+    };
+    sqlx::query("SELECT FROM outbox_events WHERE payload LIKE '%a1%' FOR UPDATE")
+        .execute(&mut *holder)
+        .await?;
+
+    let _worker = outbox.worker(WORKER).start().await?;
+    outbox.journal().wait_for(Phase::Succeeded, "ordered", "b1").await?;
+    assert_eq!(event_statuses(outbox).await?, ["dispatched", "pending", "pending"]);
+    holder.rollback().await?;
+    outbox.settled().await?;
+    assert_eq!(history(outbox, "a")?, one_by_one(["a1", "a2"]));
     Ok(())
 }

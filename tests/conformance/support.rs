@@ -3,6 +3,7 @@
 pub use std::time::Duration;
 
 pub use anyhow::{Context as _, Result};
+use outbox_tests::Command;
 pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
 pub use outbox_tests::{EventCounts, JobCounts, Outbox, cases, holds_for, on_pool, wait_until};
@@ -15,6 +16,16 @@ pub const STANDALONE: &str = env!("CARGO_BIN_EXE_fixture-standalone");
 
 pub fn basic(label: &str) -> Basic {
     Basic(Script::new(label))
+}
+
+pub fn keyed(key: &str, script: Script) -> Keyed {
+    Keyed { key: key.to_owned(), script }
+}
+
+/// A worker that also serves the handlers of batches, sets and versions, and its database's `tx` ones.
+pub fn full_worker(outbox: &Outbox) -> Command<'_> {
+    let tx = outbox.database().pick("fixture.postgres_tx", "fixture.sqlite_tx");
+    outbox.worker(WORKER).env("OUTBOX_QUEUE", format!("default,features,{tx}"))
 }
 
 pub fn fail() -> Step {

@@ -34,8 +34,8 @@ async fn wait_until_none(outbox: &Outbox, oldest: &str) -> Result<usize> {
 async fn a_million_slow_failing_and_unserved_jobs_hold_up_no_others(outbox: &Outbox) -> Result<()> {
     let redis = Redis::start().await?;
     // Only the next release has `flood.absent`, and it never runs.
-    record_handlers(outbox, NEXT).await?;
-    record_handlers(outbox, WORKER).await?;
+    outbox.record_handlers(NEXT).await?;
+    outbox.record_handlers(WORKER).await?;
     let seed = format!(
         "INSERT INTO outbox_events (event_type, payload)
          SELECT 'fixture.flood', 'null' FROM generate_series(1, {MILLION})"
@@ -67,12 +67,12 @@ async fn a_million_slow_failing_and_unserved_jobs_hold_up_no_others(outbox: &Out
         let queues = ["--queue", "default,faults,fixture.postgres_tx", "--shutdown-grace", "0s"];
         let mut worker = worker.args(queues).start().await?;
         worker.wait_for_log("flood.failing").await?;
-        wait_for_runs(outbox, "flood.slow", slow_runs + 1).await?;
+        outbox.journal().wait_for_runs("flood.slow", slow_runs + 1).await?;
 
         let published = Instant::now();
         load.publish(10, &[]).await?;
-        wait_for_runs(outbox, "once", round * 10).await?;
-        wait_for_runs(outbox, "basic", round * 10).await?;
+        outbox.journal().wait_for_runs("once", round * 10).await?;
+        outbox.journal().wait_for_runs("basic", round * 10).await?;
         note_time(outbox, &format!("30 jobs pass three million, by {way}"), published);
         worker.stop().await?;
     }

@@ -14,14 +14,8 @@ cases![
 
 const SKEW_SECONDS: i64 = 600;
 
-/// A worker whose wall clock is off by so many seconds. `faketime` itself would stand between the
-/// test and the process, so it is only asked for its library.
 async fn skewed(outbox: &Outbox, seconds: i64) -> Result<Command<'_>> {
-    let ask = outbox.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
-    Ok(worker(outbox)
-        .env("LD_PRELOAD", ask.run().await?.stdout.trim())
-        .env("FAKETIME", format!("{seconds:+}"))
-        .env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
+    worker(outbox).with_clock(&format!("{seconds:+}")).await
 }
 
 #[track_caller]

@@ -41,7 +41,7 @@ fn next_script(published: &Cell<usize>) -> Script {
 }
 
 async fn wait_for_more(outbox: &Outbox, handler: &str) -> Result<()> {
-    wait_for_runs(outbox, handler, outbox.journal().runs(handler)?.len() + 3).await
+    outbox.journal().wait_for_runs(handler, outbox.journal().runs(handler)?.len() + 3).await
 }
 
 async fn wait_for_dead(outbox: &Outbox, handler: &str) -> Result<()> {
@@ -152,7 +152,7 @@ async fn one_of_two_services_is_down(outbox: &Outbox) -> Result<()> {
     let billing = service(WORKER, "billing").await?;
     let mut shipping = service(UNALIASED, "shipping").await?;
     outbox.publish(Renamed(Script::new(label(0)).then(wait_at("go")).only_in("name.old"))).await?;
-    wait_for_runs(outbox, "name.old", 1).await?;
+    outbox.journal().wait_for_runs("name.old", 1).await?;
 
     drop(billing);
     let published = Cell::new(1);
@@ -178,7 +178,7 @@ async fn a_binary_without_the_handler_relays_recovers_and_cleans_up(outbox: &Out
     let first = worker(outbox).args(["--no-relay"]).start().await?;
     let mut relay = relay(outbox).args(["--retention", "100ms"]).start().await?;
     outbox.publish(Patient(Script::new("a").then(wait_at("go")).then(fail()))).await?;
-    wait_for_runs(outbox, "patient", 1).await?;
+    outbox.journal().wait_for_runs("patient", 1).await?;
     drop(first);
     relay.wait_for_log(EVICTED_ANOTHER).await?;
 

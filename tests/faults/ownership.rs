@@ -36,11 +36,11 @@ async fn freeze(outbox: &Outbox, worker: &mut Process) -> Result<()> {
 /// Returns a worker that is frozen in the middle of the job, and one that has it now.
 async fn hand_over(outbox: &Outbox, handler: &str, next: Command<'_>) -> Result<[Process; 2]> {
     let mut first = worker(outbox).start().await?;
-    wait_for_runs(outbox, handler, 1).await?;
+    outbox.journal().wait_for_runs(handler, 1).await?;
     let second = next.start().await?;
     freeze(outbox, &mut first).await?;
     let frozen = Instant::now();
-    wait_for_runs(outbox, handler, 2).await?;
+    outbox.journal().wait_for_runs(handler, 2).await?;
     note_time(outbox, &format!("a frozen worker's `{handler}` job runs elsewhere"), frozen);
     Ok([first, second])
 }
@@ -108,12 +108,12 @@ async fn a_late_commit_is_refused_when_the_same_process_has_the_job_again(
     // A handler that never yields cannot be cancelled, so both runs return.
     outbox.publish(PostgresTx(Script::new("a").then(Step::BlockAt("go".into())))).await?;
     let mut worker = worker(outbox).start().await?;
-    wait_for_runs(outbox, "tx", 1).await?;
+    outbox.journal().wait_for_runs("tx", 1).await?;
     worker.freeze()?;
     let mut relay = relay(outbox).start().await?;
     relay.wait_for_log(EVICTED_ANOTHER).await?;
     worker.signal(Signal::CONT)?;
-    wait_for_runs(outbox, "tx", 2).await?;
+    outbox.journal().wait_for_runs("tx", 2).await?;
 
     outbox.journal().open_gate("go")?;
     let both_returned = async || Ok(outbox.journal().successes("tx")?.len() == 2);

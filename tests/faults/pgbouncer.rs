@@ -59,14 +59,14 @@ async fn everything_works_in_transaction_mode(outbox: &Outbox) -> Result<()> {
     let (mut first, second) = tokio::try_join!(start(), start())?;
     let mut load = Load::new(outbox).await?;
     outbox.publish(Patient(Script::new("retried").then(fail()).through_attempt(2))).await?;
-    load.during(wait_for_runs(outbox, "patient", 3)).await?;
+    load.during(outbox.journal().wait_for_runs("patient", 3)).await?;
     load.all_done_without_repeats().await?;
 
     // Both have transactions open, and the frozen one's must be found among the shared sessions.
     outbox.database().execute("CREATE UNIQUE INDEX ON ledger (entry)").await?;
     let runs = outbox.journal().runs("tx")?.len();
     load.publish(2 * POOL_SIZE, &[wait_at("go")]).await?;
-    wait_for_runs(outbox, "tx", runs + POOL_SIZE + 1).await?;
+    outbox.journal().wait_for_runs("tx", runs + POOL_SIZE + 1).await?;
     first.freeze()?;
     outbox.journal().open_gate("go")?;
     load.all_done().await?;

@@ -24,8 +24,8 @@ async fn goes_away(outbox: &Outbox, crash: bool) -> Result<()> {
     let mut workers = [worker(outbox).start().await?, worker(outbox).start().await?];
     load.publish(10, &[]).await?;
     load.publish(10, &[wait_at("go")]).await?;
-    wait_for_runs(outbox, "once", 20).await?;
-    wait_for_runs(outbox, "tx", 12).await?;
+    outbox.journal().wait_for_runs("once", 20).await?;
+    outbox.journal().wait_for_runs("tx", 12).await?;
 
     if crash {
         postgres.crash().await?
@@ -65,7 +65,7 @@ async fn connections_are_killed_under_load(outbox: &Outbox) -> Result<()> {
                  WHERE datname = current_database() AND application_name <> '') AS killed";
     let kills = async {
         for _ in 0..5 {
-            wait_for_runs(outbox, "tx", outbox.journal().runs("tx")?.len() + 2).await?;
+            outbox.journal().wait_for_runs("tx", outbox.journal().runs("tx")?.len() + 2).await?;
             assert!(outbox.database().count(kill).await? > 0);
         }
         Ok(())
@@ -108,7 +108,7 @@ async fn more_connections_fall_silent_than_the_pool_holds(outbox: &Outbox) -> Re
 
     let runs = outbox.journal().runs("tx")?.len();
     load.publish(POOL_SIZE, &[wait_at("go")]).await?;
-    wait_for_runs(outbox, "tx", runs + POOL_SIZE).await?;
+    outbox.journal().wait_for_runs("tx", runs + POOL_SIZE).await?;
     outbox.journal().open_gate("go")?;
     load.all_done().await?;
     stop_with_short_logs(worker).await
@@ -130,7 +130,7 @@ async fn the_handlers_pool_regains_the_connections_that_fell_silent(outbox: &Out
     assert_eq!(entries, (0..2 * POOL_SIZE).map(label).collect::<Vec<_>>());
 
     outbox.publish_all(vec![Holding(Script::new("a").then(wait_at("go"))); POOL_SIZE]).await?;
-    wait_for_runs(outbox, "holding", POOL_SIZE).await
+    outbox.journal().wait_for_runs("holding", POOL_SIZE).await
 }
 
 async fn the_listening_connection_falls_silent(outbox: &Outbox) -> Result<()> {
@@ -161,8 +161,8 @@ async fn slow_handlers_hold_every_connection(outbox: &Outbox) -> Result<()> {
     let jobs = POOL_SIZE + 2;
     load.publish(jobs, &[wait_at("go")]).await?;
     outbox.publish_all(vec![Holding(Script::new("a").then(wait_at("go"))); jobs]).await?;
-    wait_for_runs(outbox, "tx", POOL_SIZE).await?;
-    wait_for_runs(outbox, "holding", POOL_SIZE).await?;
+    outbox.journal().wait_for_runs("tx", POOL_SIZE).await?;
+    outbox.journal().wait_for_runs("holding", POOL_SIZE).await?;
 
     outlive(PAST_THE_LEASE, &mut processes).await?;
     outbox.publish(Patient(Script::new("needs no connection"))).await?;

@@ -38,7 +38,7 @@ impl<'a> Scene<'a> {
     /// Leaves the worker busy, and offers waiting that a fault can lose.
     async fn back_up(&mut self, redis: &Redis) -> Result<()> {
         self.load.publish(8, &[wait_at("go")]).await?;
-        wait_for_runs(self.outbox, "once", 1).await?;
+        self.outbox.journal().wait_for_runs("once", 1).await?;
         self.load.publish(8, &[wait_at("go")]).await?;
         wait_for_offers(redis).await
     }
@@ -189,8 +189,8 @@ async fn an_entry_that_reappears_runs_nothing_again(outbox: &Outbox) -> Result<(
     scene.load.all_done_without_repeats().await?;
     let finished = outbox.journal().runs("once")?.len();
     scene.load.publish(1, &[wait_at("go")]).await?;
-    wait_for_runs(outbox, "once", finished + 1).await?;
-    wait_for_runs(outbox, "tx", finished + 1).await?;
+    outbox.journal().wait_for_runs("once", finished + 1).await?;
+    outbox.journal().wait_for_runs("tx", finished + 1).await?;
 
     let _idle = worker(outbox).env("REDIS_URL", redis.url()).start().await?;
     assert!(repeat_entries(&redis).await? >= 2);
@@ -201,7 +201,7 @@ async fn an_entry_that_reappears_runs_nothing_again(outbox: &Outbox) -> Result<(
 
 async fn a_worker_takes_no_offer_of_another_database(outbox: &Outbox) -> Result<()> {
     let redis = Redis::start().await?;
-    record_handlers(outbox, WORKER).await?;
+    outbox.record_handlers(WORKER).await?;
     outbox.publish(Once(Script::new("ours"))).await?;
     let _relay = relay(outbox).env("REDIS_URL", redis.url()).start().await?;
     wait_for_offers(&redis).await?;

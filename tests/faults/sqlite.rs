@@ -22,7 +22,7 @@ async fn the_application_holds_the_write_lock_past_the_lease(outbox: &Outbox) ->
     let mut workers = [worker(outbox).start().await?, worker(outbox).start().await?];
     let scripts = ["during", "after"].map(|gate| Script::new(gate).then(wait_at(gate)));
     outbox.publish_all(scripts.map(Patient)).await?;
-    wait_for_runs(outbox, "patient", 2).await?;
+    outbox.journal().wait_for_runs("patient", 2).await?;
     load.publish(10, &[Step::Work(Duration::from_millis(20))]).await?;
 
     let lock = outbox.database().begin().await?;
@@ -41,7 +41,7 @@ async fn a_handler_holds_the_write_lock_past_the_lease(outbox: &Outbox) -> Resul
     let mut load = Load::new(outbox).await?;
     let mut workers = [worker(outbox).start().await?, worker(outbox).start().await?];
     load.publish(1, &[wait_at("go")]).await?;
-    wait_for_runs(outbox, "tx", 1).await?;
+    outbox.journal().wait_for_runs("tx", 1).await?;
     outlive(PAST_THE_LEASE, &mut workers).await?;
 
     outbox.journal().open_gate("go")?;

@@ -47,11 +47,6 @@ pub fn relay(outbox: &Outbox) -> Command<'_> {
     outbox.cli(["relay"]).env("OUTBOX_LEASE", LEASE)
 }
 
-/// Records a program's handlers without running any.
-pub async fn record_handlers(outbox: &Outbox, program: &str) -> Result<()> {
-    outbox.command(program).args(["migrate"]).env("OUTBOX_SERVICE", "fixture").run().await.map(drop)
-}
-
 pub fn wait_at(gate: &str) -> Step {
     Step::WaitAt(gate.into())
 }
@@ -63,12 +58,6 @@ pub fn fail() -> Step {
 /// Labels that sort in the order in which they were made.
 pub fn label(number: usize) -> String {
     format!("{number:05}")
-}
-
-/// Waits until a handler has been started at least this many times.
-pub async fn wait_for_runs(outbox: &Outbox, handler: &str, runs: usize) -> Result<()> {
-    let what = format!("{runs} runs of {handler}");
-    wait_until(&what, async || Ok(outbox.journal().runs(handler)?.len() >= runs)).await
 }
 
 /// Waits until there are exactly this many rows in `from`.

@@ -40,7 +40,7 @@ async fn the_jobs_of_a_killed_worker_run_elsewhere(outbox: &Outbox) -> Result<()
     let mut load = Load::new(outbox).await?;
     load.publish(5, &[wait_at("go")]).await?;
     let first = worker(outbox).start().await?;
-    wait_for_runs(outbox, "tx", 1).await?;
+    outbox.journal().wait_for_runs("tx", 1).await?;
 
     drop(first);
     let killed = Instant::now();
@@ -59,7 +59,7 @@ async fn leases_are_kept_while_handlers_block_every_thread(outbox: &Outbox) -> R
     let mut processes = [worker, relay(outbox).start().await?];
     let blocking = |number| Once(Script::new(label(number)).then(Step::BlockAt("go".into())));
     outbox.publish_all((0..jobs).map(blocking)).await?;
-    wait_for_runs(outbox, "once", threads).await?;
+    outbox.journal().wait_for_runs("once", threads).await?;
 
     outlive(PAST_THE_LEASE, &mut processes).await?;
     assert_eq!(outbox.journal().runs("once")?.len(), threads, "a thread was still free");

@@ -55,6 +55,19 @@ impl<'a> Command<'a> {
         self
     }
 
+    /// Sets the program's wall clock, as `faketime -f` reads it: `+600` or `@2027-03-28 00:00:00`,
+    /// in UTC. `faketime` itself would stand between the test and the process, so it is only asked
+    /// for its library.
+    pub async fn with_clock(self, clock: &str) -> Result<Self> {
+        let ask =
+            self.outbox.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        Ok(self
+            .env("LD_PRELOAD", ask.run().await?.stdout.trim())
+            .env("TZ", "UTC")
+            .env("FAKETIME", clock)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
+    }
+
     /// Starts the program and returns at once.
     pub fn spawn(self) -> Result<Process> {
         let program = Path::new(self.inner.get_program()).file_name().unwrap_or_default();

@@ -124,6 +124,11 @@ impl Outbox {
             .env("OUTBOX_POOL_SIZE", "4")
     }
 
+    /// Records a program's handlers without running any.
+    pub async fn record_handlers(&self, program: &str) -> Result<()> {
+        self.command(program).args(["migrate", "--service", "fixture"]).run().await.map(drop)
+    }
+
     /// A command of `outbox-worker`, which has no handlers.
     pub fn cli<const N: usize>(&self, args: [&str; N]) -> Command<'_> {
         self.command(&self.standalone).args(args)

@@ -15,7 +15,7 @@ use crate::workload::*;
 /// The size of sqlx's default pool, and so how many `tx` handlers run at once.
 const CONNECTIONS: usize = 10;
 
-async fn seeded<E: Numbered>(lab: &Lab, setup: Setup, events: usize) -> Result<Site> {
+pub async fn seeded<E: Numbered>(lab: &Lab, setup: Setup, events: usize) -> Result<Site> {
     let site = lab.site(setup).await?;
     seed::<E, _>(&site.pool, events).await?;
     site.pool.execute("VACUUM ANALYZE").await?;

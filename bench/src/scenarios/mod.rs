@@ -4,6 +4,7 @@ mod compile;
 mod drain;
 mod idle;
 mod latency;
+mod order;
 mod publish;
 mod steady;
 
@@ -67,6 +68,7 @@ pub async fn run(
             Scenario::Compile => compile::measure(report)?,
             Scenario::Transactions => drain::transactions(lab, setups, report).await?,
             Scenario::Batches => drain::batches(lab, setups, report).await?,
+            Scenario::Order => order::measure(lab, setups, report).await?,
             Scenario::Fairness => drain::fairness(lab, setups, report).await?,
             Scenario::Backlog => drain::backlog(lab, setups, report).await?,
             Scenario::Payloads => drain::payloads(lab, setups, report).await?,

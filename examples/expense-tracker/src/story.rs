@@ -4,9 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use database::{Page, Pool};
 use notifications::{Mailer, email, in_app};
+use outbox_core::unit_of_work;
 use outbox_worker::Worker;
 use transactions::Purchase;
 
@@ -23,24 +24,22 @@ pub async fn play() -> Result<()> {
     budgets::set(&pool, "groceries".parse()?, "100".parse()?).await?;
 
     println!("2. A purchase of 500 is rolled back, and its event with it.");
-    let mut tx = database::begin(&pool).await?;
-    transactions::create(&mut tx, groceries("500", "caviar")?).await?;
-    tx.rollback().await?;
+    let checkout = unit_of_work(&pool, async {
+        transactions::create(&pool, groceries("500", "caviar")?).await?;
+        Err::<(), _>(anyhow!("the card was declined"))
+    });
+    println!("   Its unit of work fails: {}", checkout.await.err().context("it was paid")?);
     run_handlers(&pool, &mail).await?;
     println!("   Alerts so far: {}", in_app::list(&pool, Page::ALL).await?.len());
 
     println!("3. Purchases of 45.50 and 36.25 pass 80%, while the mail folder is out of order.");
     fs::write(&mail, "a file where the folder should be")?;
-    let mut tx = database::begin(&pool).await?;
-    transactions::create(&mut tx, groceries("45.50", "market")?).await?;
-    let bakery = transactions::create(&mut tx, groceries("36.25", "bakery")?).await?;
-    tx.commit().await?;
+    transactions::create(&pool, groceries("45.50", "market")?).await?;
+    let bakery = transactions::create(&pool, groceries("36.25", "bakery")?).await?;
     tokio::try_join!(run_handlers(&pool, &mail), mend_mail_once_it_fails(&pool, &mail))?;
 
     println!("4. The 36.25 turns out to be 63.25, which passes 100%.");
-    let mut tx = database::begin(&pool).await?;
-    transactions::update(&mut tx, bakery.id, groceries("63.25", "bakery")?).await?;
-    tx.commit().await?;
+    transactions::update(&pool, bakery.id, groceries("63.25", "bakery")?).await?;
     run_handlers(&pool, &mail).await?;
 
     read_back(&pool).await?;

@@ -57,14 +57,20 @@ impl States {
 pub struct Invocation<'a> {
     /// One event, or a batch.
     pub events: &'a [Arc<StoredEvent>],
+    pub handler_id: &'a str,
     /// The handler's part of the job id.
     pub job_name: &'a str,
     pub attempt: u32,
+    pub replay: bool,
     pub states: &'a States,
     pub transaction: Option<AnyTransaction<'a>>,
 }
 
 impl Invocation<'_> {
+    pub(super) fn lend(&mut self) -> Invocation<'_> {
+        Invocation { transaction: self.transaction.as_mut().map(AnyTransaction::lend), ..*self }
+    }
+
     pub(super) fn first_event(&self) -> Result<&StoredEvent, HandlerError> {
         Ok(self.events.first().ok_or("the handler was called without an event")?)
     }
@@ -97,7 +103,7 @@ impl Argument<'_> for Context {
     const NEED: Need = Need::Nothing;
 
     fn extract(invocation: &mut Invocation<'_>) -> Result<Self, HandlerError> {
-        Ok(Self::new(invocation.first_event()?.id, invocation.job_name, invocation.attempt))
+        Self::of(invocation)
     }
 }
 

@@ -1,7 +1,10 @@
 use std::error::Error;
+use std::time::Duration;
 use std::{fmt, iter};
 
 type BoxError = Box<dyn Error + Send + Sync>;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// What a handler returns.
 pub type HandlerResult = Result<(), HandlerError>;
@@ -26,6 +29,22 @@ impl HandlerError {
     /// An error that no retry will mend: the job is dead at once.
     pub fn unrecoverable(cause: impl fmt::Display) -> Self {
         Self(Box::new(Judged { message: format!("{cause:#}"), verdict: Verdict::Unrecoverable }))
+    }
+
+    /// Not yet: the job runs again after this long, or a year if that is less. Its `tx` is rolled
+    /// back and no attempt is spent, so a handler that always answers this never ends.
+    pub fn retry_after(wait: Duration) -> Self {
+        let wait = wait.min(LONGEST_WAIT);
+        let message = format!("asked to run again after {wait:?}");
+        Self(Box::new(Judged { message, verdict: Verdict::RetryAfter(wait) }))
+    }
+
+    /// The wait, if this came from [`retry_after`](Self::retry_after).
+    pub fn requested_wait(&self) -> Option<Duration> {
+        match Verdict::of(self)? {
+            Verdict::RetryAfter(wait) => Some(wait),
+            Verdict::Unrecoverable => None,
+        }
     }
 
     /// Whether the job would be dead at once.
@@ -77,15 +96,15 @@ impl From<HandlerError> for anyhow::Error {
 
 /// What a handler said should become of its job, in place of an ordinary retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[doc(hidden)]
-pub enum Verdict {
+enum Verdict {
     #[error("unrecoverable")]
     Unrecoverable,
+    #[error("not yet")]
+    RetryAfter(Duration),
 }
 
-#[doc(hidden)]
 impl Verdict {
-    pub fn of(error: &HandlerError) -> Option<Self> {
+    fn of(error: &HandlerError) -> Option<Self> {
         error.chain().find_map(|error| error.downcast_ref().copied())
     }
 }
@@ -112,6 +131,12 @@ mod tests {
         let error = HandlerError::from(wrapped);
         assert!(error.is_unrecoverable());
         assert_eq!(error.to_string(), "paying: closed");
+    }
+
+    #[test]
+    fn a_wait_survives_anyhow_and_is_at_most_a_year() {
+        let wrapped = anyhow::Error::from(HandlerError::retry_after(Duration::MAX)).context("busy");
+        assert_eq!(HandlerError::from(wrapped).requested_wait(), Some(LONGEST_WAIT));
     }
 
     #[test]

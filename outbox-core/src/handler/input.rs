@@ -1,24 +1,36 @@
 //! A handler's first argument: its event, or a batch of them.
 
+use std::fmt::Display;
+
 use serde::de::DeserializeOwned;
 
 use super::HandlerError;
 use super::argument::Invocation;
-use crate::event::{DomainEvent, StoredEvent};
+use crate::event::{DomainEvent, EventType, StoredEvent};
 
-/// A type that stored events decode into.
+/// One event type that can be read back.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an event that can be read",
+    label = "not an event",
+    note = "name a type with `#[derive(Deserialize, DomainEvent)]`"
+)]
 #[doc(hidden)]
-pub trait Subscribable: Sized {
-    const EVENT_TYPES: &'static [&'static str];
+pub trait Readable: Sized {
+    const TYPE: EventType;
 
-    fn decode(event: &StoredEvent) -> Result<Self, HandlerError>;
+    fn read(event: &StoredEvent) -> Result<Self, HandlerError>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<E: DomainEvent + DeserializeOwned> Subscribable for E {
-    const EVENT_TYPES: &'static [&'static str] = &[E::NAME];
+impl<E: DomainEvent + DeserializeOwned> Readable for E {
+    const TYPE: EventType = EventType { name: E::NAME, version: E::VERSION };
 
-    fn decode(event: &StoredEvent) -> Result<Self, HandlerError> {
+    fn read(event: &StoredEvent) -> Result<Self, HandlerError> {
+        if event.version < i64::from(E::VERSION)
+            && let Some(upgraded) = E::upgrade(event)
+        {
+            return upgraded;
+        }
         serde_json::from_str(&event.payload).map_err(|error| {
             // Tracking the path slows decoding, so only a payload that failed pays for it.
             let mut json = serde_json::Deserializer::from_str(&event.payload);
@@ -31,14 +43,53 @@ impl<E: DomainEvent + DeserializeOwned> Subscribable for E {
     }
 }
 
+/// An event type that is made from its previous version, `Older`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be made from its previous version, `{Older}`",
+    label = "no upgrade from this type",
+    note = "write `impl From<{Older}> for {Self}`, or `TryFrom` with an error that is `Display`"
+)]
+#[doc(hidden)]
+pub trait UpgradeFrom<Older>: Sized {
+    fn upgrade(older: Older) -> Result<Self, HandlerError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<Older, E: DomainEvent + TryFrom<Older, Error: Display>> UpgradeFrom<Older> for E {
+    fn upgrade(older: Older) -> Result<Self, HandlerError> {
+        E::try_from(older).map_err(|cause| {
+            let (name, version) = (E::NAME, E::VERSION);
+            let message = format!("the {name} payload does not upgrade to version {version}");
+            HandlerError::unrecoverable(format!("{message}: {cause:#}"))
+        })
+    }
+}
+
+/// A type that stored events decode into: an event, or an `EventSet`.
+#[doc(hidden)]
+pub trait Subscribable: Sized {
+    const EVENT_TYPES: &'static [EventType];
+
+    fn decode(event: &StoredEvent) -> Result<Self, HandlerError>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: DomainEvent + DeserializeOwned> Subscribable for E {
+    const EVENT_TYPES: &'static [EventType] = &[E::TYPE];
+
+    fn decode(event: &StoredEvent) -> Result<Self, HandlerError> {
+        E::read(event)
+    }
+}
+
 #[diagnostic::on_unimplemented(
     message = "a handler's first argument is its event, and `{Self}` is not one",
     label = "not an event",
-    note = "take, by value, a type with `#[derive(Deserialize, DomainEvent)]`"
+    note = "take, by value, a type with `#[derive(Deserialize, DomainEvent)]` or an `EventSet`"
 )]
 #[doc(hidden)]
 pub trait Input: Sized {
-    const EVENT_TYPES: &'static [&'static str];
+    const EVENT_TYPES: &'static [EventType];
     const IS_BATCH: bool;
 
     fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError>;
@@ -46,7 +97,7 @@ pub trait Input: Sized {
 
 #[diagnostic::do_not_recommend]
 impl<E: Subscribable> Input for E {
-    const EVENT_TYPES: &'static [&'static str] = E::EVENT_TYPES;
+    const EVENT_TYPES: &'static [EventType] = E::EVENT_TYPES;
     const IS_BATCH: bool = false;
 
     fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {
@@ -56,7 +107,7 @@ impl<E: Subscribable> Input for E {
 
 #[diagnostic::do_not_recommend]
 impl<E: Subscribable> Input for Vec<E> {
-    const EVENT_TYPES: &'static [&'static str] = E::EVENT_TYPES;
+    const EVENT_TYPES: &'static [EventType] = E::EVENT_TYPES;
     const IS_BATCH: bool = true;
 
     fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {

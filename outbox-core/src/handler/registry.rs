@@ -5,12 +5,14 @@ use std::time::Duration;
 use super::HandlerError;
 use super::argument::{Invocation, Need};
 use super::output::HandlerFuture;
+use crate::event::EventType;
 
 #[doc(hidden)]
 pub struct Handler {
     pub name: HandlerName,
     pub aliases: &'static [&'static str],
-    pub event_types: &'static [&'static str],
+    pub event_types: &'static [EventType],
+    pub schedule: Option<Schedule>,
     pub queue: &'static str,
     pub attempts: u32,
     pub backoff: Duration,
@@ -32,6 +34,13 @@ pub enum HandlerName {
     Given(&'static str),
     /// `module::path::function`.
     Path(&'static str),
+}
+
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Schedule {
+    pub cron: &'static str,
+    pub time_zone: &'static str,
 }
 
 #[derive(Clone, Copy, Debug)]

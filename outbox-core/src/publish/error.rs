@@ -1,4 +1,4 @@
-/// Why an event was not published.
+/// Why an event was not published, cancelled or erased.
 ///
 /// Only [`Database`](Self::Database) follows a statement. After the others no SQL was sent, and
 /// the transaction is as usable as before.
@@ -6,11 +6,11 @@
 #[non_exhaustive]
 pub enum PublishError {
     /// The connection is in no transaction that sqlx began.
-    #[error("the connection is in no transaction: call `begin()` and publish on what it returns")]
+    #[error("the connection is in no transaction: call `begin()` and pass what it returns")]
     NoTransaction,
 
     /// The event could not arrive as it is: it holds NaN or infinity, does not serialize, or
-    /// passes a limit (a payload of 8 MiB and 100 levels, keys of 512 bytes).
+    /// passes a limit (a payload of 8 MiB and 100 levels, keys of 512 bytes, headers of 8 KiB).
     #[error("cannot publish {event_type}: {reason}")]
     #[non_exhaustive]
     Refused {

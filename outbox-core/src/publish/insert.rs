@@ -4,12 +4,15 @@ use super::PublishError;
 use super::row::{Envelope, Row};
 use crate::connection::AnyConnection;
 
-/// Every form binds the envelope as `$1` to `$4`, and its rows after that.
+/// Binds the envelope as `$1` to `$8`, and its rows after that.
 macro_rules! insert {
-    ($($rest:expr),+) => {
+    ($available_at:literal, $($rest:expr),+) => {
         concat!(
-            "INSERT INTO outbox_events \
-             (event_type, allow_unhandled, available_at, payload, ordering_key, dedupe_key) ",
+            "INSERT INTO outbox_events (event_type, allow_unhandled, version, correlation_id, \
+             causation_id, headers, available_at, payload, ordering_key, dedupe_key) \
+             SELECT $1, $2, $3, $4, $5, $6, ",
+            $available_at,
+            ", ",
             $($rest),+
         )
     };
@@ -17,7 +20,7 @@ macro_rules! insert {
 
 macro_rules! skip_duplicates {
     () => {
-        " ON CONFLICT (event_type, dedupe_key) WHERE dedupe_key IS NOT NULL DO NOTHING"
+        " ON CONFLICT (dedupe_key, event_type) WHERE dedupe_key IS NOT NULL DO NOTHING"
     };
 }
 
@@ -27,19 +30,27 @@ pub(super) async fn rows(
     envelope: &Envelope,
     rows: &[Row],
 ) -> Result<usize, PublishError> {
-    if !connection.is_in_transaction() {
-        return Err(PublishError::NoTransaction);
-    }
+    connection.require_transaction()?;
     let (delay, time) = envelope.due_seconds()?;
+    let (correlation_id, headers) = envelope.stored_lineage()?;
     if rows.is_empty() {
         return Ok(0);
     }
 
-    macro_rules! query {
+    macro_rules! typed {
         ($sql:expr) => {
             sqlx::query($sql)
                 .bind(envelope.event_type)
                 .bind(envelope.allow_unhandled)
+                .bind(envelope.version)
+        };
+    }
+    macro_rules! query {
+        ($sql:expr) => {
+            typed!($sql)
+                .bind(correlation_id)
+                .bind(&envelope.lineage.causation_id)
+                .bind(&headers)
                 .bind(delay)
                 .bind(time)
         };
@@ -48,25 +59,39 @@ pub(super) async fn rows(
     let written = match connection {
         #[cfg(feature = "postgres")]
         AnyConnection::Postgres(connection) => {
-            macro_rules! select {
-                () => {
-                    "SELECT $1, $2, \
-                     coalesce(clock_timestamp() + make_interval(secs => $3), to_timestamp($4)), "
+            macro_rules! postgres {
+                ($($rest:expr),+) => {
+                    insert!(
+                        "coalesce(clock_timestamp() + make_interval(secs => $7), to_timestamp($8))",
+                        $($rest),+
+                    )
                 };
             }
-            let query = if let [row] = rows {
-                // `ON CONFLICT` costs an extra WAL record, which a row without a key is spared.
-                let sql = match row.dedupe_key {
-                    Some(_) => insert!(select!(), "$5, $6, $7", skip_duplicates!()),
-                    None => insert!(select!(), "$5, $6, $7"),
-                };
-                query!(sql).bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key)
-            } else {
-                let column = |of: fn(&Row) -> Option<&str>| rows.iter().map(of).collect::<Vec<_>>();
-                query!(insert!(select!(), "* FROM unnest($5, $6, $7)", skip_duplicates!()))
-                    .bind(column(|row| Some(&row.payload)))
-                    .bind(column(|row| row.ordering_key.as_deref()))
-                    .bind(column(|row| row.dedupe_key.as_deref()))
+            let is_plain =
+                envelope.due == super::row::Due::Now && envelope.lineage == <_>::default();
+            let query = match rows {
+                // Postgres sets up each expression anew for every INSERT, so the usual one has few.
+                [row] if is_plain && row.dedupe_key.is_none() => typed!(
+                    "INSERT INTO outbox_events (event_type, allow_unhandled, version, payload, ordering_key) \
+                     VALUES ($1, $2, $3, $4, $5)"
+                )
+                .bind(&row.payload)
+                .bind(&row.ordering_key),
+                [row] => {
+                    // `ON CONFLICT` costs an extra WAL record, which a row without a key is spared.
+                    let sql = match row.dedupe_key {
+                        Some(_) => postgres!("$9, $10, $11", skip_duplicates!()),
+                        None => postgres!("$9, $10, $11"),
+                    };
+                    query!(sql).bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key)
+                }
+                _ => {
+                    let column = |of: fn(&Row) -> Option<&str>| rows.iter().map(of).collect::<Vec<_>>();
+                    query!(postgres!("* FROM unnest($9, $10, $11)", skip_duplicates!()))
+                        .bind(column(|row| Some(&row.payload)))
+                        .bind(column(|row| row.ordering_key.as_deref()))
+                        .bind(column(|row| row.dedupe_key.as_deref()))
+                }
             };
             query.execute(connection).await?.rows_affected()
         }
@@ -77,9 +102,8 @@ pub(super) async fn rows(
             let rows =
                 serde_json::to_string(&rows).map_err(|error| sqlx::Error::Encode(error.into()))?;
             let sql = insert!(
-                "SELECT $1, $2, \
-                 strftime('%Y-%m-%d %H:%M:%f', coalesce(unixepoch('subsec') + $3, $4), 'unixepoch'), \
-                 value ->> 0, value ->> 1, value ->> 2 FROM json_each($5) WHERE true",
+                "strftime('%Y-%m-%d %H:%M:%f', coalesce(unixepoch('subsec') + $7, $8), 'unixepoch')",
+                "value ->> 0, value ->> 1, value ->> 2 FROM json_each($9) WHERE true",
                 skip_duplicates!()
             );
             query!(sql).bind(rows).execute(connection).await?.rows_affected()

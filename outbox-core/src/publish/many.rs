@@ -3,10 +3,11 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::options::envelope_options;
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
-use crate::{DomainEvent, OpenTransaction};
+use crate::{Context, DomainEvent, OpenTransaction};
 
 /// Even with every character escaped, a statement stays under the gigabyte that both databases take.
 const MAX_TOTAL_BYTES: usize = 256 << 20;
@@ -60,17 +61,7 @@ impl<E> PublishAll<'_, '_, E> {
         self
     }
 
-    /// Holds the events back for this long, by the database's clock. At most 100 years.
-    pub fn delay(mut self, delay: Duration) -> Self {
-        self.envelope.due = Due::After(delay);
-        self
-    }
-
-    /// Holds the events back until the database's clock reads this time. A past time means now.
-    pub fn at(mut self, time: SystemTime) -> Self {
-        self.envelope.due = Due::At(time);
-        self
-    }
+    envelope_options!();
 }
 
 fn encode<E>(events: Vec<(&E, Option<String>)>) -> Result<Vec<Row>, String>

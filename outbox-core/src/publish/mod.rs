@@ -5,6 +5,7 @@ mod finite;
 mod insert;
 mod many;
 mod one;
+mod options;
 mod payload;
 mod row;
 

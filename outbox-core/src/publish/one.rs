@@ -3,10 +3,11 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::options::envelope_options;
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
-use crate::{DomainEvent, OpenTransaction};
+use crate::{Context, DomainEvent, OpenTransaction};
 
 /// Writes an event in your transaction, with one statement. It exists if and only if that
 /// transaction commits.
@@ -57,17 +58,7 @@ impl Publish<'_> {
         self
     }
 
-    /// Holds the event back for this long, by the database's clock. At most 100 years.
-    pub fn delay(mut self, delay: Duration) -> Self {
-        self.envelope.due = Due::After(delay);
-        self
-    }
-
-    /// Holds the event back until the database's clock reads this time. A past time means now.
-    pub fn at(mut self, time: SystemTime) -> Self {
-        self.envelope.due = Due::At(time);
-        self
-    }
+    envelope_options!();
 }
 
 impl<'c> IntoFuture for Publish<'c> {

@@ -6,8 +6,11 @@ use serde::Serialize;
 
 use super::{PublishError, payload};
 use crate::DomainEvent;
+use crate::handler::running;
+use crate::lineage::Lineage;
 
 const MAX_KEY_BYTES: usize = 512;
+const MAX_HEADER_BYTES: usize = 8 << 10;
 /// Keeps every due time within the years that both databases can store.
 const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -46,7 +49,7 @@ fn check_key(what: &str, key: &str) -> Result<(), String> {
 }
 
 /// When events become due.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Due {
     Now,
     After(Duration),
@@ -57,12 +60,38 @@ pub(super) enum Due {
 pub(super) struct Envelope {
     pub event_type: &'static str,
     pub allow_unhandled: bool,
+    pub version: i32,
     pub due: Due,
+    pub lineage: Lineage,
 }
 
 impl Envelope {
     pub fn of<E: DomainEvent>() -> Self {
-        Self { event_type: E::NAME, allow_unhandled: E::ALLOW_UNHANDLED, due: Due::Now }
+        Self {
+            event_type: E::NAME,
+            allow_unhandled: E::ALLOW_UNHANDLED,
+            version: i32::try_from(E::VERSION).unwrap_or(i32::MAX),
+            due: Due::Now,
+            lineage: running::inherited_lineage(),
+        }
+    }
+
+    /// The correlation id, and the headers as JSON.
+    pub fn stored_lineage(&self) -> Result<(Option<&str>, Option<String>), PublishError> {
+        let correlation_id = self.lineage.correlation_id.as_deref().filter(|id| !id.is_empty());
+        check_key("correlation id", correlation_id.unwrap_or_default())
+            .map_err(|reason| self.refuse(reason))?;
+        if self.lineage.headers.is_empty() {
+            return Ok((correlation_id, None));
+        }
+        let headers = serde_json::json!(self.lineage.headers).to_string();
+        if headers.len() > MAX_HEADER_BYTES {
+            let bytes = headers.len();
+            return Err(
+                self.refuse(format!("the headers have {bytes} bytes, over the limit of 8 KiB"))
+            );
+        }
+        Ok((correlation_id, Some(headers)))
     }
 
     pub fn refuse(&self, reason: String) -> PublishError {

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::time::Duration;
 
-use outbox_core::__private::{DatabaseKind, Need};
+use outbox_core::__private::{DatabaseKind, EventType, Need};
 use outbox_core::{Context, State, on_domain_event};
 use sqlx::{Postgres, Transaction};
 
@@ -16,7 +16,7 @@ async fn plain(_: OrderPlaced) {}
 #[test]
 fn defaults() {
     let handler = handler("macros.options.plain");
-    assert_eq!(handler.event_types, ["order.placed"]);
+    assert_eq!(handler.event_types, [EventType { name: "order.placed", version: 1 }]);
     assert_eq!((handler.queue, handler.attempts, handler.ordered), ("default", 5, false));
     assert_eq!(handler.backoff, Duration::from_secs(5));
     assert_eq!(handler.timeout, Duration::from_secs(300));
@@ -72,4 +72,17 @@ fn a_vec_makes_a_batch_even_behind_an_alias() {
     let limits = |id| handler(id).batch.map(|batch| (batch.size, batch.wait.as_millis()));
     assert_eq!(limits("macros.options.batch"), Some((1000, 0)));
     assert_eq!(limits("macros.options.tuned_batch"), Some((20, 50)));
+}
+
+#[outbox_core::on_schedule("0  3 * * *", tz = "europe/berlin", concurrency = 1)]
+async fn nightly(_: outbox_core::Tick) {}
+
+#[outbox_core::on_schedule("@hourly")]
+async fn hourly() {}
+
+#[test]
+fn a_schedule_is_recorded_in_one_spelling_and_in_utc_by_default() {
+    let schedule = |id| handler(id).schedule.map(|schedule| (schedule.cron, schedule.time_zone));
+    assert_eq!(schedule("macros.options.nightly"), Some(("0 3 * * *", "Europe/Berlin")));
+    assert_eq!(schedule("macros.options.hourly"), Some(("@hourly", "UTC")));
 }

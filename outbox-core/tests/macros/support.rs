@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use outbox_core::__private::{
-    AnyTransaction, EventId, Handler, Invocation, States, StoredEvent, registered,
+    AnyTransaction, EventId, Handler, Invocation, Lineage, States, StoredEvent, registered,
 };
 use outbox_core::{DomainEvent, HandlerResult};
 use serde::{Deserialize, Serialize};
@@ -31,10 +31,20 @@ pub async fn call(
     let stored = |payload: &&str| StoredEvent {
         id: EVENT_ID,
         event_type: OrderPlaced::NAME.into(),
+        version: 1,
         payload: (*payload).into(),
+        lineage: Ok(Lineage::default()),
     };
     let events: Vec<_> = payloads.iter().map(stored).map(Arc::new).collect();
     let transaction = tx.map(AnyTransaction::Sqlite);
-    let invocation = Invocation { events: &events, job_name: id, attempt: 3, states, transaction };
+    let invocation = Invocation {
+        events: &events,
+        handler_id: id,
+        job_name: id,
+        attempt: 3,
+        replay: false,
+        states,
+        transaction,
+    };
     (handler(id).call)(invocation)?.await
 }

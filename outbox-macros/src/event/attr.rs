@@ -1,13 +1,19 @@
 use proc_macro2::Ident;
 use syn::parse::{Parse, ParseStream};
-use syn::{Attribute, Error, LitStr, Meta, Result};
+use syn::{Attribute, Error, LitStr, Meta, Result, Type};
 
 use crate::option;
+use crate::value::Value;
+
+const KNOWN: &[&str] = &["allow_unhandled", "version", "upgrade_from", "no_upgrade"];
 
 /// `#[domain_event("name", …)]` on the type.
 pub struct Options {
     pub name: LitStr,
     pub allow_unhandled: bool,
+    pub version: u32,
+    /// The type of the previous version.
+    pub upgrade_from: Option<Type>,
 }
 
 impl Options {
@@ -28,19 +34,45 @@ impl Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let name = option::event_name(input, "domain_event")?;
-        let mut allow_unhandled = false;
+        let mut options = Self { name, allow_unhandled: false, version: 1, upgrade_from: None };
+        let (mut version_key, mut upgrade_key) = (None, None);
         option::each(input, |key| {
-            allow_unhandled = match key.to_string().as_str() {
-                "allow_unhandled" => option::flag(input, key)?,
+            let value = |example| Value { key, input, example };
+            match key.to_string().as_str() {
+                "allow_unhandled" => options.allow_unhandled = option::flag(input, key)?,
+                "version" => {
+                    options.version = value("2").count(1_000_000)?;
+                    version_key = Some(key.clone());
+                }
+                "upgrade_from" | "no_upgrade" if upgrade_key.replace(key.clone()).is_some() => {
+                    return Err(Error::new(
+                        key.span(),
+                        "keep either `upgrade_from` or `no_upgrade`",
+                    ));
+                }
+                "upgrade_from" => {
+                    options.upgrade_from = Some(value("OrderPlacedV1").parse("a type")?)
+                }
+                "no_upgrade" => _ = option::flag(input, key)?,
                 "key" => {
                     let message = "the key is a field: put `#[domain_event(key)]` on it";
                     return Err(Error::new(key.span(), message));
                 }
-                _ => return Err(option::unknown(key, &["allow_unhandled"])),
-            };
+                _ => return Err(option::unknown(key, KNOWN)),
+            }
             Ok(())
         })?;
-        Ok(Self { name, allow_unhandled })
+        match (version_key.filter(|_| options.version > 1), upgrade_key) {
+            (Some(key), None) => Err(Error::new(
+                key.span(),
+                "say how stored events of the previous version are read: add \
+                 `upgrade_from = ItsType`, or `no_upgrade` if they deserialize as they are",
+            )),
+            (None, Some(key)) => {
+                Err(Error::new(key.span(), "version 1 has no older one: add `version = 2`"))
+            }
+            _ => Ok(options),
+        }
     }
 }
 

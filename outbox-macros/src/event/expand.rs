@@ -1,8 +1,10 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::quote;
-use syn::{DeriveInput, Error, Generics, parse_quote};
+use syn::{DeriveInput, Error, Generics, LitStr, Type, parse_quote};
 
+use super::attr::Options;
 use super::model::{Event, Key, Shape};
+use crate::check::{check, ends};
 
 pub fn implementation(event: &Event<'_>) -> TokenStream {
     let key = if keys(event).next().is_some() {
@@ -11,8 +13,14 @@ pub fn implementation(event: &Event<'_>) -> TokenStream {
     } else {
         quote!(::core::option::Option::None)
     };
-    let (name, allow_unhandled) = (event.options.name.value(), event.options.allow_unhandled);
-    impls(&event.item.ident, &bounded_generics(event), &name, allow_unhandled, &key)
+    let Options { name, version, upgrade_from, .. } = &event.options;
+    let mut output = impls(&event.item.ident, &bounded_generics(event), &event.options, &key);
+    if let Some(older) = upgrade_from {
+        let older_type = quote!(<#older as ::outbox_core::__private::Readable>::TYPE);
+        let check = check("previous_version", older, &quote!(#older_type, #name, #version));
+        output.extend(quote!(#[allow(deprecated)] const _: () = { #check };));
+    }
+    output
 }
 
 /// The error, and an implementation anyway, so that uses of the type add no errors of their own.
@@ -20,7 +28,9 @@ pub fn implementation(event: &Event<'_>) -> TokenStream {
 pub fn fallback(item: &DeriveInput, error: &Error) -> TokenStream {
     let mut output = error.to_compile_error();
     let no_key = quote!(::core::option::Option::None);
-    output.extend(impls(&item.ident, &item.generics, "", false, &no_key));
+    let name = LitStr::new("", Span::call_site());
+    let options = Options { name, allow_unhandled: false, version: 1, upgrade_from: None };
+    output.extend(impls(&item.ident, &item.generics, &options, &no_key));
     output
 }
 
@@ -51,19 +61,33 @@ fn bounded_generics(event: &Event<'_>) -> Generics {
     generics
 }
 
-fn impls(
-    ty: &Ident,
-    generics: &Generics,
-    name: &str,
-    allow_unhandled: bool,
-    key: &TokenStream,
-) -> TokenStream {
+fn upgrade(older: &Type) -> TokenStream {
+    let private = quote!(::outbox_core::__private);
+    let event = Ident::new("event", Span::mixed_site());
+    // A missing conversion is reported at `Self`, so that is put on the older type's name.
+    let newer = Ident::new("Self", ends(older).0);
+    quote! {
+        fn upgrade(
+            #event: &#private::StoredEvent,
+        ) -> ::core::option::Option<::core::result::Result<Self, ::outbox_core::HandlerError>> {
+            ::core::option::Option::Some(
+                <#older as #private::Readable>::read(#event)
+                    .and_then(<#newer as #private::UpgradeFrom<#older>>::upgrade),
+            )
+        }
+    }
+}
+
+fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) -> TokenStream {
+    let Options { name, allow_unhandled, version, upgrade_from } = options;
+    let upgrade = upgrade_from.as_ref().map(upgrade);
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
         #[automatically_derived]
         #[allow(deprecated)]
         impl #parameters ::outbox_core::DomainEvent for #ty #arguments #bounds {
             const NAME: &'static ::core::primitive::str = #name;
+            const VERSION: ::core::primitive::u32 = #version;
 
             fn ordering_key(&self) -> ::core::option::Option<::std::string::String> {
                 #key
@@ -74,6 +98,8 @@ fn impls(
         #[allow(deprecated)]
         impl #parameters ::outbox_core::__private::Derived for #ty #arguments #bounds {
             const ALLOW_UNHANDLED: ::core::primitive::bool = #allow_unhandled;
+
+            #upgrade
         }
     }
 }

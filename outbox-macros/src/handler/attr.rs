@@ -1,12 +1,13 @@
 use std::time::Duration;
 
 use proc_macro2::Ident;
-use syn::parse::{Parse, ParseStream};
-use syn::{LitStr, Result};
+use syn::parse::ParseStream;
+use syn::{Error, LitStr, Result, Token};
 
-use super::value::{Rate, Value};
+use super::schedule;
 use crate::name::Name;
 use crate::option;
+use crate::value::{Rate, Value};
 
 pub const KNOWN: &[&str] = &[
     "id",
@@ -22,14 +23,27 @@ pub const KNOWN: &[&str] = &[
     "batch_wait",
 ];
 
+pub const KNOWN_ON_SCHEDULE: &[&str] =
+    &["tz", "id", "aliases", "queue", "attempts", "backoff", "timeout", "concurrency"];
+
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// The arguments of `#[on_domain_event(…)]`, with defaults for those left out.
+/// What a handler is called for.
+pub enum Trigger {
+    /// By name; at least one.
+    Events(Vec<LitStr>),
+    Schedule {
+        cron: String,
+        time_zone: &'static str,
+    },
+}
+
+/// The arguments of `#[on_domain_event(…)]` or `#[on_schedule(…)]`, with defaults for those left out.
 pub struct Options {
-    pub event_name: LitStr,
+    pub trigger: Trigger,
     pub id: Option<LitStr>,
     pub aliases: Vec<LitStr>,
     pub queue: String,
@@ -45,18 +59,39 @@ pub struct Options {
     pub batch_key: Option<Ident>,
 }
 
-impl Parse for Options {
-    fn parse(input: ParseStream<'_>) -> Result<Self> {
-        let mut options = Self::defaults(option::event_name(input, "on_domain_event")?);
+impl Options {
+    pub fn on_events(input: ParseStream<'_>) -> Result<Self> {
+        let mut names = vec![option::event_name(input, "on_domain_event")?];
+        while input.peek(Token![,]) && input.peek2(LitStr) {
+            input.parse::<Token![,]>()?;
+            let name = option::event_name(input, "on_domain_event")?;
+            if names.iter().any(|earlier| earlier.value() == name.value()) {
+                return Err(Error::new(name.span(), "this event is named twice: remove one"));
+            }
+            names.push(name);
+        }
+        let mut options = Self::defaults(Trigger::Events(names));
         option::each(input, |key| options.set(key, input))?;
         Ok(options)
     }
-}
 
-impl Options {
-    fn defaults(event_name: LitStr) -> Self {
+    pub fn on_schedule(input: ParseStream<'_>) -> Result<Self> {
+        let cron = schedule::cron(input)?;
+        let mut options = Self::defaults(Trigger::Schedule { cron, time_zone: "UTC" });
+        option::each(input, |key| match &mut options.trigger {
+            Trigger::Schedule { time_zone, .. } if key == "tz" => {
+                *time_zone = schedule::time_zone(key, input)?;
+                Ok(())
+            }
+            _ if KNOWN_ON_SCHEDULE.iter().any(|known| key == known) => options.set(key, input),
+            _ => Err(option::unknown(key, KNOWN_ON_SCHEDULE)),
+        })?;
+        Ok(options)
+    }
+
+    fn defaults(trigger: Trigger) -> Self {
         Self {
-            event_name,
+            trigger,
             id: None,
             aliases: Vec::new(),
             queue: "default".into(),

@@ -7,8 +7,10 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Attribute, Meta, ReturnType};
 
+use super::attr::Trigger;
 use super::model::{Handler, conditions};
-use super::value::Rate;
+use crate::check::{check, ends};
+use crate::value::Rate;
 
 pub fn registration(handler: &Handler<'_>) -> TokenStream {
     let allowances = handler.attributes.iter().filter_map(allowance);
@@ -34,48 +36,65 @@ fn allowance(attribute: &Attribute) -> Option<TokenStream> {
     }
 }
 
-/// Calls that fail in constant evaluation, each placed on the tokens that it is about.
+/// The trait that the arguments after the event implement.
+fn argument_trait(handler: &Handler<'_>) -> TokenStream {
+    match handler.options.trigger {
+        Trigger::Events(_) => quote!(::outbox_core::__private::Argument<'_>),
+        Trigger::Schedule { .. } => quote!(::outbox_core::__private::ScheduleArgument<'_>),
+    }
+}
+
 fn checks(handler: &Handler<'_>) -> TokenStream {
     let Handler { options, event, arguments, .. } = handler;
-    let input = quote!(<#event as ::outbox_core::__private::Input>);
-    let name = &options.event_name;
-    let mut checks = check("event_name", name, &quote!(#name, #input::EVENT_TYPES));
-    if let Some(key) = &options.batch_key {
-        checks.extend(check("batch_option", key, &quote!(#input::IS_BATCH)));
+    let mut checks = TokenStream::new();
+    if let Trigger::Events(names) = &options.trigger {
+        let input = quote!(<#event as ::outbox_core::__private::Input>);
+        let lists = quote!(&[#(#names),*], #input::EVENT_TYPES);
+        checks.extend(names.iter().map(|name| check("event_name", name, &quote!(#name, #lists))));
+        checks.extend(check("every_event_named", &names.last(), &lists));
+        if let Some(key) = &options.batch_key {
+            checks.extend(check("batch_option", key, &quote!(#input::IS_BATCH)));
+        }
     }
     if options.id.is_none() {
         checks.extend(check("default_id", handler.name, &path(handler)));
     }
     if arguments.len() > 1 {
-        let seen = Ident::new("has_transaction", Span::mixed_site());
+        let (seen, kind) =
+            (Ident::new("has_transaction", Span::mixed_site()), argument_trait(handler));
         checks.extend(quote!(let mut #seen = false;));
         for argument in arguments {
             let (conditions, ty) = (conditions(argument), &argument.ty);
-            let need = quote!(<#ty as ::outbox_core::__private::Argument<'_>>::NEED);
-            let check = check("one_transaction", ty, &quote!(#need, &mut #seen));
+            let check = check("one_transaction", ty, &quote!(<#ty as #kind>::NEED, &mut #seen));
             checks.extend(quote!(#(#conditions)* #check));
         }
     }
     checks
 }
 
-fn check(function: &str, culprit: &impl ToTokens, arguments: &TokenStream) -> TokenStream {
-    let (start, end) = ends(culprit);
-    let function = Ident::new(function, start);
-    let mut call = quote_spanned!(start=> ::outbox_core::__private::check::#function);
-    call.extend(quote_spanned!(end=> (#arguments);));
-    call
-}
-
-/// Stable Rust cannot join spans, but an expression reaches from its first token to its last.
-fn ends(tokens: &impl ToTokens) -> (Span, Span) {
-    let mut spans = tokens.to_token_stream().into_iter().map(|token| token.span());
-    let start = spans.next().unwrap_or_else(Span::call_site);
-    (start, spans.last().unwrap_or(start))
+/// The fields of the record that say what the handler is called for.
+fn trigger(Handler { options, event, .. }: &Handler<'_>) -> TokenStream {
+    let (private, none) = (quote!(::outbox_core::__private), quote!(::core::option::Option::None));
+    match &options.trigger {
+        Trigger::Events(_) => {
+            let (size, wait) = (options.batch_size, duration(options.batch_wait));
+            let batch = optional(Some(quote!(#private::Batch { size: #size, wait: #wait })));
+            quote! {
+                event_types: <#event as #private::Input>::EVENT_TYPES,
+                batch: if <#event as #private::Input>::IS_BATCH { #batch } else { #none },
+                schedule: #none,
+            }
+        }
+        Trigger::Schedule { cron, time_zone } => {
+            let schedule = quote!(#private::Schedule { cron: #cron, time_zone: #time_zone });
+            let schedule = optional(Some(schedule));
+            quote!(event_types: &[#private::TICK], batch: #none, schedule: #schedule,)
+        }
+    }
 }
 
 fn record(handler: &Handler<'_>) -> TokenStream {
-    let Handler { options, event, .. } = handler;
+    let options = &handler.options;
     let private = quote!(::outbox_core::__private);
     let name = match &options.id {
         Some(id) => quote!(Given(#id)),
@@ -85,24 +104,24 @@ fn record(handler: &Handler<'_>) -> TokenStream {
         }
     };
     let (aliases, queue) = (&options.aliases, &options.queue);
-    let (attempts, ordered, batch_size) = (options.attempts, options.ordered, options.batch_size);
-    let [backoff, timeout, batch_wait] =
-        [options.backoff, options.timeout, options.batch_wait].map(duration);
+    let (attempts, ordered) = (options.attempts, options.ordered);
+    let [backoff, timeout] = [options.backoff, options.timeout].map(duration);
     let concurrency = optional(options.concurrency);
     let rate = optional(options.rate.map(|Rate { count, per }| {
         let per = duration(per);
         quote!(#private::Rate { count: #count, per: #per })
     }));
+    let kind = argument_trait(handler);
     let needs = handler.arguments.iter().map(|argument| {
         let (conditions, ty) = (conditions(argument), &argument.ty);
-        quote!(#(#conditions)* <#ty as #private::Argument<'_>>::NEED)
+        quote!(#(#conditions)* <#ty as #kind>::NEED)
     });
-    let call = call(handler);
+    let (trigger, call) = (trigger(handler), call(handler));
     quote! {
         #private::Handler {
             name: #private::HandlerName::#name,
             aliases: &[#(#aliases),*],
-            event_types: <#event as #private::Input>::EVENT_TYPES,
+            #trigger
             queue: #queue,
             attempts: #attempts,
             backoff: #backoff,
@@ -110,11 +129,6 @@ fn record(handler: &Handler<'_>) -> TokenStream {
             ordered: #ordered,
             concurrency: #concurrency,
             rate: #rate,
-            batch: if <#event as #private::Input>::IS_BATCH {
-                ::core::option::Option::Some(#private::Batch { size: #batch_size, wait: #batch_wait })
-            } else {
-                ::core::option::Option::None
-            },
             needs: &[#(#needs),*],
             location: ::core::concat!(::core::file!(), ":", ::core::line!()),
             call: #call,
@@ -124,14 +138,18 @@ fn record(handler: &Handler<'_>) -> TokenStream {
 
 fn call(handler: &Handler<'_>) -> TokenStream {
     let Handler { name, event, arguments, output, .. } = handler;
-    let private = quote!(::outbox_core::__private);
-    let invocation = Ident::new("invocation", Span::mixed_site());
+    let kind = argument_trait(handler);
+    let is_used = event.is_some() || !arguments.is_empty();
+    let invocation =
+        Ident::new(if is_used { "invocation" } else { "_invocation" }, Span::mixed_site());
     let mutable = (!arguments.is_empty()).then(|| quote!(mut));
     let arguments = arguments.iter().map(|argument| {
         let (conditions, ty) = (conditions(argument), &argument.ty);
-        quote!(#(#conditions)* <#ty as #private::Argument<'_>>::extract(&mut #invocation)?)
+        quote!(#(#conditions)* <#ty as #kind>::extract(&mut #invocation)?)
     });
-    let arguments = quote!(<#event as #private::Input>::decode(&#invocation)?, #(#arguments),*);
+    let event =
+        event.map(|ty| quote!(<#ty as ::outbox_core::__private::Input>::decode(&#invocation)?,));
+    let arguments = quote!(#event #(#arguments),*);
 
     // A wrong result is reported at the return type, and a future that is not `Send` at the name.
     let (start, end) = match output {

@@ -1,23 +1,25 @@
-//! `#[on_domain_event]`.
+//! `#[on_domain_event]` and `#[on_schedule]`.
 
 use proc_macro2::TokenStream;
+use syn::parse::{ParseStream, Parser};
 use syn::{Error, Result};
 
 pub mod attr;
 mod expand;
 mod model;
+mod schedule;
 mod valid;
-pub mod value;
+
+type ParseOptions = fn(ParseStream<'_>) -> Result<attr::Options>;
 
 /// The item always comes out as it went in, so a mistake here adds no errors where it is used.
-pub fn attribute(options: TokenStream, mut item: TokenStream) -> TokenStream {
-    let registration = register(options, item.clone()).unwrap_or_else(Error::into_compile_error);
-    item.extend(registration);
+pub fn attribute(parse: ParseOptions, options: TokenStream, mut item: TokenStream) -> TokenStream {
+    let registration = parse.parse2(options).and_then(|options| register(options, item.clone()));
+    item.extend(registration.unwrap_or_else(Error::into_compile_error));
     item
 }
 
-fn register(options: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let options = syn::parse2(options)?;
+fn register(options: attr::Options, item: TokenStream) -> Result<TokenStream> {
     let function: model::Function = syn::parse2(item)?;
     valid::check(&options, &function)?;
     Ok(expand::registration(&model::Handler::new(options, &function)?))

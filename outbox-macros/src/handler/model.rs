@@ -2,7 +2,7 @@ use proc_macro2::{Ident, TokenStream};
 use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, Error, FnArg, PatType, Result, ReturnType, Signature, Type, Visibility};
 
-use super::attr::Options;
+use super::attr::{Options, Trigger};
 
 /// The item under the attribute. Its body is left unparsed: that is quicker, and a body that is
 /// half typed is the compiler's to report.
@@ -16,7 +16,7 @@ impl Parse for Function {
         let attributes = input.call(Attribute::parse_outer)?;
         input.parse::<Visibility>()?;
         let signature = input.parse().map_err(|error: Error| {
-            Error::new(error.span(), "`#[on_domain_event]` goes on an `async fn`")
+            Error::new(error.span(), "this attribute goes on an `async fn`")
         })?;
         input.parse::<TokenStream>()?;
         Ok(Self { attributes, signature })
@@ -27,7 +27,8 @@ pub struct Handler<'a> {
     pub options: Options,
     pub attributes: &'a [Attribute],
     pub name: &'a Ident,
-    pub event: &'a Type,
+    /// `None` for a scheduled function.
+    pub event: Option<&'a Type>,
     /// Those after the event.
     pub arguments: Vec<&'a PatType>,
     pub output: &'a ReturnType,
@@ -40,15 +41,19 @@ impl<'a> Handler<'a> {
             FnArg::Typed(argument) => Some(argument),
             FnArg::Receiver(_) => None,
         });
-        let event = arguments.next().ok_or_else(|| {
+        let no_event = || {
             let message = "a handler takes its event first, as in `(event: OrderPlaced)`";
             Error::new(signature.paren_token.span.join(), message)
-        })?;
+        };
+        let event = match options.trigger {
+            Trigger::Events(_) => Some(&*arguments.next().ok_or_else(no_event)?.ty),
+            Trigger::Schedule { .. } => None,
+        };
         Ok(Self {
             options,
             attributes,
             name: &signature.ident,
-            event: &event.ty,
+            event,
             arguments: arguments.collect(),
             output: &signature.output,
         })

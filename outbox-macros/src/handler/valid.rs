@@ -4,13 +4,13 @@ use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{Error, FnArg, Result, Safety, Signature};
 
-use super::attr::Options;
+use super::attr::{Options, Trigger};
 use super::model::{self, Function};
 
 pub fn check(options: &Options, function: &Function) -> Result<()> {
     check_aliases(options)?;
     check_kind(&function.signature)?;
-    check_arguments(&function.signature)
+    check_arguments(&function.signature, matches!(options.trigger, Trigger::Events(_)))
 }
 
 fn check_aliases(options: &Options) -> Result<()> {
@@ -42,7 +42,7 @@ fn check_kind(signature: &Signature) -> Result<()> {
     Ok(())
 }
 
-fn check_arguments(signature: &Signature) -> Result<()> {
+fn check_arguments(signature: &Signature, has_event: bool) -> Result<()> {
     for (position, argument) in signature.inputs.iter().enumerate() {
         let FnArg::Typed(argument) = argument else {
             let message = "a handler cannot take `self`: make it a free function, \
@@ -52,7 +52,10 @@ fn check_arguments(signature: &Signature) -> Result<()> {
         if mentions_impl(argument.ty.to_token_stream()) {
             return refuse(&argument.ty, "a handler cannot be generic: write a concrete type");
         }
-        if let (0, Some(condition)) = (position, model::conditions(argument).next()) {
+        if has_event
+            && position == 0
+            && let Some(condition) = model::conditions(argument).next()
+        {
             return refuse(condition, "the event is always there: put `#[cfg]` on the function");
         }
     }

@@ -48,6 +48,44 @@ pub(super) enum Command {
     /// List, retry or discard dead jobs and events
     #[command(subcommand)]
     Dead(DeadAction),
+    /// Stop starting the jobs of a handler or a queue, on every worker
+    Pause(Target),
+    /// Undo `pause`
+    Resume(Target),
+    /// Give a new or mended handler the kept events
+    Backfill(BackfillOptions),
+    /// Delete every kept event that has this key, with its jobs and their errors
+    Erase {
+        /// The text of the events' `#[domain_event(key)]`, exactly
+        key: String,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(super) struct Target {
+    /// The handler's id, or an alias
+    #[arg(long, value_name = "ID")]
+    pub handler: Option<String>,
+    /// Every handler on this queue, now or later
+    #[arg(long)]
+    pub queue: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct BackfillOptions {
+    /// The handler's id, or an alias
+    #[arg(long, value_name = "ID")]
+    pub handler: String,
+    /// How far back to go, such as 3d. The same value resumes a backfill that was interrupted
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    pub since: Duration,
+    /// Only count
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Args)]

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::{DeadAction, HandlersAction, Selection};
+use super::inspect::named;
 use super::output::{Output, confirm, counted, table};
 use crate::store::{DeadJob, Remedy, Store};
 
@@ -24,10 +25,7 @@ pub(super) async fn act(store: &Store, action: DeadAction, output: Output) -> an
 /// A handler's subscriptions and how many jobs they have; none, which stands for all, without one.
 async fn find(store: &Store, handler: Option<&str>) -> anyhow::Result<(Vec<i64>, i64)> {
     let Some(handler) = handler else { return Ok((Vec::new(), 0)) };
-    let named = store.named(handler.trim()).await?;
-    if named.is_empty() {
-        bail!("no handler has the id {handler:?}; `handlers` lists them");
-    }
+    let named = named(store, handler).await?;
     Ok((
         named.iter().map(|named| named.subscription).collect(),
         named.iter().map(|named| named.jobs).sum(),

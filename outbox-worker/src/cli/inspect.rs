@@ -3,7 +3,14 @@
 use serde_json::json;
 
 use super::output::{Output, table};
-use crate::store::Store;
+use crate::store::{Named, Store};
+
+/// The subscriptions that a handler's id or alias stands for; at least one.
+pub(super) async fn named(store: &Store, handler: &str) -> anyhow::Result<Vec<Named>> {
+    let named = store.named(handler.trim()).await?;
+    anyhow::ensure!(!named.is_empty(), "no handler has the id {handler:?}; `handlers` lists them");
+    Ok(named)
+}
 
 pub(super) async fn status(store: &Store, output: Output) -> anyhow::Result<()> {
     let counts = store.counts().await?;
@@ -27,10 +34,13 @@ pub(super) async fn handlers(store: &Store, output: Output) -> anyhow::Result<()
             return "no handler is recorded yet: `run` or `migrate` a worker".into();
         }
         let rows = handlers.iter().map(|handler| {
-            let workers =
+            let mut workers =
                 if handler.missing { "missing".into() } else { handler.workers.to_string() };
-            [&handler.id, &handler.event_type, &handler.queue, &handler.service, &workers]
-                .map(String::clone)
+            if handler.paused {
+                workers += ", paused";
+            }
+            let trigger = handler.schedule.as_ref().unwrap_or(&handler.event_type);
+            [&handler.id, trigger, &handler.queue, &handler.service, &workers].map(String::clone)
         });
         table(["HANDLER", "EVENT", "QUEUE", "SERVICE", "WORKERS"], rows)
     })

@@ -1,10 +1,13 @@
 //! The command line of every binary made with `main!`, and of `outbox-worker`.
 
 mod arguments;
+mod backfill;
 mod database;
 mod dead;
+mod erase;
 mod inspect;
 mod output;
+mod pause;
 mod run;
 
 use std::io::IsTerminal;
@@ -12,9 +15,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use outbox_core::__private::States;
+use outbox_core::__private::BoxedMiddleware;
+use outbox_core::Middleware;
 use tracing_subscriber::EnvFilter;
 
+use crate::provisions::Provisions;
 use arguments::{Arguments, Command};
 use database::Missing;
 use output::Output;
@@ -44,9 +49,21 @@ use output::Output;
 /// # #[derive(Clone)] struct Accounts(sqlx::PgPool);
 /// outbox_worker::main!(; state(pool: sqlx::PgPool): Accounts(pool.clone()));
 /// ```
+///
+/// [Middleware](outbox_core::Job) comes last, the outermost first:
+///
+/// ```no_run
+/// # use std as notifications;
+/// # async fn set_tenant(mut job: outbox_core::Job<'_>) -> outbox_core::HandlerResult { job.run().await }
+/// outbox_worker::main!(notifications; middleware: set_tenant);
+/// ```
 #[macro_export]
 macro_rules! main {
-    ($($handlers:path),* $(,)? $(; state $(($pool:ident: $pool_type:ty))?: $($state:expr),+ $(,)?)?) => {
+    (
+        $($handlers:path),* $(,)?
+        $(; state $(($pool:ident: $pool_type:ty))?: $($state:expr),+ $(,)?)?
+        $(; middleware: $($middleware:expr),+ $(,)?)?
+    ) => {
         $(
             #[allow(unused_imports)]
             use $handlers as _;
@@ -58,6 +75,7 @@ macro_rules! main {
                     $(let $pool: $pool_type = _setup.pool()?;)?
                     $(_setup.state($state);)+
                 )?
+                $($(_setup.middleware($middleware);)+)?
                 ::core::result::Result::Ok(())
             })
         }
@@ -66,17 +84,25 @@ macro_rules! main {
 
 /// What `main!` hands its state to.
 #[doc(hidden)]
-pub struct Setup(States);
+pub struct Setup(Provisions);
 
 #[doc(hidden)]
 impl Setup {
     pub fn state<T: Clone + Send + Sync + 'static>(&mut self, value: T) {
-        self.0.insert(value);
+        self.0.states.insert(value);
+    }
+
+    pub fn middleware(&mut self, middleware: impl Middleware) {
+        self.0.middleware.push(BoxedMiddleware::new(middleware));
     }
 
     pub fn pool<P: Clone + 'static>(&self) -> anyhow::Result<P> {
         let wanted = std::any::type_name::<P>();
-        self.0.get().cloned().with_context(|| format!("DATABASE_URL does not lead to a `{wanted}`"))
+        self.0
+            .states
+            .get()
+            .cloned()
+            .with_context(|| format!("DATABASE_URL does not lead to a `{wanted}`"))
     }
 }
 
@@ -163,5 +189,15 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
             dead::retire(&database.store().await?, retire, output).await
         }
         (Command::Dead(action), _) => dead::act(&database.store().await?, action, output).await,
+        (Command::Pause(target), _) => {
+            pause::set(&database.store().await?, target, true, output).await
+        }
+        (Command::Resume(target), _) => {
+            pause::set(&database.store().await?, target, false, output).await
+        }
+        (Command::Backfill(options), _) => {
+            backfill::run(&database.store().await?, options, output).await
+        }
+        (Command::Erase { key, yes }, _) => erase::run(&database, &key, yes, output).await,
     }
 }

@@ -35,9 +35,9 @@ pub(super) async fn work(
         settings.relay = !options.no_relay;
         settings.check()?;
 
-        let mut states = Setup(std::mem::take(&mut builder.states));
-        setup(&mut states).await.context("cannot make the worker's state")?;
-        builder.states = states.0;
+        let mut provisions = Setup(std::mem::take(&mut builder.provisions));
+        setup(&mut provisions).await.context("cannot make the worker's state")?;
+        builder.provisions = provisions.0;
         Ok(builder.build().await?)
     };
     serve(start, until).await

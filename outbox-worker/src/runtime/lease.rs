@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::Shared;
-use crate::store::WorkerId;
+use crate::store::{WorkerId, new_worker_id};
 
 /// Whether this worker may judge others. After an outage every lease looks overdue, so it first
 /// gives the others time to renew theirs.
@@ -24,8 +24,7 @@ pub(super) async fn keep(shared: Arc<Shared>) {
     let mut trouble = shared.trouble("registering the worker");
     let mut first = true;
     loop {
-        // Small enough for any JSON reader.
-        let worker = fastrand::i64(1..1 << 53);
+        let worker = new_worker_id();
         if trouble.check(shared.store.enrol(worker, &shared.enrolment).await).await.is_none() {
             continue;
         }

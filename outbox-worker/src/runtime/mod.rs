@@ -5,31 +5,36 @@ mod lease;
 mod offers;
 mod relay;
 mod runner;
+#[cfg(feature = "schedules")]
+pub(crate) mod schedules;
 mod trouble;
 mod upkeep;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use outbox_core::__private::{AnyPool, States};
+use outbox_core::__private::AnyPool;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::Error;
+use crate::provisions::Provisions;
 use crate::settings::Settings;
 use crate::store::{Enrolment, Store};
 use crate::transport::Transport;
 use lease::Standing;
 use offers::Broker;
 use runner::Board;
+#[cfg(feature = "testing")]
+pub(crate) use runner::{Inline, Setback};
 use trouble::Trouble;
 
 /// A worker that has been checked and recorded.
 pub(crate) struct Plan {
     pub pool: AnyPool,
-    pub states: States,
+    pub provisions: Provisions,
     pub settings: Settings,
     pub enrolment: Enrolment,
     pub transport: Option<Box<dyn Transport>>,
@@ -119,9 +124,9 @@ async fn supervise(
     until: Until,
     stopped: oneshot::Receiver<Duration>,
 ) -> Result<(), Error> {
-    let Plan { pool, states, settings, enrolment, transport } = plan;
+    let Plan { pool, provisions, settings, enrolment, transport } = plan;
     let store = Store::new(&pool, settings.lease);
-    let board = Board::new(&settings, &enrolment, states, store.clone(), handlers);
+    let board = Board::new(&settings, &enrolment, provisions, store.clone(), handlers);
     let shared = Arc::new(Shared {
         broker: transport.map(|transport| Broker::new(transport, settings.lease)),
         standing: Standing::default(),
@@ -138,6 +143,7 @@ async fn supervise(
     let share = || Arc::clone(&shared);
     let (upkept, first_upkeep) = oneshot::channel();
     let (pruned, first_prune) = oneshot::channel();
+    let (ticked, first_ticks) = oneshot::channel::<()>();
     let mut lease = tokio::spawn(lease::keep(share()));
     let mut claimer = tokio::spawn(runner::claim(share()));
     loops.spawn(runner::settle(share()));
@@ -147,6 +153,10 @@ async fn supervise(
     loops.spawn(offers::watch(share()));
     loops.spawn(upkeep::do_chores(share(), upkept));
     loops.spawn(upkeep::tidy(share()));
+    #[cfg(feature = "schedules")]
+    loops.spawn(schedules::tick(share(), ticked));
+    #[cfg(not(feature = "schedules"))]
+    drop(ticked);
     if shared.settings.relay {
         loops.spawn(relay::relay(share()));
         loops.spawn(offers::offer(share()));
@@ -156,8 +166,10 @@ async fn supervise(
     }
 
     let idle = async {
-        // Upkeep may revive events. Its senders are dropped once it has been through everything.
-        let _: (Result<(), _>, Result<(), _>) = tokio::join!(first_upkeep, first_prune);
+        // These may make work. Each drops its sender once it has been through everything.
+        for first_round in [first_upkeep, first_prune, first_ticks] {
+            first_round.await.ok();
+        }
         wait_until_idle(&shared).await;
     };
     let broken = |error| Error::new(format!("one of the worker's loops ended: {error}"));

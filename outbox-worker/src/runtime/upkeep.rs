@@ -84,7 +84,7 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
             }
             Chore::Absent { .. } | Chore::Missing { .. } | Chore::Abandoned { .. } => 0,
             Chore::Returned { id } => store.revive_missing(id).await?,
-            Chore::Parked { id, needs } => store.unpark(id, &needs).await?,
+            Chore::Parked { id, needs, version } => store.unpark(id, &needs, version).await?,
             Chore::Dropped { id, event_type } => store.drop_route(id, &event_type).await?,
             Chore::Unrouted { id, event_type } => {
                 let runs = store.bury_unrouted(id, &event_type).await?;

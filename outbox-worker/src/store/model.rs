@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::__private::EventId;
+use outbox_core::__private::{EventId, Lineage, StoredEvent};
 use serde::Serialize;
 
 /// The most jobs in one run, which keeps its row under the size at which Postgres compresses.
@@ -100,6 +100,8 @@ pub(crate) struct ClaimedRun {
     pub events: Vec<i64>,
     /// Its jobs share an ordering key, and run one after the other.
     pub keyed: bool,
+    /// A backfill made it.
+    pub replay: bool,
     pub attempts: i64,
     pub crashes: i64,
 }
@@ -116,10 +118,30 @@ pub(crate) struct Policy {
 
 pub(crate) struct LoadedEvent {
     pub id: EventId,
-    pub event_type: String,
     pub bytes: usize,
     /// `None` if it was over the size asked for.
-    pub payload: Option<String>,
+    pub event: Option<StoredEvent>,
+}
+
+/// `extras` is a JSON array of version, correlation id, causation id and headers, if any is set.
+pub(super) fn stored_event(
+    id: EventId,
+    event_type: String,
+    payload: String,
+    extras: Option<&str>,
+) -> serde_json::Result<StoredEvent> {
+    type Extras = (i64, Option<String>, Option<String>, Option<String>);
+    let extras: Option<Extras> = extras.map(serde_json::from_str).transpose()?;
+    let (version, correlation_id, causation_id, headers) = extras.unwrap_or((1, None, None, None));
+    let lineage = match headers.as_deref().map(serde_json::from_str).transpose() {
+        Ok(headers) => Ok(Lineage {
+            correlation_id: correlation_id.filter(|id| !id.is_empty()),
+            causation_id,
+            headers: headers.unwrap_or_default(),
+        }),
+        Err(error) => Err(format!("the headers are not a JSON object of strings: {error}")),
+    };
+    Ok(StoredEvent { id, event_type, version, payload, lineage })
 }
 
 /// What became of some jobs of one run. It relies on no earlier write, which a failover may undo.
@@ -149,6 +171,7 @@ pub(crate) struct Part {
     pub delay_ms: Option<i64>,
     pub error: Option<String>,
     pub needs: Option<String>,
+    pub needs_version: Option<i64>,
     /// It spends an attempt on an error that an outage of the database could explain.
     #[serde(skip)]
     pub excusable: bool,

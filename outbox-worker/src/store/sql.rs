@@ -10,6 +10,9 @@
 //! | `{each:x}` | a table of (`key`, `value`) from a run's events, or from a bound list of ids |
 //! | `{ids:x}` | a bound list of ids as a run's events |
 //! | `{json:x}` | a run's events as JSON text |
+//! | `{gather:x}` | an aggregate of ids, in order, as a run's events |
+//! | `{new_run:x}` | the id of a new run, rising with `x` |
+//! | `{earlier:x}` | a timestamp, less `$1` milliseconds |
 //! | `{skip_locked}` | lock the rows read, passing over those that others hold |
 //! | `{lock:order}`, `{lock:registry}` | an expression that takes that lock for the transaction |
 
@@ -121,14 +124,21 @@ impl Store {
         decode(rows)
     }
 
+    /// The only column of each row.
+    pub(super) async fn column<T>(&self, sql: &'static str, values: &[Value]) -> Result<Vec<T>>
+    where
+        T: DeserializeOwned,
+    {
+        let cells = self.read(sql, values).await?.into_iter().flat_map(Row::into_values);
+        cells.map(|cell| Ok(T::deserialize(cell)?)).collect()
+    }
+
     /// The one value that a query gives.
     pub(super) async fn scalar<T>(&self, sql: &'static str, values: &[Value]) -> Result<T>
     where
         T: DeserializeOwned,
     {
-        let row: Option<Row> = self.read(sql, values).await?.pop();
-        let cell = row.into_iter().flat_map(Row::into_values).next();
-        Ok(T::deserialize(cell.ok_or(sqlx::Error::RowNotFound)?)?)
+        Ok(self.column(sql, values).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
     pub(super) async fn write(&self, sql: &'static str, values: &[Value]) -> Result<u64> {

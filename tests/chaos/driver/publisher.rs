@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use outbox_chaos::checker::Kind;
 use outbox_chaos::database::Connection;
-use outbox_chaos::events::{Moved, Noted, Paid};
+use outbox_chaos::events::{Moved, MovedBack, Noted, Paid};
 use outbox_chaos::on_either;
 use outbox_core::{DomainEvent, OpenTransaction, publish, publish_all};
 use serde::Serialize;
@@ -124,7 +124,15 @@ async fn publish_events(tx: &mut impl OpenTransaction, business: &Business) -> R
         business.events.iter().filter(move |(kind, _)| *kind == wanted).map(|&(_, task)| task)
     };
     send(tx, in_bulk, tasks(Kind::Noted).map(Noted).collect()).await?;
-    send(tx, in_bulk, tasks(Kind::Moved).map(|task| Moved { account, task }).collect()).await?;
+    let moves: Vec<_> = tasks(Kind::Moved).collect();
+    let is_back = |id: i64| id % 3 == 0;
+    for moves in moves.chunk_by(|one, next| is_back(one.id) == is_back(next.id)) {
+        if is_back(moves[0].id) {
+            send(tx, in_bulk, moves.iter().map(|&task| MovedBack(account, task)).collect()).await?;
+        } else {
+            send(tx, in_bulk, moves.iter().map(|&task| Moved { account, task }).collect()).await?;
+        }
+    }
     send(tx, in_bulk, tasks(Kind::Paid).map(Paid).collect()).await
 }
 

@@ -30,6 +30,11 @@ pub struct Moved {
     pub task: Task,
 }
 
+/// For the same handler, which keeps one order across both types.
+#[derive(Debug, Serialize, Deserialize, DomainEvent)]
+#[domain_event("chaos.moved_back")]
+pub struct MovedBack(#[domain_event(key)] pub i64, pub Task);
+
 /// For the `tx` handler that publishes [`Booked`].
 #[derive(Debug, Serialize, Deserialize, DomainEvent)]
 #[domain_event("chaos.paid")]

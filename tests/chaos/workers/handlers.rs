@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use outbox_chaos::events::{Booked, Moved, Noted, Paid, Task};
+use outbox_chaos::events::{Booked, Moved, MovedBack, Noted, Paid, Task};
 use outbox_chaos::journal::{Entry, Handler, Journal, Step};
-use outbox_core::{Context, State, on_domain_event, publish};
+use outbox_core::{Context, EventSet, State, on_domain_event, publish};
 use sqlx::Transaction;
 
 use crate::Database;
@@ -66,9 +66,16 @@ async fn batch(events: Vec<Noted>, job: Context, State(journal): State<Journal>)
     Ok(journal.append(entries)?)
 }
 
-#[on_domain_event("chaos.moved", id = "ordered", backoff = "20ms", ordered)]
-async fn ordered(event: Moved, job: Context, State(journal): State<Journal>) -> Result<()> {
-    let call = Call::new(Handler::Ordered, event.task, &job, journal);
+#[derive(EventSet)]
+enum Move {
+    Forth(Moved),
+    Back(MovedBack),
+}
+
+#[on_domain_event("chaos.moved", "chaos.moved_back", id = "ordered", backoff = "20ms", ordered)]
+async fn ordered(event: Move, job: Context, State(journal): State<Journal>) -> Result<()> {
+    let (Move::Forth(Moved { task, .. }) | Move::Back(MovedBack(_, task))) = event;
+    let call = Call::new(Handler::Ordered, task, &job, journal);
     call.record(Step::Started)?;
     call.work().await;
     call.succeed_or_stumble()

@@ -45,9 +45,7 @@ async fn create(
     body: Body<Purchase>,
 ) -> Result<(StatusCode, Json<Transaction>), ApiError> {
     let Json(purchase) = body?;
-    let mut tx = database::begin(&pool).await?;
-    let created = transactions::create(&mut tx, purchase).await?;
-    tx.commit().await?;
+    let created = transactions::create(&pool, purchase).await?;
     Ok((StatusCode::CREATED, Json(created)))
 }
 
@@ -57,17 +55,13 @@ async fn update(
     body: Body<Purchase>,
 ) -> Result<Json<Transaction>, ApiError> {
     let (Path(id), Json(purchase)) = (id?, body?);
-    let mut tx = database::begin(&pool).await?;
-    let updated = transactions::update(&mut tx, id, purchase).await?;
-    tx.commit().await?;
+    let updated = transactions::update(&pool, id, purchase).await?;
     found(id, updated)
 }
 
 async fn delete(State(pool): State<Pool>, id: Segment<i64>) -> Result<Json<Transaction>, ApiError> {
     let Path(id) = id?;
-    let mut tx = database::begin(&pool).await?;
-    let deleted = transactions::delete(&mut tx, id).await?;
-    tx.commit().await?;
+    let deleted = transactions::delete(&pool, id).await?;
     found(id, deleted)
 }
 

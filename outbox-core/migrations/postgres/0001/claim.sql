@@ -8,8 +8,8 @@
 -- Each subscription's runs are followed by a row with no job, which tells when to ask again.
 CREATE FUNCTION outbox_claim(sender bigint, worker bigint, hand_out bigint, requests jsonb)
 RETURNS TABLE (
-    subscription bigint, job bigint, members bigint[], keyed boolean, spent bigint, crashed bigint,
-    max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
+    subscription bigint, job bigint, members bigint[], keyed boolean, replayed boolean, spent bigint,
+    crashed bigint, max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
     refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
@@ -56,7 +56,10 @@ BEGIN
         offer_again := false;
         first_due := NULL;
 
-        IF limited THEN
+        IF options.paused OR EXISTS (SELECT FROM outbox_paused_queues WHERE queue = options.queue) THEN
+            room := 0;
+            refused_ms := 1000;
+        ELSIF limited THEN
             SELECT * INTO options FROM outbox_subscriptions WHERE id = request.subscription
                 FOR NO KEY UPDATE SKIP LOCKED;
             IF NOT FOUND THEN
@@ -104,6 +107,7 @@ BEGIN
             END IF;
 
             keyed := run.ordering_key IS NOT NULL;
+            replayed := run.replay;
             spent := run.attempts;
             crashed := run.crashes;
             piece := CASE WHEN limited AND NOT request.batch THEN 1
@@ -123,18 +127,18 @@ BEGIN
                 job := run.id + start;
                 members := run.events[start + 1 : least(start + piece, take)];
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, state, owner, generation)
+                                         crashes, replay, state, owner, generation)
                 VALUES (job, subscription, members, run.first_event, run.last_event, run.due_at,
-                        run.crashes, 'running', worker, hand_out);
+                        run.crashes, run.replay, 'running', worker, hand_out);
                 room := room - 1;
                 RETURN NEXT;
             END LOOP;
 
             IF take < run.size THEN
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, ordering_key, state)
+                                         crashes, replay, ordering_key, state)
                 VALUES (run.id + take, subscription, run.events[take + 1 :], run.first_event,
-                        run.last_event, run.due_at, run.crashes, run.ordering_key,
+                        run.last_event, run.due_at, run.crashes, run.replay, run.ordering_key,
                         CASE WHEN keyed THEN 'blocked' ELSE source END);
                 offer_again := offer_again OR request.offers IS NOT NULL AND NOT keyed;
             END IF;
@@ -178,17 +182,21 @@ END
 $$;
 
 -- Events by id. A payload over `most_bytes` is left out, to be read when its job starts.
+-- `extras` is what few events have, in one column so that the others pay little for it.
 CREATE FUNCTION outbox_load(ids bigint[], most_bytes bigint)
-RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text)
+RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text, extras text)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
 AS $$
 BEGIN
     RETURN QUERY
-    SELECT e.id, e.nonce, e.event_type::text, octet_length(e.payload)::bigint,
-           CASE WHEN octet_length(e.payload) <= most_bytes THEN e.payload END
-    FROM outbox_events e WHERE e.id = ANY (ids);
+    SELECT e.id, e.nonce, e.event_type::text, e.size, CASE WHEN e.size <= most_bytes THEN e.payload END,
+           CASE WHEN (version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL)
+                     AND e.size <= most_bytes
+                THEN json_build_array(version, correlation_id, causation_id, headers)::text END
+    FROM (SELECT *, octet_length(e.payload)::bigint + coalesce(octet_length(headers), 0) AS size
+          FROM outbox_events e WHERE e.id = ANY (ids)) AS e;
 END
 $$;
 

@@ -169,6 +169,7 @@ BEGIN
             WHERE state = 'ready' AND subscription_id = s.id AND due_at >= since
             ORDER BY due_at, id LIMIT breadth
         ) AS head
+        WHERE NOT s.paused AND s.queue NOT IN (SELECT queue FROM outbox_paused_queues)
     ) AS heads;
 
     IF chosen IS NOT NULL THEN

@@ -47,13 +47,14 @@ BEGIN
             FOR part IN
                 SELECT * FROM jsonb_to_recordset(settlement.parts) AS p (
                     events bigint[], state text, attempts bigint, crashes bigint, delay_ms bigint,
-                    error text, needs text)
+                    error text, needs text, needs_version bigint)
             LOOP
                 members := ARRAY(SELECT member FROM unnest(part.events) AS member
                                  WHERE member = ANY (run.events));
                 CONTINUE WHEN members = '{}';
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         attempts, crashes, ordering_key, state, error, needs)
+                                         attempts, crashes, ordering_key, state, error, needs,
+                                         needs_version, replay)
                 SELECT CASE WHEN run.ordering_key IS NOT NULL THEN run.id + place
                             ELSE nextval('outbox_jobs_id_seq') END,
                        run.subscription_id, members, min(member), max(member),
@@ -61,7 +62,7 @@ BEGIN
                        run.ordering_key,
                        CASE WHEN run.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
                             ELSE part.state END,
-                       coalesce(part.error, run.error), part.needs
+                       coalesce(part.error, run.error), part.needs, part.needs_version, run.replay
                 FROM unnest(members) AS member;
                 place := place + 1;
             END LOOP;

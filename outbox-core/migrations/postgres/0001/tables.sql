@@ -25,11 +25,17 @@ CREATE TABLE outbox_events (
     created_at      timestamptz NOT NULL DEFAULT clock_timestamp(),
     available_at    timestamptz,
     processed_at    timestamptz,
+    version         integer NOT NULL DEFAULT 1,
     allow_unhandled boolean NOT NULL DEFAULT false,
     status          text NOT NULL DEFAULT 'pending',
     event_type      outbox_key NOT NULL,
     dedupe_key      outbox_key,
     ordering_key    outbox_key,
+    -- NULL for the first event of a chain, whose own UUID it is.
+    correlation_id  outbox_key,
+    causation_id    outbox_key,
+    -- A JSON object of strings.
+    headers         text,
     last_error      text,
     -- JSON as text: it arrives byte for byte, and its size is known without reading it.
     payload         text NOT NULL
@@ -38,8 +44,9 @@ CREATE TABLE outbox_events (
 CREATE INDEX outbox_events_pending ON outbox_events (greatest(available_at, created_at), id)
     WHERE status = 'pending';
 CREATE INDEX outbox_events_dead ON outbox_events (event_type, processed_at) WHERE status = 'dead';
-CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (event_type, dedupe_key)
+CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (dedupe_key, event_type)
     WHERE dedupe_key IS NOT NULL;
+CREATE INDEX outbox_events_key ON outbox_events (ordering_key) WHERE ordering_key IS NOT NULL;
 
 -- From here on, times are milliseconds since 1970 by the database's clock.
 CREATE TABLE outbox_subscriptions (
@@ -56,12 +63,30 @@ CREATE TABLE outbox_subscriptions (
     concurrency    bigint,
     rate_step_ns   bigint,
     rate_next_ns   bigint NOT NULL DEFAULT 0,
+    -- A cron expression, and the last of its times that has been dealt with.
+    schedule       text,
+    time_zone      text,
+    last_tick      bigint,
+    paused         boolean NOT NULL DEFAULT false,
     served         boolean NOT NULL DEFAULT false,
     absent_since   bigint,
     missing_since  bigint,
     retired        boolean NOT NULL DEFAULT false,
     -- Set when an alias showed this and another subscription to be one handler.
     successor_id   bigint
+);
+
+CREATE TABLE outbox_paused_queues (queue text PRIMARY KEY);
+
+CREATE VIEW outbox_paused AS
+SELECT id FROM outbox_subscriptions WHERE paused OR queue IN (SELECT queue FROM outbox_paused_queues);
+
+-- A backfill that has not finished. It has been through the events up to `after_event`.
+CREATE TABLE outbox_backfills (
+    subscription_id bigint PRIMARY KEY,
+    span_ms         bigint NOT NULL,
+    started_at      bigint NOT NULL,
+    after_event     bigint NOT NULL
 );
 
 -- Every id and alias that was ever recorded.
@@ -90,6 +115,7 @@ CREATE TABLE outbox_worker_handlers (
     worker_id       bigint NOT NULL REFERENCES outbox_workers ON DELETE CASCADE,
     subscription_id bigint NOT NULL,
     event_type      text NOT NULL,
+    version         bigint NOT NULL,
     serves          boolean NOT NULL,
     PRIMARY KEY (subscription_id, event_type, worker_id)
 );
@@ -109,7 +135,9 @@ CREATE TABLE outbox_jobs (
     owner           bigint,
     generation      bigint,
     offered_at      bigint,
+    needs_version   bigint,
     size            bigint GENERATED ALWAYS AS (cardinality(events)) STORED,
+    replay          boolean NOT NULL DEFAULT false,
     -- ready, running, blocked (behind its key), suspect (of ending its process),
     -- parked (until a worker has what it `needs`), dead, or missing (dead for want of a handler).
     state           text NOT NULL,

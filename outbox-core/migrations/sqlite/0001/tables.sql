@@ -19,25 +19,33 @@ CREATE TABLE outbox_events (
                                                   ELSE julianday(available_at, 'unixepoch') END
                     ) - 2440587.5) * 86400000) AS INTEGER)) STORED,
     processed_at    TEXT,
+    version         INTEGER NOT NULL DEFAULT 1,
     allow_unhandled INTEGER NOT NULL DEFAULT 0,
     status          TEXT NOT NULL DEFAULT 'pending',
     event_type      TEXT NOT NULL,
     dedupe_key      TEXT,
     ordering_key    TEXT,
+    correlation_id  TEXT,
+    causation_id    TEXT,
+    headers         TEXT,
     last_error      TEXT,
     payload         TEXT NOT NULL,
     CONSTRAINT available_at_is_iso_8601_or_unix_seconds CHECK (due_ms IS NOT NULL),
     CONSTRAINT event_type_is_text CHECK (typeof(event_type) = 'text'),
+    CONSTRAINT version_is_an_integer CHECK (typeof(version) = 'integer'),
     CONSTRAINT outbox_key_is_at_most_512_bytes CHECK (
         length(CAST(event_type AS BLOB)) <= 512
         AND length(CAST(dedupe_key AS BLOB)) <= 512
+        AND length(CAST(correlation_id AS BLOB)) <= 512
+        AND length(CAST(causation_id AS BLOB)) <= 512
         AND length(CAST(ordering_key AS BLOB)) <= 512)
 );
 
 CREATE INDEX outbox_events_pending ON outbox_events (due_ms, id) WHERE status = 'pending';
 CREATE INDEX outbox_events_dead ON outbox_events (event_type, processed_at) WHERE status = 'dead';
-CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (event_type, dedupe_key)
+CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (dedupe_key, event_type)
     WHERE dedupe_key IS NOT NULL;
+CREATE INDEX outbox_events_key ON outbox_events (ordering_key) WHERE ordering_key IS NOT NULL;
 
 CREATE TABLE outbox_subscriptions (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -52,11 +60,27 @@ CREATE TABLE outbox_subscriptions (
     concurrency   INTEGER,
     rate_step_ns  INTEGER,
     rate_next_ns  INTEGER NOT NULL DEFAULT 0,
+    schedule      TEXT,
+    time_zone     TEXT,
+    last_tick     INTEGER,
+    paused        INTEGER NOT NULL DEFAULT 0,
     served        INTEGER NOT NULL DEFAULT 0,
     absent_since  INTEGER,
     missing_since INTEGER,
     retired       INTEGER NOT NULL DEFAULT 0,
     successor_id  INTEGER
+);
+
+CREATE TABLE outbox_paused_queues (queue TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE VIEW outbox_paused AS
+SELECT id FROM outbox_subscriptions WHERE paused OR queue IN (SELECT queue FROM outbox_paused_queues);
+
+CREATE TABLE outbox_backfills (
+    subscription_id INTEGER PRIMARY KEY,
+    span_ms         INTEGER NOT NULL,
+    started_at      INTEGER NOT NULL,
+    after_event     INTEGER NOT NULL
 );
 
 CREATE TABLE outbox_handler_names (
@@ -83,6 +107,7 @@ CREATE TABLE outbox_worker_handlers (
     worker_id       INTEGER NOT NULL REFERENCES outbox_workers ON DELETE CASCADE,
     subscription_id INTEGER NOT NULL,
     event_type      TEXT NOT NULL,
+    version         INTEGER NOT NULL,
     serves          INTEGER NOT NULL,
     PRIMARY KEY (subscription_id, event_type, worker_id)
 ) WITHOUT ROWID;
@@ -99,6 +124,8 @@ CREATE TABLE outbox_jobs (
     owner           INTEGER,
     generation      INTEGER,
     offered_at      INTEGER,
+    needs_version   INTEGER,
+    replay          INTEGER NOT NULL DEFAULT 0,
     size            INTEGER GENERATED ALWAYS AS (json_array_length(events)) STORED,
     state           TEXT NOT NULL,
     ordering_key    TEXT,

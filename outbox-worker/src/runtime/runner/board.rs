@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use outbox_core::__private::States;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -15,9 +14,10 @@ use super::lane::{Call, Chain, Lane, Route};
 use super::ledger::{Job, Ledger};
 use super::payloads::LateLoader;
 use super::slot::{self, Assignment};
+use crate::provisions::Provisions;
 use crate::runtime::trouble::Trouble;
 use crate::settings::Settings;
-use crate::store::{Enrolment, JobFence, RunFence, Store, WorkerId};
+use crate::store::{Enrolment, JobFence, Store, WorkerId};
 
 /// When no slot has come free for this long, a lane with nothing running gets a spare one.
 const STUCK: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ pub(super) type SlotId = u64;
 pub(in crate::runtime) struct Board {
     pub(super) routes: Vec<Route>,
     pub(super) lane_of: HashMap<i64, usize>,
-    pub(super) states: States,
+    pub(super) provisions: Provisions,
     pub(super) store: Store,
     pub(super) loader: LateLoader,
     pub(super) handlers: Handle,
@@ -92,12 +92,11 @@ impl Board {
     pub fn new(
         settings: &Settings,
         enrolment: &Enrolment,
-        states: States,
+        provisions: Provisions,
         store: Store,
         handlers: Handle,
     ) -> Arc<Self> {
-        let served = enrolment.handlers.iter().filter(|(_, serves)| *serves);
-        let routes: Vec<Route> = served.map(|(subscription, _)| Route::new(subscription)).collect();
+        let routes: Vec<Route> = enrolment.served().map(Route::new).collect();
         let now = Instant::now();
         let state = State {
             lanes: routes.iter().map(|_| Lane::default()).collect(),
@@ -128,7 +127,7 @@ impl Board {
             emptied: Notify::new(),
             state: Mutex::new(state),
             routes,
-            states,
+            provisions,
             store,
             handlers,
         })
@@ -196,16 +195,12 @@ impl Board {
     pub(super) fn assignment(&self, state: &State, slot: &Slot) -> Option<Assignment> {
         let first = state.ledger.get(slot.call.first()?.run)?;
         let fence = self.routes[slot.lane].transactional.then(|| {
-            let runs = slot.call.chunk_by(|one, next| one.run == next.run).filter_map(|jobs| {
-                let run = state.ledger.get(jobs[0].run)?;
-                let events = jobs.iter().map(|job| run.claimed.events[job.place]).collect();
-                Some(RunFence { id: run.claimed.id, generation: run.generation, events })
-            });
+            let runs = state.ledger.fences(&slot.call);
             let worker = state.lease.map_or(0, |(worker, _)| worker);
             let next = slot.rest.front().and_then(|call| call.first());
             let continues =
                 next.zip(slot.call.first()).is_some_and(|(next, job)| next.run == job.run);
-            JobFence { worker, runs: runs.collect(), timeout: first.policy.timeout, continues }
+            JobFence { worker, runs, timeout: first.policy.timeout, continues }
         });
         Some(Assignment {
             lane: slot.lane,
@@ -213,6 +208,7 @@ impl Board {
             jobs: slot.call.len(),
             event: slot.call.first()?.payload.id(),
             attempt: first.claimed.attempts + 1,
+            replay: first.claimed.replay,
             policy: first.policy,
             fence,
         })
@@ -298,7 +294,9 @@ impl Board {
         for job in &call {
             state.ledger.resolve(job.run, job.place, fate);
         }
-        if state.stopping || matches!(fate, Fate::Return | Fate::Postpone { .. }) {
+        if state.stopping
+            || matches!(fate, Fate::Return | Fate::Postpone { .. } | Fate::Defer { .. })
+        {
             self.give_back(state, slot.lane, slot.rest.drain(..).flatten());
         } else if let [job] = &call[..]
             && *fate != Fate::Done

@@ -13,14 +13,21 @@ pub(super) enum Outcome {
     Succeeded,
     Failed(String),
     Unrecoverable(String),
-    /// This version of the handler does not take the event's type.
-    Unfit {
-        needs: String,
-    },
+    /// The handler asked to run again after this long.
+    Deferred(Duration),
+    /// This build of the handler cannot read the event.
+    Unfit(Needs),
     /// The database failed, not the handler.
     Interrupted(String),
     /// It never started, or is no longer this worker's.
     Withdrawn,
+}
+
+/// What a worker must be able to read, to run a job.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Needs {
+    pub event_type: String,
+    pub version: i64,
 }
 
 impl Outcome {
@@ -43,10 +50,12 @@ pub(super) enum Fate {
         error: String,
         excusable: bool,
     },
-    Park {
-        needs: String,
+    Park(Needs),
+    /// Runs again when its handler asked, with no attempt spent.
+    Defer {
+        after: Duration,
     },
-    /// Runs again later, with no attempt spent.
+    /// Runs again once the database may be back, with no attempt spent.
     Postpone {
         after: Duration,
         error: String,
@@ -71,8 +80,9 @@ pub(super) fn decide(
         Outcome::Interrupted(error) => {
             Fate::Postpone { after: Duration::from_millis(250), error: storable(error) }
         }
+        Outcome::Deferred(after) => Fate::Defer { after },
         _ if jobs > 1 => Fate::Split,
-        Outcome::Unfit { needs } => Fate::Park { needs },
+        Outcome::Unfit(needs) => Fate::Park(needs),
         Outcome::Unrecoverable(error) => Fate::Dead { error: storable(error), excusable: false },
         Outcome::Failed(error) if attempt >= policy.attempts => {
             Fate::Dead { error: storable(error), excusable: true }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::board::{Board, State};
-use super::fate::Fate;
 use super::lane::{Lane, Room};
-use super::ledger::{Job, Run};
+use super::ledger::Run;
 use super::payloads::Payload;
 use crate::store::{CRASHES_TO_ISOLATE, Claim, Grant, Request, WorkerId};
 
@@ -168,23 +167,13 @@ impl Board {
             }
 
             for claimed in grant.runs {
-                let found: Vec<_> = claimed.events.iter().map(|row| payloads.get(row)).collect();
-                let keyed = claimed.keyed;
                 let mut run = Run::new(claimed, index, claim.generation, grant.policy);
                 run.transactional = route.transactional;
-                run.bytes = found.iter().flatten().map(|payload| payload.bytes_in_memory()).sum();
-                let run = state.ledger.add(run);
-                let mut jobs = Vec::with_capacity(found.len());
-                for (place, payload) in found.into_iter().enumerate() {
-                    match payload {
-                        Some(payload) => jobs.push(Job { run, place, payload: payload.clone() }),
-                        None => state.ledger.resolve(run, place, &Fate::Void),
-                    }
-                }
+                let (run, jobs) = state.ledger.open(run, payloads);
                 if request.suspect.is_some() {
                     lane.push(jobs.into_iter().map(|job| vec![job]).collect(), now);
-                } else {
-                    lane.admit(route, jobs, keyed, now);
+                } else if let Some(run) = state.ledger.get(run) {
+                    lane.admit(route, jobs, &run.claimed, now);
                 }
             }
         }

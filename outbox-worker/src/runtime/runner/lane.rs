@@ -1,12 +1,13 @@
 //! One subscription's claimed jobs, and how many more are worth claiming.
 
 use std::collections::VecDeque;
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
 use outbox_core::__private::{Handler, Need};
 
 use super::ledger::Job;
-use crate::store::{RUN_LENGTH, Request, Subscription};
+use crate::store::{ClaimedRun, RUN_LENGTH, Request, Subscription};
 
 /// A worker claims what it expects to start within this time: much for a quick handler, and for a
 /// slow one only what fills its free slots.
@@ -30,6 +31,8 @@ pub(super) struct Route {
     pub handler_id: String,
     pub job_name: String,
     pub transactional: bool,
+    /// Keeps the warning about jobs that it cannot read to one.
+    pub parked_once: Once,
 }
 
 impl Route {
@@ -41,6 +44,7 @@ impl Route {
             handler_id: handler.id(),
             job_name: subscription.job_name.clone(),
             transactional: handler.needs.iter().any(|need| matches!(need, Need::Transaction(_))),
+            parked_once: Once::new(),
         }
     }
 
@@ -58,6 +62,7 @@ pub(super) struct Lane {
     /// A batch that is not full yet, and when it starts all the same.
     pub gathering: Vec<Job>,
     pub gather_until: Option<Instant>,
+    gathering_replays: bool,
     /// When the database is next worth asking.
     pub ask_at: Option<Instant>,
     /// A limit refuses everything until then.
@@ -149,10 +154,13 @@ impl Lane {
     }
 
     /// Queues the jobs of one run.
-    pub fn admit(&mut self, route: &Route, jobs: Vec<Job>, keyed: bool, now: Instant) {
+    pub fn admit(&mut self, route: &Route, jobs: Vec<Job>, run: &ClaimedRun, now: Instant) {
         if let Some(batch) = route.handler.batch {
             // A run is never shared between two slots: it may be ordered, or one transaction's row.
-            if self.gathering.len() + jobs.len() > route.batch_size() {
+            // And one `Context` says for a whole batch whether it is a replay.
+            let kind_changes =
+                std::mem::replace(&mut self.gathering_replays, run.replay) != run.replay;
+            if kind_changes || self.gathering.len() + jobs.len() > route.batch_size() {
                 self.start_batch(now);
             }
             self.gather_until.get_or_insert(now + batch.wait);
@@ -160,7 +168,7 @@ impl Lane {
             if self.gathering.len() >= route.batch_size() {
                 self.start_batch(now);
             }
-        } else if keyed || route.transactional {
+        } else if run.keyed || route.transactional {
             self.push(jobs.into_iter().map(|job| vec![job]).collect(), now);
         } else {
             for job in jobs {

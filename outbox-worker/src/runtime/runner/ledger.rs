@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use super::fate::Fate;
 use super::payloads::Payload;
-use crate::store::{CRASHES_TO_SUSPECT, ClaimedRun, Part, PartState, Policy, Settlement, millis};
+use crate::store::{
+    CRASHES_TO_SUSPECT, ClaimedRun, Part, PartState, Policy, RunFence, Settlement, millis,
+};
 
 /// Names a run in the ledger. The database may hand out one row twice, so its id will not do.
 pub(super) type RunKey = u64;
@@ -72,6 +74,7 @@ impl Run {
             delay_ms: None,
             error: None,
             needs: None,
+            needs_version: None,
             excusable: false,
         }
     }
@@ -94,9 +97,19 @@ impl Run {
             Fate::Dead { error, excusable } => {
                 failed(PartState::Dead, Duration::ZERO, error, *excusable)
             }
-            Fate::Park { needs } => {
-                Part { state: PartState::Parked, needs: Some(needs.clone()), crashes: 0, ..part() }
-            }
+            Fate::Park(needs) => Part {
+                state: PartState::Parked,
+                needs: Some(needs.event_type.clone()),
+                needs_version: Some(needs.version),
+                crashes: 0,
+                ..part()
+            },
+            Fate::Defer { after } => Part {
+                state: PartState::Ready,
+                crashes: 0,
+                delay_ms: Some(millis(*after)),
+                ..part()
+            },
             Fate::Postpone { after, error } => {
                 Part { delay_ms: Some(millis(*after)), error: Some(error.clone()), ..part() }
             }
@@ -148,6 +161,16 @@ impl Ledger {
         self.runs.get(&key)
     }
 
+    /// The runs that these jobs are in, each with the jobs' events.
+    pub fn fences(&self, jobs: &[Job]) -> Vec<RunFence> {
+        let fence = |jobs: &[Job]| {
+            let run = self.get(jobs[0].run)?;
+            let events = jobs.iter().map(|job| run.claimed.events[job.place]).collect();
+            Some(RunFence { id: run.claimed.id, generation: run.generation, events })
+        };
+        jobs.chunk_by(|one, next| one.run == next.run).filter_map(fence).collect()
+    }
+
     pub fn row_ids(&self) -> Vec<i64> {
         self.runs.values().map(|run| run.claimed.id).collect()
     }
@@ -165,6 +188,21 @@ impl Ledger {
         }
         self.runs.insert(key, run);
         key
+    }
+
+    /// Adds a run and gives its jobs, less those whose event has been deleted.
+    pub fn open(&mut self, mut run: Run, payloads: &HashMap<i64, Payload>) -> (RunKey, Vec<Job>) {
+        let found: Vec<_> = run.claimed.events.iter().map(|row| payloads.get(row)).collect();
+        run.bytes = found.iter().flatten().map(|payload| payload.bytes_in_memory()).sum();
+        let run = self.add(run);
+        let mut jobs = Vec::with_capacity(found.len());
+        for (place, payload) in found.into_iter().enumerate() {
+            match payload {
+                Some(payload) => jobs.push(Job { run, place, payload: payload.clone() }),
+                None => self.resolve(run, place, &Fate::Void),
+            }
+        }
+        (run, jobs)
     }
 
     /// Closes a job. In a keyed run, once one is not done, the caller returns all that follow it.

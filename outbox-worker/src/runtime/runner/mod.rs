@@ -4,8 +4,11 @@
 //! from its lanes and report back to its ledger. The settler writes the ledger to the database.
 
 mod board;
+mod call;
 mod claimer;
 mod fate;
+#[cfg(feature = "testing")]
+mod inline;
 mod intake;
 mod lane;
 mod ledger;
@@ -18,5 +21,7 @@ mod watchdog;
 
 pub(super) use board::Board;
 pub(super) use claimer::claim;
+#[cfg(feature = "testing")]
+pub(crate) use inline::{Inline, Setback};
 pub(super) use settler::settle;
 pub(super) use watchdog::watch_slots;

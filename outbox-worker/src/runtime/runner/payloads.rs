@@ -18,33 +18,38 @@ const NEVER_SMALL: usize = 256 << 10;
 
 #[derive(Clone)]
 pub(super) enum Payload {
-    Loaded(Arc<StoredEvent>),
+    Loaded { event: Arc<StoredEvent>, bytes: usize },
     Large { id: EventId, bytes: usize },
 }
 
 impl Payload {
     pub fn id(&self) -> EventId {
         match self {
-            Self::Loaded(event) => event.id,
+            Self::Loaded { event, .. } => event.id,
             Self::Large { id, .. } => *id,
         }
     }
 
     pub fn bytes(&self) -> usize {
+        let (Self::Loaded { bytes, .. } | Self::Large { bytes, .. }) = self;
+        *bytes
+    }
+
+    pub fn into_event(self) -> Option<Arc<StoredEvent>> {
         match self {
-            Self::Loaded(event) => event.payload.len(),
-            Self::Large { bytes, .. } => *bytes,
+            Self::Loaded { event, .. } => Some(event),
+            Self::Large { .. } => None,
         }
     }
 
     pub fn bytes_in_memory(&self) -> usize {
-        if matches!(self, Self::Loaded(_)) { self.bytes() } else { 0 }
+        if matches!(self, Self::Loaded { .. }) { self.bytes() } else { 0 }
     }
 }
 
 pub(super) fn by_row(events: Vec<LoadedEvent>) -> HashMap<i64, Payload> {
-    let payload = |LoadedEvent { id, event_type, bytes, payload }| match payload {
-        Some(payload) => Payload::Loaded(Arc::new(StoredEvent { id, event_type, payload })),
+    let payload = |LoadedEvent { id, bytes, event }| match event {
+        Some(event) => Payload::Loaded { event: Arc::new(event), bytes },
         None => Payload::Large { id, bytes },
     };
     events.into_iter().map(|event| (event.id.row, payload(event))).collect()
@@ -112,10 +117,7 @@ impl LateLoader {
             Payload::Large { id, .. } => late.remove(&id.row),
             loaded => Some(loaded),
         };
-        let events = payloads.into_iter().filter_map(loaded).filter_map(|payload| match payload {
-            Payload::Loaded(event) => Some(event),
-            Payload::Large { .. } => None,
-        });
+        let events = payloads.into_iter().filter_map(loaded).filter_map(Payload::into_event);
         Ok(Events { events: events.collect(), _memory: memory })
     }
 }

@@ -1,15 +1,13 @@
 //! One slot: a task on the handlers' runtime that makes calls for as long as the board has any.
 
-use std::any::Any;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use outbox_core::__private::{AnyTransaction, EventId, Invocation, JobId, StoredEvent};
+use outbox_core::__private::{AnyTransaction, EventId, JobId, StoredEvent};
 use tracing::{Instrument, Span, field};
 
 use super::board::{Board, SlotId};
-use super::fate::{Fate, Outcome, decide};
+use super::call::Delivery;
+use super::fate::{Fate, Needs, Outcome, decide};
 use super::payloads::Payload;
 use crate::store::{Commit, JobFence, JobTransaction, Policy, StoreError};
 
@@ -21,6 +19,7 @@ pub(super) struct Assignment {
     /// Of the first job.
     pub event: EventId,
     pub attempt: i64,
+    pub replay: bool,
     pub policy: Policy,
     /// For a `tx` handler.
     pub fence: Option<JobFence>,
@@ -80,9 +79,16 @@ impl Board {
             }
             Fate::Dead { error, .. } => tracing::error!(job_id, ?error, "job is dead"),
             Fate::Split => tracing::debug!(jobs, "a batch failed; trying its halves"),
-            Fate::Park { needs } => {
-                tracing::debug!(?needs, "job waits for another version of its handler")
+            Fate::Park(Needs { event_type, version }) => {
+                self.routes[assignment.lane].parked_once.call_once(|| {
+                    tracing::warn!(
+                        ?event_type,
+                        version,
+                        "jobs wait for a worker that can read their events"
+                    )
+                });
             }
+            Fate::Defer { after } => tracing::debug!(job_id, ?after, "job asked to run later"),
             Fate::Postpone { error, .. } => _ = self.interruptions.lock().note(error),
             Fate::Done | Fate::Void | Fate::Return => {}
         }
@@ -104,10 +110,8 @@ impl Board {
         if events.is_empty() {
             return Outcome::Succeeded;
         }
-        let takes = self.routes[assignment.lane].handler.event_types;
-        if let Some(event) = events.iter().find(|event| !takes.contains(&event.event_type.as_str()))
-        {
-            return Outcome::Unfit { needs: event.event_type.clone() };
+        if let Some(needs) = self.routes[assignment.lane].lacks(events) {
+            return Outcome::Unfit(needs);
         }
         match &assignment.fence {
             None => self.call(id, assignment, events, None).await,
@@ -158,30 +162,8 @@ impl Board {
         let route = &self.routes[assignment.lane];
         let timeout = assignment.policy.timeout;
         let Some(started) = self.start(id, timeout) else { return Outcome::Withdrawn };
-        let invocation = Invocation {
-            events,
-            job_name: &route.job_name,
-            attempt: u32::try_from(assignment.attempt).unwrap_or(u32::MAX),
-            states: &self.states,
-            transaction,
-        };
-        // Decoding and an error's `Display` are the user's code too.
-        let call = async {
-            match async { (route.handler.call)(invocation)?.await }.await {
-                Ok(()) => Outcome::Succeeded,
-                Err(error) if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
-                Err(error) => Outcome::Failed(error.to_string()),
-            }
-        };
-        match AssertUnwindSafe(call).catch_unwind().await {
-            _ if started.elapsed() > timeout => Outcome::timed_out(timeout),
-            Ok(outcome) => outcome,
-            Err(panic) => Outcome::Failed(format!("panicked: {}", panic_message(&*panic))),
-        }
+        let delivery = Delivery { events, attempt: assignment.attempt, replay: assignment.replay };
+        let outcome = route.call(&self.provisions, delivery, transaction).await;
+        if started.elapsed() > timeout { Outcome::timed_out(timeout) } else { outcome }
     }
-}
-
-fn panic_message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
-    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("(no message)")
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use outbox_core::__private::{AnyPool, Handler, HandlerName};
+use outbox_core::__private::{AnyPool, EventType, Handler, HandlerName};
 use sqlx::{AssertSqlSafe, Executor};
 
 use super::fate::Fate;
@@ -17,7 +17,8 @@ const KEYS: i64 = 4;
 static HANDLER: Handler = Handler {
     name: HandlerName::Given("walk"),
     aliases: &[],
-    event_types: &["step"],
+    event_types: &[EventType { name: "step", version: 1 }],
+    schedule: None,
     queue: "default",
     attempts: ATTEMPTS as u32,
     backoff: Duration::ZERO,
@@ -150,6 +151,9 @@ impl Walk {
                     _ if is_calm => (Fate::Done, None),
                     0 => (Fate::Return, Some(Model::Waiting { attempts })),
                     1 => (Fate::Postpone { after, error }, Some(Model::Waiting { attempts })),
+                    3 if attempts == 0 => {
+                        (Fate::Defer { after }, Some(Model::Waiting { attempts }))
+                    }
                     2 if attempts + 1 == ATTEMPTS => {
                         (Fate::Dead { error, excusable: false }, Some(Model::Dead))
                     }

@@ -94,6 +94,7 @@ impl Postgres {
                     id,
                     events: row.try_get("members")?,
                     keyed: row.try_get("keyed")?,
+                    replay: row.try_get("replayed")?,
                     attempts: row.try_get("spent")?,
                     crashes: row.try_get("crashed")?,
                 });
@@ -142,12 +143,12 @@ impl Postgres {
         let query =
             sqlx::query("SELECT * FROM outbox_load($1, $2)").bind(ids).bind(to_i64(most_bytes));
         let event = |row: PgRow| {
-            Ok(LoadedEvent {
-                id: EventId { row: row.try_get(0)?, nonce: row.try_get(1)? },
-                event_type: row.try_get(2)?,
-                bytes: to_usize(row.try_get(3)?),
-                payload: row.try_get(4)?,
-            })
+            let id = EventId { row: row.try_get(0)?, nonce: row.try_get(1)? };
+            let event = match row.try_get(4)? {
+                Some(payload) => Some(stored_event(id, row.try_get(2)?, payload, row.try_get(5)?)?),
+                None => None,
+            };
+            Ok(LoadedEvent { id, bytes: to_usize(row.try_get(3)?), event })
         };
         self.links.fetch(query).await?.into_iter().map(event).collect()
     }

@@ -67,6 +67,9 @@ impl Backend for Postgres {
             ("each", ids) => format!("outbox_each({ids})"),
             ("ids", list) => format!("outbox_ids({list})"),
             ("json", ids) => format!("to_json({ids})::text"),
+            ("gather", id) => format!("array_agg({id} ORDER BY {id})"),
+            ("new_run", _) => "nextval('outbox_jobs_id_seq')".into(),
+            ("earlier", time) => format!("{time} - $1 * interval '1 ms'"),
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("lock", name) => format!("outbox_lock_{name}() IS NULL"),
             _ => return None,
@@ -94,10 +97,13 @@ impl Backend for Postgres {
     }
 
     async fn settle(&self, worker: WorkerId, settlements: &[Settlement]) -> Result<()> {
+        // `outbox_erase` locks runs in this order too, so the two cannot deadlock.
+        let mut in_order: Vec<_> = settlements.iter().collect();
+        in_order.sort_by_key(|settlement| settlement.job);
         let query = sqlx::query("SELECT outbox_settle($1, $2, $3::jsonb)")
             .bind(self.sender)
             .bind(worker)
-            .bind(serde_json::to_string(settlements)?);
+            .bind(serde_json::to_string(&in_order)?);
         self.links.fetch(query).await?;
         let mut parts = settlements.iter().flat_map(|settlement| &settlement.parts);
         if parts.any(|part| part.delay_ms.is_none()) {

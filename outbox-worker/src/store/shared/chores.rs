@@ -11,7 +11,7 @@ use crate::store::{Result, Store, WorkerId, millis};
 /// A subscription whose handler has been missing for this long is retired.
 const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
 /// An unhandled event is revived if a handler appears within this time.
-const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
+pub(super) const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "chore", rename_all = "lowercase")]
@@ -50,9 +50,11 @@ pub(crate) enum Chore {
     },
     /// It was absent, and this worker has it.
     Returned { id: i64 },
-    /// Jobs wait for a worker that takes their event type, as this one does.
+    /// Jobs wait for a worker that takes their event's type and version, as this one does.
     Parked {
         id: i64,
+        #[serde(rename = "number")]
+        version: i64,
         #[serde(rename = "name")]
         needs: String,
     },
@@ -103,12 +105,13 @@ impl Store {
         self.write(revive, values![event_type, since, BATCH]).await
     }
 
-    pub async fn unpark(&self, subscription: i64, needs: &str) -> Result<u64> {
+    pub async fn unpark(&self, subscription: i64, needs: &str, version: i64) -> Result<u64> {
         let unpark = "UPDATE outbox_jobs SET state = 'ready', needs = NULL, due_at = {now}
                       WHERE id IN (SELECT id FROM outbox_jobs
                                    WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
-                                   LIMIT $3 {skip_locked})";
-        self.write(unpark, values![subscription, needs, BATCH]).await
+                                     AND needs_version <= $3
+                                   LIMIT $4 {skip_locked})";
+        self.write(unpark, values![subscription, needs, version, BATCH]).await
     }
 
     pub async fn drop_route(&self, subscription: i64, event_type: &str) -> Result<u64> {

@@ -2,7 +2,7 @@
 -- $3 is the missing-handler grace, $4 how long a handler may be missing, and $5 how long an
 -- unhandled event waits for its handler, all in milliseconds.
 WITH mine AS (
-    SELECT subscription_id, event_type, serves FROM outbox_worker_handlers WHERE worker_id = $1
+    SELECT subscription_id, event_type, version, serves FROM outbox_worker_handlers WHERE worker_id = $1
 ), unattended AS (
     SELECT id, queue, absent_since, missing_since, retired FROM outbox_subscriptions s
     WHERE service = $2 AND served
@@ -16,7 +16,8 @@ SELECT 'orphans', 0, 0, '' WHERE EXISTS (
     WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers))
 UNION ALL
 SELECT 'suspects', subscription_id, min(crashes), '' FROM outbox_jobs
-WHERE state = 'suspect' AND due_at <= {now} GROUP BY subscription_id
+WHERE state = 'suspect' AND due_at <= {now} AND subscription_id NOT IN (SELECT id FROM outbox_paused)
+GROUP BY subscription_id
 UNION ALL
 SELECT 'absent', id, 0, queue FROM unattended WHERE absent_since IS NULL
 UNION ALL
@@ -31,9 +32,10 @@ SELECT 'returned', id, 0, '' FROM outbox_subscriptions s
 WHERE id IN (SELECT subscription_id FROM mine) AND (absent_since IS NOT NULL OR EXISTS (
     SELECT 1 FROM outbox_jobs WHERE state = 'missing' AND subscription_id = s.id))
 UNION ALL
-SELECT 'parked', subscription_id, 0, event_type FROM mine WHERE serves AND EXISTS (
+SELECT 'parked', subscription_id, version, event_type FROM mine WHERE serves AND EXISTS (
     SELECT 1 FROM outbox_jobs
-    WHERE state = 'parked' AND subscription_id = mine.subscription_id AND needs = mine.event_type)
+    WHERE state = 'parked' AND subscription_id = mine.subscription_id AND needs = mine.event_type
+      AND needs_version <= mine.version)
 UNION ALL
 SELECT 'dropped', subscription_id, 0, event_type FROM outbox_routes r
 WHERE dropped AND subscription_id IN (SELECT subscription_id FROM mine) AND NOT EXISTS (

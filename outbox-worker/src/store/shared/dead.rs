@@ -220,9 +220,9 @@ async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Run>> {
             "UPDATE outbox_jobs SET events = {ids:$3} WHERE id = $1 + $2"
         } else {
             "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                      attempts, crashes, ordering_key, state, error)
+                                      attempts, crashes, replay, ordering_key, state, error)
              SELECT id + $2, subscription_id, {ids:$3}, first_event, last_event, due_at,
-                    attempts, crashes, ordering_key, state, error
+                    attempts, crashes, replay, ordering_key, state, error
              FROM outbox_jobs WHERE id = $1"
         };
         tx.execute(sql, values![run.id, to_i64(piece.start), &events[piece]]).await?;

@@ -23,6 +23,10 @@ pub(crate) struct HandlerInfo {
     pub service: String,
     #[serde(deserialize_with = "flag")]
     pub missing: bool,
+    #[serde(deserialize_with = "flag")]
+    pub paused: bool,
+    /// A cron expression and its time zone.
+    pub schedule: Option<String>,
     /// Live workers that serve it.
     pub workers: i64,
 }
@@ -31,6 +35,8 @@ pub(crate) struct HandlerInfo {
 #[derive(Debug, Deserialize)]
 pub(crate) struct Named {
     pub subscription: i64,
+    /// How many event types it gets new jobs for.
+    pub routes: i64,
     pub jobs: i64,
 }
 
@@ -48,9 +54,15 @@ impl Store {
         Ok(self.read(counts, &[]).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
+    pub async fn count_with_key(&self, key: &str) -> Result<i64> {
+        self.scalar("SELECT count(*) FROM outbox_events WHERE ordering_key = $1", values![key])
+            .await
+    }
+
     pub async fn handlers(&self) -> Result<Vec<HandlerInfo>> {
         let handlers = "
             SELECT handler_id AS id, queue, service, missing_since IS NOT NULL AS missing,
+                   id IN (SELECT id FROM outbox_paused) AS paused, schedule || ' ' || time_zone AS schedule,
                    (SELECT coalesce(string_agg(event_type, ',' ORDER BY event_type), '') FROM outbox_routes
                     WHERE subscription_id = s.id AND NOT dropped) AS event_type,
                    (SELECT count(DISTINCT worker_id) FROM outbox_worker_handlers
@@ -63,6 +75,7 @@ impl Store {
     pub async fn named(&self, name: &str) -> Result<Vec<Named>> {
         let named = "
             SELECT s.id AS subscription,
+                   (SELECT count(*) FROM outbox_routes WHERE subscription_id = s.id AND NOT dropped) AS routes,
                    (SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
                     WHERE subscription_id = s.id) AS jobs
             FROM outbox_handler_names n

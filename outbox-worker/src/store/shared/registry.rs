@@ -47,10 +47,7 @@ impl Store {
     }
 
     pub async fn queues(&self) -> Result<Vec<String>> {
-        let mut tx = self.begin(Access::Read).await?;
-        let queues = tx.column("SELECT DISTINCT queue FROM outbox_subscriptions", &[]).await?;
-        tx.commit().await?;
-        Ok(queues)
+        self.column("SELECT DISTINCT queue FROM outbox_subscriptions ORDER BY queue", &[]).await
     }
 
     /// Records all of the handlers, or none.
@@ -104,13 +101,15 @@ async fn save(tx: &mut Tx<'_>, id: Option<i64>, service: &str, handler: &Handler
     let sql = match id {
         None => {
             "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts,
-                 backoff_ms, timeout_ms, ordered, concurrency, rate_step_ns)
-             VALUES ($2, $2, $3, $4, $5, $6, $7, $8, $9, $10) RETURNING coalesce($1, id)"
+                 backoff_ms, timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, last_tick)
+             VALUES ($2, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, {now}) RETURNING coalesce($1, id)"
         }
         Some(_) => {
             "UPDATE outbox_subscriptions
              SET handler_id = $2, service = $3, queue = $4, attempts = $5, backoff_ms = $6,
                  timeout_ms = $7, ordered = $8, concurrency = $9, rate_step_ns = $10,
+                 last_tick = CASE WHEN schedule = $11 AND time_zone = $12 THEN last_tick ELSE {now} END,
+                 schedule = $11, time_zone = $12,
                  retired = FALSE, absent_since = NULL, missing_since = NULL
              WHERE id = $1 RETURNING id"
         }
@@ -130,6 +129,8 @@ async fn save(tx: &mut Tx<'_>, id: Option<i64>, service: &str, handler: &Handler
         handler.ordered,
         handler.concurrency.map(i64::from),
         rate_step_ns,
+        handler.schedule.map(|schedule| schedule.cron),
+        handler.schedule.map(|schedule| schedule.time_zone),
     ];
     Ok(tx.column(sql, options).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
 }
@@ -138,11 +139,12 @@ async fn save(tx: &mut Tx<'_>, id: Option<i64>, service: &str, handler: &Handler
 async fn route(tx: &mut Tx<'_>, id: i64, handler: &Handler) -> Result<()> {
     tx.execute("UPDATE outbox_routes SET dropped = TRUE WHERE subscription_id = $1", values![id])
         .await?;
-    for &event_type in handler.event_types {
+    // A tick gets its one job when it is made, and not from the relay.
+    for event_type in handler.event_types.iter().filter(|_| handler.schedule.is_none()) {
         let add =
             "INSERT INTO outbox_routes (event_type, subscription_id, since) VALUES ($1, $2, {now})
                    ON CONFLICT (event_type, subscription_id) DO UPDATE SET dropped = FALSE";
-        tx.execute(add, values![event_type, id]).await?;
+        tx.execute(add, values![event_type.name, id]).await?;
     }
     Ok(())
 }

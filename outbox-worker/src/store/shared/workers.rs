@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use outbox_core::__private::EventType;
 use serde::Deserialize;
 
 use super::Subscription;
@@ -16,16 +17,31 @@ pub(crate) struct Enrolment {
     pub handlers: Vec<(Subscription, bool)>,
 }
 
+impl Enrolment {
+    pub fn served(&self) -> impl Iterator<Item = &Subscription> {
+        self.handlers.iter().filter(|(_, serves)| *serves).map(|(subscription, _)| subscription)
+    }
+}
+
+/// Small enough for any JSON reader.
+pub(crate) fn new_worker_id() -> WorkerId {
+    fastrand::i64(1..1 << 53)
+}
+
 impl Store {
     pub async fn enrol(&self, worker: WorkerId, enrolment: &Enrolment) -> Result<()> {
         let mut tx = self.begin(Access::Write).await?;
         let add = "INSERT INTO outbox_workers (id, service, lease_ms, seen_at) VALUES ($1, $2, $3, {now})";
         tx.execute(add, values![worker, enrolment.service.as_str(), millis(self.lease)]).await?;
         for (subscription, serves) in &enrolment.handlers {
-            for &event_type in subscription.handler.event_types {
-                let add = "INSERT INTO outbox_worker_handlers (worker_id, subscription_id, event_type, serves)
-                           VALUES ($1, $2, $3, $4)";
-                tx.execute(add, values![worker, subscription.id, event_type, *serves]).await?;
+            for &EventType { name, version } in subscription.handler.event_types {
+                let add = "INSERT INTO outbox_worker_handlers (worker_id, subscription_id, event_type, version, serves)
+                           VALUES ($1, $2, $3, $4, $5)";
+                tx.execute(
+                    add,
+                    values![worker, subscription.id, name, i64::from(version), *serves],
+                )
+                .await?;
             }
         }
         tx.execute("SELECT {lock:registry}", &[]).await?;
@@ -107,11 +123,12 @@ impl Store {
         let busy = "
             SELECT 1 AS busy WHERE EXISTS (SELECT 1 FROM outbox_events WHERE status = 'pending' AND {is_due})
                OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
-               OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves AND (
+               OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves
+                          AND subscription_id NOT IN (SELECT id FROM outbox_paused) AND (
                    EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
                            AND state IN ('ready', 'running', 'suspect', 'missing'))
                    OR EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
-                              AND state = 'parked' AND needs = h.event_type)))";
+                              AND state = 'parked' AND needs = h.event_type AND needs_version <= h.version)))";
         Ok(self.read::<serde::de::IgnoredAny>(busy, values![worker]).await?.is_empty())
     }
 }

@@ -22,6 +22,8 @@ struct Options {
     room: Option<i64>,
     rate_step_ns: Option<i64>,
     rate_next_ns: i64,
+    #[serde(deserialize_with = "flag")]
+    paused: bool,
     now: i64,
 }
 
@@ -32,6 +34,8 @@ struct Waiting {
     events: Vec<i64>,
     #[serde(deserialize_with = "flag")]
     keyed: bool,
+    #[serde(deserialize_with = "flag")]
+    replay: bool,
     attempts: i64,
     crashes: i64,
 }
@@ -59,6 +63,7 @@ async fn grant(
     let subscription = request.subscription;
     let read_options = "
         SELECT attempts, backoff_ms, timeout_ms, rate_step_ns, rate_next_ns, {now} AS now,
+               id IN outbox_paused AS paused,
                CASE WHEN concurrency IS NOT NULL THEN concurrency -
                    (SELECT count(*) FROM outbox_jobs WHERE state = 'running' AND subscription_id = $1)
                END AS room
@@ -72,7 +77,9 @@ async fn grant(
     let mut refused_ms = (room == 0).then_some(50);
     let mut wanted = request.want;
     let mut rate_from = options.rate_next_ns;
-    if let Some(step) = options.rate_step_ns {
+    if options.paused {
+        (room, refused_ms) = (0, Some(1000));
+    } else if let Some(step) = options.rate_step_ns {
         let now = options.now * 1_000_000;
         rate_from = rate_from.clamp(now - RATE_SLACK_NS, now.saturating_add(step));
         if rate_from > now {
@@ -86,7 +93,7 @@ async fn grant(
     let source = if request.suspect.is_some() { "suspect" } else { "ready" };
     let (mut runs, mut taken) = (Vec::new(), 0);
     while taken < wanted && room > 0 {
-        let head = "SELECT id, events, ordering_key IS NOT NULL AS keyed, attempts, crashes
+        let head = "SELECT id, events, ordering_key IS NOT NULL AS keyed, replay, attempts, crashes
                     FROM outbox_jobs
                     WHERE state = $1 AND subscription_id = $2 AND due_at <= $3
                       AND ($4 IS NULL OR crashes <= $4)
@@ -115,11 +122,12 @@ async fn grant(
             for start in (0..mine.len().max(1)).step_by(piece) {
                 let events = mine[start..mine.len().min(start + piece)].to_vec();
                 pieces.push(json!([run.id, start, "running", events]));
-                let Waiting { keyed, attempts, crashes, .. } = run;
+                let Waiting { keyed, replay, attempts, crashes, .. } = run;
                 runs.push(ClaimedRun {
                     id: run.id + to_i64(start),
                     events,
                     keyed,
+                    replay,
                     attempts,
                     crashes,
                 });
@@ -136,9 +144,9 @@ async fn grant(
         }
         let cut = "
             INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                     crashes, ordering_key, state, owner, generation)
+                                     crashes, replay, ordering_key, state, owner, generation)
             SELECT j.id + (value ->> 1), subscription_id, value -> 3, first_event, last_event, due_at,
-                   crashes, ordering_key, value ->> 2,
+                   crashes, replay, ordering_key, value ->> 2,
                    iif(value ->> 2 = 'running', $2, NULL), iif(value ->> 2 = 'running', $3, NULL)
             FROM json_each($1) CROSS JOIN outbox_jobs j ON j.id = value ->> 0 WHERE true
             ON CONFLICT (id) DO UPDATE SET events = excluded.events, state = excluded.state,

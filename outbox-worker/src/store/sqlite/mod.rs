@@ -4,6 +4,7 @@ mod claim;
 mod job_transaction;
 mod leases;
 mod link;
+mod load;
 mod relay;
 mod settle;
 mod turn;
@@ -12,9 +13,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use outbox_core::__private::EventId;
 use serde::Deserialize;
-use sqlx::{Row, SqlitePool};
+use sqlx::SqlitePool;
 
 use super::Result;
 use super::backend::{Backend, JobTransaction, Session};
@@ -55,6 +55,13 @@ impl Backend for Sqlite {
             ("is_due", _) => format!("due_ms <= {NOW}"),
             ("each", ids) => format!("json_each({ids})"),
             ("ids" | "json", list) => list.into(),
+            ("gather", id) => format!("json_group_array({id} ORDER BY {id})"),
+            ("new_run", order) => format!(
+                "((SELECT coalesce(max(id), 0) FROM outbox_jobs) / 256 + row_number() OVER (ORDER BY {order})) * 256"
+            ),
+            ("earlier", time) => {
+                format!("datetime({time}, 'auto', printf('-%.3f seconds', $1 / 1000.0), 'subsec')")
+            }
             ("skip_locked", _) => String::new(),
             ("lock", _) => "true".into(),
             _ => return None,
@@ -79,24 +86,7 @@ impl Backend for Sqlite {
     }
 
     async fn load(&self, events: &[i64], most_bytes: usize) -> Result<Vec<LoadedEvent>> {
-        let sql = "SELECT e.id, nonce, event_type, octet_length(payload),
-                          CASE WHEN octet_length(payload) <= $2 THEN CAST(payload AS BLOB) END
-                   FROM json_each($1) CROSS JOIN outbox_events e ON e.id = value";
-        let mut connection = self.links.take().await?;
-        let query = sqlx::query(sql).bind(serde_json::to_string(events)?).bind(to_i64(most_bytes));
-        let rows = query.fetch_all(&mut *connection).await?;
-        connection.release();
-        let event = |row: sqlx::sqlite::SqliteRow| {
-            let payload: Option<Vec<u8>> = row.try_get(4)?;
-            Ok(LoadedEvent {
-                id: EventId { row: row.try_get(0)?, nonce: row.try_get(1)? },
-                event_type: link::text(&row, 2)?,
-                bytes: to_usize(row.try_get(3)?),
-                // What is not UTF-8 is not JSON. As no text at all, it fails to decode.
-                payload: payload.map(|bytes| String::from_utf8(bytes).unwrap_or_default()),
-            })
-        };
-        rows.into_iter().map(event).collect()
+        self.load_events(events, most_bytes).await
     }
 
     async fn settle(&self, worker: WorkerId, settlements: &[Settlement]) -> Result<()> {

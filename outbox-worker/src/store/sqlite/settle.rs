@@ -17,22 +17,24 @@ struct Held {
     subscription_id: i64,
     ordering_key: Option<String>,
     due_at: i64,
+    replay: i64,
     error: Option<String>,
     #[serde(deserialize_with = "ids")]
     events: Vec<i64>,
 }
 
 const HELD: &str = "
-    SELECT j.id, generation, subscription_id, ordering_key, due_at, error, events
+    SELECT j.id, generation, subscription_id, ordering_key, due_at, replay, error, events
     FROM json_each($2) CROSS JOIN outbox_jobs j ON j.id = value WHERE owner = $1";
 
 const INSERT_PARTS: &str = "
     INSERT INTO outbox_jobs (id, subscription_id, ordering_key, events, first_event, last_event,
-                             due_at, attempts, crashes, state, error, needs)
+                             due_at, attempts, crashes, state, error, needs, needs_version, replay)
     SELECT coalesce(value ->> 'id', ($2 / 256 + 1 + key) * 256), value ->> 'subscription',
            value ->> 'key', value -> 'events', value ->> 'first', value ->> 'last',
            coalesce({now} + (value ->> 'delay_ms'), value ->> 'due_at'), value ->> 'attempts',
-           value ->> 'crashes', value ->> 'state', value ->> 'error', value ->> 'needs'
+           value ->> 'crashes', value ->> 'state', value ->> 'error', value ->> 'needs',
+           value ->> 'needs_version', value ->> 'replay'
     FROM json_each($1)";
 
 const UNBLOCK: &str = "
@@ -93,6 +95,8 @@ impl Sqlite {
                     "state": if keyed && place > 0 { json!("blocked") } else { json!(part.state) },
                     "error": part.error.as_ref().or(run.error.as_ref()),
                     "needs": part.needs,
+                    "needs_version": part.needs_version,
+                    "replay": run.replay,
                 }));
             }
         }

@@ -7,8 +7,8 @@
 //! A deletion cannot raise a total, so nothing here listens for it.
 
 use anyhow::Result;
-use database::Pool;
-use outbox_core::{Context, State, on_domain_event, publish};
+use database::{Db, Pool};
+use outbox_core::{Context, State, current_tx, on_domain_event, publish, unit_of_work};
 use rust_decimal::Decimal;
 use transactions::{Amount, TotalChange, TransactionCreated, TransactionUpdated};
 
@@ -39,9 +39,11 @@ async fn alert_on_crossing(pool: &Pool, context: &Context, total: TotalChange) -
     // From the source event: a replay of it is dropped, and a later crossing is not.
     let key = format!("{}:{}", context.event_id(), total.category);
     let alert = ThresholdReached { category: total.category, percent, spent: total.after, limit };
-    let mut tx = database::begin(pool).await?;
-    publish(&mut tx, &alert).dedupe_key(key).await?;
-    Ok(tx.commit().await?)
+    unit_of_work(pool, async {
+        publish(&mut current_tx::<Db>()?, &alert).dedupe_key(key).await?;
+        Ok(())
+    })
+    .await
 }
 
 fn highest_crossed(total: &TotalChange, limit: Amount) -> Option<u8> {

@@ -37,11 +37,6 @@ pub async fn connect(url: &str) -> anyhow::Result<Pool> {
     dialect::connect(url).await.context("cannot connect to the database")
 }
 
-/// Begins a transaction that is going to write.
-pub async fn begin(pool: &Pool) -> sqlx::Result<Tx<'static>> {
-    pool.begin_with(dialect::BEGIN).await
-}
-
 /// Creates the outbox's tables and those of the given schemas, in which `$SERIAL_KEY` stands for
 /// a primary key that numbers itself. Several processes may call it at once.
 pub async fn migrate(pool: &Pool, schemas: &[&'static str]) -> anyhow::Result<()> {

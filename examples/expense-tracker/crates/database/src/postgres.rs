@@ -9,7 +9,6 @@ pub type Db = sqlx::Postgres;
 pub const WRONG_SCHEME: &str =
     "this build takes a postgres:// URL; for SQLite, build without `--features postgres`";
 pub const SERIAL_KEY: &str = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY";
-pub const BEGIN: &str = "BEGIN";
 /// Two `CREATE TABLE IF NOT EXISTS` at once can collide.
 pub const BEGIN_ALONE: &str = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('expense-tracker'))";
 

@@ -9,8 +9,7 @@ pub const WRONG_SCHEME: &str =
     "this build takes a sqlite:// URL; for Postgres, build with `--features postgres`";
 pub const SERIAL_KEY: &str = "INTEGER PRIMARY KEY AUTOINCREMENT";
 /// A transaction that takes the write lock later fails, rather than waits, if another has it.
-pub const BEGIN: &str = "BEGIN IMMEDIATE";
-pub const BEGIN_ALONE: &str = BEGIN;
+pub const BEGIN_ALONE: &str = "BEGIN IMMEDIATE";
 
 pub async fn connect(url: &str) -> sqlx::Result<crate::Pool> {
     let options: SqliteConnectOptions = url.parse()?;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use database::{Pool, Tx};
+use database::{Db, Pool};
+use outbox_core::current_tx;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 
@@ -30,11 +31,7 @@ pub async fn total(pool: &Pool, category: &Category) -> sqlx::Result<Decimal> {
 }
 
 /// The row stays locked until the commit, which puts a category's changes in one order.
-pub(crate) async fn add(
-    tx: &mut Tx<'_>,
-    category: &Category,
-    cents: i64,
-) -> sqlx::Result<TotalChange> {
+pub(crate) async fn add(category: &Category, cents: i64) -> sqlx::Result<TotalChange> {
     let after: i64 = sqlx::query_scalar(
         "INSERT INTO category_totals (category, cents) VALUES ($1, $2)
          ON CONFLICT (category) DO UPDATE SET cents = category_totals.cents + excluded.cents
@@ -42,7 +39,7 @@ pub(crate) async fn add(
     )
     .bind(category.as_str())
     .bind(cents)
-    .fetch_one(&mut **tx)
+    .fetch_one(&mut *current_tx::<Db>()?)
     .await?;
     Ok(TotalChange {
         category: category.clone(),
@@ -53,7 +50,6 @@ pub(crate) async fn add(
 
 /// An edit within a category is one step, or its total would seem to dip and cross a line again.
 pub(crate) async fn replace(
-    tx: &mut Tx<'_>,
     before: &Transaction,
     after: &Transaction,
 ) -> sqlx::Result<Vec<TotalChange>> {
@@ -63,7 +59,7 @@ pub(crate) async fn replace(
 
     let mut changes = Vec::new();
     for (category, cents) in differences {
-        changes.push(add(tx, category, cents).await?);
+        changes.push(add(category, cents).await?);
     }
     Ok(changes)
 }

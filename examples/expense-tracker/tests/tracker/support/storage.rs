@@ -40,8 +40,13 @@ impl Drop for Storage {
     }
 }
 
+/// On a thread of its own, so that tests can call it inside a runtime too.
+fn execute(url: &str, sql: &str) -> anyhow::Result<()> {
+    std::thread::scope(|scope| scope.spawn(|| execute_here(url, sql)).join().unwrap())
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn execute(url: &str, sql: &str) -> anyhow::Result<()> {
+async fn execute_here(url: &str, sql: &str) -> anyhow::Result<()> {
     let pool = database::connect(url).await?;
     sqlx::raw_sql(AssertSqlSafe(sql)).execute(&pool).await?;
     pool.close().await;

@@ -79,7 +79,7 @@ impl Value<'_> {
         Err(self.expected(literal.span(), expected))
     }
 
-    fn parse<T: Parse>(&self, expected: &str) -> Result<T> {
+    pub fn parse<T: Parse>(&self, expected: &str) -> Result<T> {
         if self.input.parse::<Option<Token![=]>>()?.is_none() || self.input.is_empty() {
             return Err(self.expected(self.key.span(), expected));
         }

@@ -1,0 +1,43 @@
+//! An `ordered` handler beside one without an order, with many keys and with one.
+
+use anyhow::Result;
+use outbox_core::publish_all;
+use sqlx::Executor;
+
+use super::drain::seeded;
+use crate::lab::{Lab, Setup};
+use crate::report::Report;
+use crate::worker::Job;
+use crate::workload::{Booked, Numbered, Queued};
+
+const EVENTS: usize = 200_000;
+const KEYS: usize = 1000;
+const OF_ONE_KEY: usize = 100_000;
+
+/// Runs a second, with the keys taking turns.
+async fn ordered(lab: &Lab, setup: Setup, events: usize, keys: usize) -> Result<f64> {
+    let site = lab.site(setup).await?;
+    for first in (0..events).step_by(1000) {
+        let event = |n| Queued { key: n % keys, n, note: Booked::numbered(n).note };
+        let batch: Vec<_> = (first..events.min(first + 1000)).map(event).collect();
+        let mut tx = site.pool.begin().await?;
+        publish_all(&mut tx, &batch).await?;
+        tx.commit().await?;
+    }
+    site.pool.execute("VACUUM ANALYZE").await?;
+    Ok(Job::at(&site, events).drain(1)?.rate())
+}
+
+pub async fn measure(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {
+    for &setup in setups {
+        let unordered =
+            Job::at(&seeded::<Booked>(lab, setup, EVENTS).await?, EVENTS).drain(1)?.rate();
+        let many_keys = ordered(lab, setup, EVENTS, KEYS).await?;
+        report.add("ordered with 1000 keys ÷ unordered", setup.name(), many_keys / unordered);
+        let short = ordered(lab, setup, OF_ONE_KEY / 4, 1).await?;
+        let long = ordered(lab, setup, OF_ONE_KEY, 1).await?;
+        report.add("one key with 100000 jobs, runs/s", setup.name(), long);
+        report.add("one key with 100000 jobs ÷ with 25000", setup.name(), long / short);
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! The job that the current task is running, for the functions that its handler calls.
+
+use std::sync::Arc;
+
+use super::HandlerResult;
+use super::argument::Invocation;
+use super::middleware::{BoxedMiddleware, Job};
+use super::registry::Handler;
+use crate::Context;
+use crate::event::StoredEvent;
+use crate::lineage::Lineage;
+
+tokio::task_local! {
+    static RUNNING: Running;
+}
+
+struct Running {
+    events: Vec<Arc<StoredEvent>>,
+    /// The handler's part of the job id, if it has a `tx`.
+    transactional_job: Option<String>,
+}
+
+/// Calls a handler, inside its middleware.
+#[doc(hidden)]
+pub async fn invoke(
+    handler: &'static Handler,
+    middleware: &[BoxedMiddleware],
+    invocation: Invocation<'_>,
+) -> HandlerResult {
+    for event in invocation.events {
+        event.readable_lineage()?;
+    }
+    let running = Running {
+        events: invocation.events.to_vec(),
+        transactional_job: invocation.transaction.is_some().then(|| invocation.job_name.into()),
+    };
+    let call = async {
+        if middleware.is_empty() {
+            return (handler.call)(invocation)?.await;
+        }
+        let context = Context::of(&invocation)?;
+        Job::new(handler, middleware, &context, invocation).run().await
+    };
+    RUNNING.scope(running, call).await
+}
+
+/// The lineage of an event that is published now.
+pub(crate) fn inherited_lineage() -> Lineage {
+    let inherit = |Running { events, .. }: &Running| {
+        let cause = if let [event] = &events[..] { Some(event.id.to_string()) } else { None };
+        // `invoke` has found every lineage readable.
+        Lineage::shared(events).unwrap_or_default().passed_on(cause)
+    };
+    RUNNING.try_with(inherit).unwrap_or_default()
+}
+
+/// Inside a handler that has a `tx`: its part of the job id, and the rows of its events.
+pub(crate) fn transactional_jobs() -> Option<(String, Vec<i64>)> {
+    let jobs = |running: &Running| {
+        let name = running.transactional_job.clone()?;
+        Some((name, running.events.iter().map(|event| event.id.row).collect()))
+    };
+    RUNNING.try_with(jobs).ok().flatten()
+}

@@ -1,0 +1,42 @@
+//! The methods that publishing one event and publishing many have in common.
+
+macro_rules! envelope_options {
+    () => {
+        /// Holds it back for this long, by the database's clock. At most 100 years.
+        pub fn delay(mut self, delay: Duration) -> Self {
+            self.envelope.due = Due::After(delay);
+            self
+        }
+
+        /// Holds it back until the database's clock reads this time. A past time means now.
+        pub fn at(mut self, time: SystemTime) -> Self {
+            self.envelope.due = Due::At(time);
+            self
+        }
+
+        /// Sets a header, which handlers read from [`Context`] and pass on to what they publish.
+        /// Together, as JSON, the headers may have 8 KiB.
+        pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+            self.envelope.lineage.headers.insert(name.into(), value.into());
+            self
+        }
+
+        /// Names the chain of events that starts here, such as by a request's id. It has up to 512
+        /// bytes, and an empty one is none.
+        pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
+            self.envelope.lineage.correlation_id = Some(id.into());
+            self
+        }
+
+        /// Takes the lineage from this job, in a task that its handler spawned. In the handler's
+        /// own task that happens by itself. Headers and a correlation id that are already set stay.
+        pub fn caused_by(mut self, job: &Context) -> Self {
+            let own = std::mem::replace(&mut self.envelope.lineage, job.offspring());
+            let lineage = &mut self.envelope.lineage;
+            lineage.headers.extend(own.headers);
+            lineage.correlation_id = own.correlation_id.or(lineage.correlation_id.take());
+            self
+        }
+    };
+}
+pub(super) use envelope_options;

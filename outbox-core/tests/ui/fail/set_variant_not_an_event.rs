@@ -1,0 +1,6 @@
+#[derive(outbox_core::EventSet)]
+enum Order {
+    Placed(String),
+}
+
+fn main() {}

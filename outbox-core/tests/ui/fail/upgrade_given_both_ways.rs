@@ -1,0 +1,9 @@
+#[derive(serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+struct PlacedV1;
+
+#[derive(serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed", version = 2, upgrade_from = PlacedV1, no_upgrade)]
+struct Placed;
+
+fn main() {}

@@ -1,0 +1,57 @@
+//! `backfill`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use serde_json::json;
+
+use super::arguments::BackfillOptions;
+use super::inspect::named;
+use super::output::{Output, counted};
+use crate::store::{Backfill, Store};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) async fn run(
+    store: &Store,
+    options: BackfillOptions,
+    output: Output,
+) -> anyhow::Result<()> {
+    let BackfillOptions { handler, since, dry_run } = options;
+    let named = named(store, &handler).await?;
+    let subscribed = named.iter().find(|named| named.routes > 0).with_context(|| {
+        format!("handler {handler:?} takes no events: it is retired, or runs on a schedule")
+    })?;
+
+    let mut backfill = store.begin_backfill(subscribed.subscription, since, dry_run).await?;
+    if backfill.resumed {
+        eprintln!(
+            "resuming an interrupted backfill, with {} to go",
+            counted(backfill.events, "event")
+        );
+    }
+    let mut reported: Option<Instant> = None;
+    while store
+        .continue_backfill(&mut backfill)
+        .await
+        .context("the backfill stopped; run it again to resume")?
+    {
+        let done = backfill.replayed + backfill.skipped;
+        if done < backfill.events && reported.is_none_or(|at| at.elapsed() >= PROGRESS_EVERY) {
+            reported = Some(Instant::now());
+            eprintln!("{done} of {} events", backfill.events);
+        }
+    }
+
+    let Backfill { replayed, skipped, resumed, .. } = backfill;
+    let result =
+        json!({ "replayed": replayed, "skipped": skipped, "resumed": resumed, "dry_run": dry_run });
+    output.show(&result, |_| {
+        let [replay, skip] =
+            if dry_run { ["would replay", "skip"] } else { ["replaying", "skipping"] };
+        format!(
+            "{replay} {}, and {skip} {skipped} whose job is still open",
+            counted(replayed, "event")
+        )
+    })
+}

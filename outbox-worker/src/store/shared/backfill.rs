@@ -1,0 +1,217 @@
+//! Giving a handler the kept events again, one stretch of the table at a time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::chores::HANDLER_IS_LATE_BY;
+use super::missing::reopen;
+use crate::store::model::to_i64;
+use crate::store::sql::{Access, Tx, flag, values};
+use crate::store::{RUN_LENGTH, Result, Store, millis};
+
+const STRETCH: i64 = 5000;
+
+/// The events that subscription `$1` takes, relayed in the `$2` milliseconds before `$3`. Those
+/// that had no handler count too, unless they will be revived, as they are within `$4` of one.
+macro_rules! eligible {
+    () => {
+        "event_type IN (SELECT event_type FROM outbox_routes WHERE subscription_id = $1 AND NOT dropped)
+         AND {ms:processed_at} BETWEEN $3 - $2 AND $3
+         AND (status = 'dispatched' OR status = 'dead' AND NOT EXISTS (
+             SELECT 1 FROM outbox_routes r
+             WHERE r.event_type = e.event_type AND {ms:processed_at} >= r.since - $4))"
+    };
+}
+
+/// A backfill, and how far it has come.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Backfill {
+    #[serde(skip)]
+    subscription: i64,
+    #[serde(skip)]
+    dry_run: bool,
+    span_ms: i64,
+    started_at: i64,
+    after_event: i64,
+    #[serde(deserialize_with = "flag")]
+    pub resumed: bool,
+    /// The events that were left to go through when it began or resumed.
+    #[serde(skip)]
+    pub events: i64,
+    #[serde(skip)]
+    pub replayed: i64,
+    /// Events left alone, as their job is still open.
+    #[serde(skip)]
+    pub skipped: i64,
+}
+
+#[derive(Deserialize)]
+struct Extent {
+    events: i64,
+    first: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct ExistingJob {
+    run: i64,
+    event: i64,
+    #[serde(deserialize_with = "flag")]
+    dead: bool,
+}
+
+impl Store {
+    /// Resumes the subscription's unfinished backfill of this span, or else begins one in its place.
+    pub async fn begin_backfill(
+        &self,
+        subscription: i64,
+        span: Duration,
+        dry_run: bool,
+    ) -> Result<Backfill> {
+        let find = "
+            SELECT $2 AS span_ms, coalesce(started_at, {now}) AS started_at,
+                   coalesce(after_event, 0) AS after_event, started_at IS NOT NULL AS resumed
+            FROM (SELECT 1) AS one LEFT JOIN outbox_backfills ON subscription_id = $1 AND span_ms = $2";
+        let found = self.read(find, values![subscription, millis(span)]).await?.pop();
+        let mut backfill =
+            Backfill { subscription, dry_run, ..found.ok_or(sqlx::Error::RowNotFound)? };
+        let Backfill { span_ms, started_at, after_event, .. } = backfill;
+
+        let extent = concat!(
+            "SELECT count(*) AS events, min(id) AS first FROM outbox_events e WHERE id > $5 AND ",
+            eligible!()
+        );
+        let late_by = millis(HANDLER_IS_LATE_BY);
+        let extent = self
+            .read(extent, values![subscription, span_ms, started_at, late_by, after_event])
+            .await;
+        let Extent { events, first } = extent?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        backfill.events = events;
+        if !backfill.resumed {
+            backfill.after_event = first.map_or(i64::MAX, |first| first - 1);
+        }
+        if !backfill.resumed && !dry_run {
+            let save = "
+                INSERT INTO outbox_backfills (subscription_id, span_ms, started_at, after_event)
+                VALUES ($1, $2, $3, $4) ON CONFLICT (subscription_id)
+                DO UPDATE SET span_ms = $2, started_at = $3, after_event = $4";
+            self.write(save, values![subscription, span_ms, started_at, backfill.after_event])
+                .await?;
+        }
+        Ok(backfill)
+    }
+
+    /// Goes through the next stretch, in one transaction. Returns false once there is none.
+    pub async fn continue_backfill(&self, backfill: &mut Backfill) -> Result<bool> {
+        let mut tx =
+            self.begin(if backfill.dry_run { Access::Read } else { Access::Write }).await?;
+        let last = backfill.next_stretch(&mut tx).await?;
+        if let Some(last) = last {
+            backfill.replay_through(&mut tx, last).await?;
+            backfill.after_event = last;
+        }
+        tx.commit().await?;
+        Ok(last.is_some())
+    }
+}
+
+impl Backfill {
+    /// Takes the next stretch for this process, and returns its last event.
+    async fn next_stretch(&mut self, tx: &mut Tx<'_>) -> Result<Option<i64>> {
+        let (subscription, started_at) = (self.subscription, self.started_at);
+        if !self.dry_run {
+            tx.execute("SELECT {lock:order}", &[]).await?;
+            // Another process may be at the same backfill, or have finished or replaced it.
+            let cursor = "SELECT after_event FROM outbox_backfills WHERE subscription_id = $1 AND started_at = $2";
+            let Some(after) = tx.column(cursor, values![subscription, started_at]).await?.pop()
+            else {
+                return Ok(None);
+            };
+            self.after_event = after;
+        }
+        let stretch = "SELECT max(id) FROM (
+                           SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
+                       ) AS stretch WHERE {ms:created_at} <= $3";
+        let last: Option<i64> = tx
+            .column(stretch, values![self.after_event, STRETCH, started_at])
+            .await?
+            .pop()
+            .flatten();
+        match last {
+            _ if self.dry_run => 0,
+            Some(last) => {
+                let move_on =
+                    "UPDATE outbox_backfills SET after_event = $2 WHERE subscription_id = $1";
+                tx.execute(move_on, values![subscription, last]).await?
+            }
+            None => {
+                let end = "DELETE FROM outbox_backfills WHERE subscription_id = $1";
+                tx.execute(end, values![subscription]).await?
+            }
+        };
+        Ok(last)
+    }
+
+    async fn replay_through(&mut self, tx: &mut Tx<'_>, last: i64) -> Result<()> {
+        let Self { subscription, span_ms, started_at, after_event, .. } = *self;
+        let events =
+            concat!("SELECT id FROM outbox_events e WHERE id > $5 AND id <= $6 AND ", eligible!());
+        let late_by = millis(HANDLER_IS_LATE_BY);
+        let events = tx
+            .column(events, values![subscription, span_ms, started_at, late_by, after_event, last])
+            .await?;
+        let mut events: BTreeSet<i64> = events.into_iter().collect();
+
+        let existing = "
+            SELECT j.id AS run, member.value AS event, state = 'dead' AS dead
+            FROM outbox_jobs j, {each:j.events} AS member
+            WHERE first_event <= $3 AND last_event > $2
+              AND subscription_id IN (SELECT id FROM outbox_subscriptions WHERE $1 IN (id, successor_id))";
+        let mut dead_runs = Vec::new();
+        for job in
+            tx.fetch::<ExistingJob>(existing, values![subscription, after_event, last]).await?
+        {
+            match (events.remove(&job.event), job.dead) {
+                (true, true) => dead_runs.push(job.run),
+                (true, false) => self.skipped += 1,
+                (false, _) => {}
+            }
+        }
+        self.replayed += to_i64(events.len() + dead_runs.len());
+        if self.dry_run {
+            return Ok(());
+        }
+
+        let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0, replay = TRUE
+                      WHERE id IN (SELECT value FROM {each:$1})";
+        tx.execute(afresh, values![dead_runs.as_slice()]).await?;
+        reopen(tx, &dead_runs).await?;
+        make_jobs(tx, subscription, &Vec::from_iter(events)).await
+    }
+}
+
+/// Those of an `ordered` handler join the end of their key. Needs the order lock.
+async fn make_jobs(tx: &mut Tx<'_>, subscription: i64, events: &[i64]) -> Result<()> {
+    let adopt = "UPDATE outbox_events SET status = 'dispatched', last_error = NULL
+                 WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";
+    tx.execute(adopt, values![events]).await?;
+    let insert = "
+        INSERT INTO outbox_jobs
+            (id, subscription_id, ordering_key, events, first_event, last_event, due_at, replay, state)
+        SELECT {new_run:first_event}, $1, run_key, members, first_event, last_event, {now}, TRUE,
+               CASE WHEN run_key IS NULL THEN 'ready'
+                    WHEN piece > 0 OR (SELECT TRUE FROM outbox_jobs
+                                       WHERE ordering_key = run_key AND subscription_id = $1
+                                       ORDER BY id DESC LIMIT 1) THEN 'blocked'
+                    ELSE 'ready' END
+        FROM (SELECT run_key, piece, {gather:id} AS members, min(id) AS first_event, max(id) AS last_event
+              FROM (SELECT id, run_key, (row_number() OVER (PARTITION BY run_key ORDER BY id) - 1) / $3 AS piece
+                    FROM (SELECT e.id, CASE WHEN s.ordered THEN CAST(e.ordering_key AS text) END AS run_key
+                          FROM outbox_events e, outbox_subscriptions s
+                          WHERE e.id IN (SELECT value FROM {each:$2}) AND e.status = 'dispatched' AND s.id = $1
+                         ) AS keyed
+                   ) AS pieces GROUP BY run_key, piece
+             ) AS runs ORDER BY first_event";
+    tx.execute(insert, values![subscription, events, to_i64(RUN_LENGTH)]).await.map(drop)
+}

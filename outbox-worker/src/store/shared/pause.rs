@@ -1,0 +1,37 @@
+//! Pausing. Jobs are still made, and no claim hands them out.
+
+use crate::store::sql::values;
+use crate::store::{Result, Store};
+
+impl Store {
+    pub async fn pause_handlers(&self, subscriptions: &[i64], paused: bool) -> Result<()> {
+        let set =
+            "UPDATE outbox_subscriptions SET paused = $2 WHERE id IN (SELECT value FROM {each:$1})";
+        self.write(set, values![subscriptions, paused]).await.map(drop)
+    }
+
+    pub async fn pause_queue(&self, queue: &str, paused: bool) -> Result<()> {
+        let sql = if paused {
+            "INSERT INTO outbox_paused_queues (queue) VALUES ($1) ON CONFLICT DO NOTHING"
+        } else {
+            "DELETE FROM outbox_paused_queues WHERE queue = $1"
+        };
+        self.write(sql, values![queue]).await.map(drop)
+    }
+
+    /// The ids of the paused handlers among these subscriptions, and on this queue.
+    pub async fn paused_among(
+        &self,
+        subscriptions: &[i64],
+        queue: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let paused = "SELECT DISTINCT handler_id FROM outbox_subscriptions
+                      WHERE id IN (SELECT id FROM outbox_paused)
+                        AND (id IN (SELECT value FROM {each:$1}) OR queue = $2) ORDER BY handler_id";
+        self.column(paused, values![subscriptions, queue]).await
+    }
+
+    pub async fn paused_queues(&self) -> Result<Vec<String>> {
+        self.column("SELECT queue FROM outbox_paused_queues ORDER BY queue", &[]).await
+    }
+}
