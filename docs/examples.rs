@@ -6,6 +6,14 @@ mod pages {
     struct Readme;
     #[doc = include_str!("modules.md")]
     struct Modules;
+    #[doc = include_str!("testing.md")]
+    struct Testing;
+    #[doc = include_str!("timing.md")]
+    struct Timing;
+    #[doc = include_str!("history.md")]
+    struct History;
+    #[doc = include_str!("context.md")]
+    struct Context;
     #[doc = include_str!("workers.md")]
     struct Workers;
 }

@@ -16,6 +16,8 @@ pub struct Job {
     pub url: String,
     pub redis_url: Option<String>,
     pub events: usize,
+    /// Whether it takes the program that has the `ordered` handler.
+    pub ordered: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,11 +61,12 @@ pub async fn serve(job: Job) -> Result<()> {
 
 impl Job {
     pub fn at(site: &Site, events: usize) -> Self {
-        Self { url: site.url.clone(), redis_url: site.redis_url.clone(), events }
+        Self { url: site.url.clone(), redis_url: site.redis_url.clone(), events, ordered: false }
     }
 
     pub fn start(&self) -> Result<Child> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let program = if self.ordered { "ordered-worker" } else { "outbox-bench" };
+        let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
         command.args(["--worker", &serde_json::to_string(self)?]);
         Ok(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
     }

@@ -89,7 +89,7 @@ impl Tally {
         Self(Arc::new(Counts { marks, starts: timed.then(Mutex::default) }))
     }
 
-    fn count(&self, handler: usize, n: usize) {
+    pub fn count(&self, handler: usize, n: usize) {
         let ran = 1 << (2 * handler);
         let before = self.0.marks[n].fetch_or(ran, Relaxed);
         if before & ran != 0 {
@@ -166,10 +166,5 @@ async fn mail(event: Mailed, tally: State<Tally>) {
 
 #[on_domain_event("transaction.booked")]
 async fn book(event: Booked, tally: State<Tally>) {
-    tally.count(0, event.n);
-}
-
-#[on_domain_event("transaction.queued", ordered)]
-async fn in_order(event: Queued, tally: State<Tally>) {
     tally.count(0, event.n);
 }

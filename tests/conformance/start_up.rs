@@ -69,7 +69,7 @@ async fn missing_state_is_refused(outbox: &Outbox) -> Result<()> {
 async fn a_tx_of_the_other_database_is_refused(outbox: &Outbox) -> Result<()> {
     let other = outbox.database().pick("fixture.sqlite_tx", "fixture.postgres_tx");
     let refusal = refusal(outbox, WORKER, other).await?;
-    assert_mentions(&refusal, &["with_tx", "Postgres", "SQLite", "fixtures/handlers.rs:"]);
+    assert_mentions(&refusal, &["forget", "Postgres", "SQLite", "fixtures/features.rs:"]);
     Ok(())
 }
 

@@ -207,7 +207,7 @@ async fn twice_and_shuffled_keeps_each_keys_order_and_each_tx_effect_once<DB: Da
     outbox.run_until_idle().await?;
 
     // The seed alone decides this, on any database.
-    assert_eq!(calls.of("plain"), [0; 12]);
+    assert_eq!(calls.of("plain"), [1, 5, 4, 5, 1, 4, 3, 2, 2, 0, 0, 3]);
     let evens: Vec<_> = calls.of("ordered").into_iter().filter(|number| number % 2 == 0).collect();
     assert_eq!(evens, [0, 0, 2, 2, 4, 4]);
     assert_eq!(outbox.published::<Echoed>().await?.len(), 6);

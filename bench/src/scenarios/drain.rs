@@ -32,7 +32,7 @@ pub async fn sqlite(report: &mut Report) -> Result<()> {
     let pool = SqlitePool::connect(&url).await?;
     outbox_core::migrate(&pool).await?;
     seed::<Created, _>(&pool, events).await?;
-    let drained = Job { url, redis_url: None, events }.drain(HANDLERS)?;
+    let drained = Job { url, redis_url: None, events, ordered: false }.drain(HANDLERS)?;
     report.add("drain of 50000 events, runs/s", "domain-outbox on SQLite", drained.rate());
     Ok(())
 }

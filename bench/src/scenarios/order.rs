@@ -25,7 +25,7 @@ async fn ordered(lab: &Lab, setup: Setup, events: usize, keys: usize) -> Result<
         tx.commit().await?;
     }
     site.pool.execute("VACUUM ANALYZE").await?;
-    Ok(Job::at(&site, events).drain(1)?.rate())
+    Ok(Job { ordered: true, ..Job::at(&site, events) }.drain(1)?.rate())
 }
 
 pub async fn measure(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {

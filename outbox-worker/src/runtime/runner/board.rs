@@ -34,6 +34,8 @@ pub(in crate::runtime) struct Board {
     pub(super) interruptions: Mutex<Trouble>,
     pub(super) claim_due: Notify,
     pub(super) settle_due: Notify,
+    /// The ledger may have taken in a run.
+    pub(super) admitted: Notify,
     /// The last slot has ended, or the last run was settled.
     pub(super) emptied: Notify,
     pub(super) state: Mutex<State>,
@@ -124,6 +126,7 @@ impl Board {
             )),
             claim_due: Notify::new(),
             settle_due: Notify::new(),
+            admitted: Notify::new(),
             emptied: Notify::new(),
             state: Mutex::new(state),
             routes,

@@ -177,6 +177,7 @@ impl Board {
                 }
             }
         }
+        self.admitted.notify_one();
         if state.stopping {
             self.give_back_queues(state);
         }

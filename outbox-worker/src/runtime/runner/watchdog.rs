@@ -21,15 +21,18 @@ pub(in crate::runtime) async fn watch_slots(shared: Arc<Shared>) {
     }
     loop {
         sleep(TICK).await;
-        shared.board.tick(Instant::now());
+        if !shared.board.tick(Instant::now()) {
+            shared.board.admitted.notified().await;
+        }
     }
 }
 
 impl Board {
-    fn tick(self: &Arc<Self>, now: Instant) {
+    /// Returns whether there was anything to watch.
+    fn tick(self: &Arc<Self>, now: Instant) -> bool {
         let state = &mut *self.state.lock();
         if state.ledger.is_empty() {
-            return;
+            return false;
         }
         let is_overdue = |slot: &Slot| slot.deadline.is_some_and(|deadline| deadline <= now);
         for id in select(state, is_overdue) {
@@ -43,6 +46,7 @@ impl Board {
         // Tokio stops polling for I/O when a handler blocks the one thread that was awake.
         // Any new task wakes another.
         self.handlers.spawn(async {});
+        true
     }
 
     fn give_back_hoard(&self, state: &mut State, now: Instant) {
