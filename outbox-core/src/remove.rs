@@ -4,7 +4,8 @@ use crate::connection::AnyConnection;
 use crate::{DomainEvent, OpenTransaction, PublishError};
 
 /// Deletes the event of type `E` that has this dedupe key, unless its jobs have been made. That
-/// frees the key. Returns whether there was such an event.
+/// frees the key. Returns whether there was such an event. One that has its jobs keeps its key for as
+/// long as it is kept, so name each occasion: the cart, and not its owner.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::{DomainEvent, OpenTransaction, PublishError};
 /// # async fn example(pool: sqlx::PgPool) -> anyhow::Result<()> {
 /// use outbox_core::{cancel, publish};
 ///
-/// // Each visit puts the reminder off by another hour.
+/// // Each visit puts the reminder off by another hour, until it has been sent.
 /// let mut tx = pool.begin().await?;
 /// cancel::<CartAbandoned>(&mut tx, "cart:7").await?;
 /// publish(&mut tx, &CartAbandoned).dedupe_key("cart:7").delay(Duration::from_secs(3600)).await?;

@@ -11,6 +11,7 @@ cases![
     replays_join_the_end_of_their_key,
     a_batch_never_mixes_replays_with_other_jobs,
     an_interrupted_backfill_resumes_even_twice_at_once,
+    a_backfill_that_was_left_days_ago_is_not_resumed,
     a_handler_that_takes_no_events_is_refused,
 ];
 
@@ -80,7 +81,7 @@ async fn an_open_job_is_not_doubled_and_a_dead_one_is_revived(outbox: &Outbox) -
     outbox.cli(["resume", "--handler", "once"]).run().await?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
     assert_eq!(outbox.journal().successes("once")?, ["dead", "running", "waiting"]);
-    assert_eq!(replays(outbox, "once")?, ["dead"]);
+    assert_eq!(replays(outbox, "once")?, [""; 0], "a job that never succeeded is no replay");
     Ok(())
 }
 
@@ -94,6 +95,8 @@ where
     full_worker(outbox).drain().await?;
     outbox.publish(second).await?;
     outbox.cli(["relay"]).drain().await?;
+    let dry_run = outbox.cli(["backfill", "--since", "3d", "--dry-run", "--handler", handler]);
+    assert_eq!(dry_run.run().await?.stderr.contains("is ordered"), handler == "ordered");
     assert_eq!(backfill(outbox, handler, &[]).await?, json!([count, 1]));
     full_worker(outbox).drain().await.map(drop)
 }
@@ -149,6 +152,16 @@ async fn an_interrupted_backfill_resumes_even_twice_at_once(outbox: &Outbox) -> 
     // One that starts after the other has finished is a new backfill, which adds the first part.
     let both_resumed = [one, other].iter().all(|output| output.stderr.contains("resuming"));
     assert_eq!(outbox.status().await?.jobs.open, if both_resumed { EVENTS - 5000 } else { EVENTS });
+    Ok(())
+}
+
+async fn a_backfill_that_was_left_days_ago_is_not_resumed(outbox: &Outbox) -> Result<()> {
+    outbox.publish(basic("since then")).await?;
+    outbox.worker(WORKER).drain().await?;
+    let abandoned =
+        "INSERT INTO outbox_backfills SELECT id, 259200000, 1000, 0 FROM outbox_subscriptions";
+    outbox.database().execute(abandoned).await?;
+    assert_eq!(backfill(outbox, "basic", &[]).await?, json!([1, 0]));
     Ok(())
 }
 

@@ -10,6 +10,7 @@ cases![
     the_command_asks_first_and_spares_the_runs_other_jobs,
     a_running_job_leaves_no_error_behind_and_keeps_its_place,
     a_handler_erases_its_own_key_in_its_transaction,
+    erasing_from_an_old_snapshot_blocks_no_later_event: postgres_only,
 ];
 
 fn secret(label: &str) -> Script {
@@ -108,5 +109,21 @@ async fn a_handler_erases_its_own_key_in_its_transaction(outbox: &Outbox) -> Res
 
     assert!(event_statuses(outbox).await?.is_empty());
     assert_eq!(outbox.database().count("outbox_jobs").await?, 0);
+    Ok(())
+}
+
+async fn erasing_from_an_old_snapshot_blocks_no_later_event(outbox: &Outbox) -> Result<()> {
+    let outbox_tests::Pool::Postgres(pool) = outbox.database().pool() else { unreachable!() };
+    outbox.publish(keyed("a", secret("dead"))).await?;
+    outbox.worker(WORKER).drain().await?;
+    let mut tx = pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await?;
+    outbox.publish(keyed("a", Script::new("later"))).await?;
+    outbox.cli(["relay"]).drain().await?;
+
+    assert_eq!(erase(&mut tx, "a").await?, 1);
+    tx.commit().await?;
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(outbox.journal().successes("ordered")?, ["later"]);
+    assert_eq!(traces_of_the_secret(outbox).await?, 0);
     Ok(())
 }

@@ -12,6 +12,7 @@ cases![
     a_changed_schedule_counts_from_the_change,
     a_time_that_the_clocks_skip_or_repeat_runs_once: sqlite_only unmigrated needs_faketime,
     a_schedule_that_never_ticks_is_refused,
+    a_schedule_that_a_newer_release_recorded_is_no_hang: sqlite_only,
 ];
 
 const DAY: u64 = 86_400;
@@ -102,5 +103,15 @@ async fn a_schedule_that_never_ticks_is_refused(outbox: &Outbox) -> Result<()> {
         &worker(outbox, "never").refusal().await?,
         &["features.rs:", "no date that exists"],
     );
+    Ok(())
+}
+
+async fn a_schedule_that_a_newer_release_recorded_is_no_hang(outbox: &Outbox) -> Result<()> {
+    let newer = "CREATE TRIGGER newer AFTER INSERT ON outbox_routes
+                 BEGIN UPDATE outbox_subscriptions SET time_zone = 'Mars/Olympus'; END";
+    outbox.record_handlers(WORKER).await?;
+    outbox.database().execute(newer).await?;
+    outbox.database().execute("DELETE FROM outbox_routes").await?;
+    assert_mentions(&worker(outbox, "nights").drain().await?.stderr, &["Mars/Olympus"]);
     Ok(())
 }

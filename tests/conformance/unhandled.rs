@@ -7,6 +7,7 @@ use crate::support::*;
 cases![
     an_unhandled_event_is_parked_unless_its_type_allows_it,
     a_handler_that_appears_within_an_hour_revives_it,
+    revived_events_keep_their_order_across_types,
     with_no_handler_recorded_the_relay_waits,
     dead_events_are_listed_retried_and_discarded,
 ];
@@ -36,6 +37,21 @@ async fn a_handler_that_appears_within_an_hour_revives_it(outbox: &Outbox) -> Re
     outbox.worker(NEXT).drain().await?;
     assert_eq!(outbox.journal().successes("added")?, ["recent"]);
     assert_eq!(event_statuses(outbox).await?, ["dead", "dispatched"]);
+    Ok(())
+}
+
+async fn revived_events_keep_their_order_across_types(outbox: &Outbox) -> Result<()> {
+    outbox.record_handlers(WORKER).await?;
+    outbox.database().execute("DELETE FROM outbox_routes").await?;
+    for pair in labels(4).chunks(2) {
+        outbox.publish(Opened(1, Script::new(&pair[0]))).await?;
+        outbox.publish(Closed(1, Script::new(&pair[1]))).await?;
+    }
+    outbox.cli(["relay"]).drain().await?;
+    assert_eq!(event_statuses(outbox).await?, ["dead"; 4]);
+
+    full_worker(outbox).drain().await?;
+    assert_eq!(outbox.journal().labels("lifecycle")?, labels(4));
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::arguments::BackfillOptions;
@@ -43,7 +43,14 @@ pub(super) async fn run(
         }
     }
 
-    let Backfill { replayed, skipped, resumed, .. } = backfill;
+    let Backfill { replayed, skipped, revived, resumed, replaced, .. } = backfill;
+    ensure!(!replaced, "another backfill of this handler began, and took this one's place");
+    if subscribed.ordered && skipped + revived > 0 && replayed > revived {
+        eprintln!(
+            "warning: this handler is ordered, and its open and dead jobs run before the replays of \
+             older events; to end on each key's newest, backfill again once they are done"
+        );
+    }
     let result =
         json!({ "replayed": replayed, "skipped": skipped, "resumed": resumed, "dry_run": dry_run });
     output.show(&result, |_| {

@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 
 use super::Shared;
+use super::trouble::Trouble;
 use crate::Error;
 use crate::store::{Enrolment, Store, duration, millis};
 use crate::timetable::Timetable;
@@ -20,11 +21,15 @@ pub(super) async fn tick(shared: Arc<Shared>, first_round: oneshot::Sender<()>) 
         return;
     }
     let mut trouble = shared.trouble("making the ticks of schedules");
+    let mut reading = Trouble::new("reading a recorded schedule", shared.settings.lease);
     let mut first_round = Some(first_round);
     while !*shared.stopping.borrow() {
         let round = make_due_ticks(&shared.store, &shared.enrolment, Duration::ZERO).await;
         let Some(round) = trouble.check(round).await else { continue };
         first_round.take();
+        if let Some(cause) = round.unreadable {
+            reading.note(cause);
+        }
         if round.ticked.is_empty() {
             sleep(round.next_in.min(shared.settings.lease / 3)).await;
         } else {
@@ -43,6 +48,7 @@ pub(crate) struct Round {
     /// The subscriptions that got jobs.
     ticked: Vec<i64>,
     next_in: Duration,
+    unreadable: Option<String>,
 }
 
 /// Goes by the database's clock, as if it were `ahead` by so much.
@@ -51,14 +57,13 @@ pub(crate) async fn make_due_ticks(
     enrolment: &Enrolment,
     ahead: Duration,
 ) -> Result<Round, Error> {
-    let mut round = Round { ticked: Vec::new(), next_in: LATEST_LOOK };
-    let mut unreadable = None;
+    let mut round = Round { ticked: Vec::new(), next_in: LATEST_LOOK, unreadable: None };
     for recorded in store.schedules(&scheduled(enrolment)).await? {
         // A newer release may have recorded a zone that this one lacks. The other schedules go on.
         let timetable = match Timetable::new(&recorded.schedule, &recorded.time_zone) {
             Ok(timetable) => timetable,
             Err(cause) => {
-                unreadable = Some(Error::new(cause));
+                round.unreadable = Some(cause);
                 continue;
             }
         };
@@ -70,5 +75,5 @@ pub(crate) async fn make_due_ticks(
             round.next_in = round.next_in.min(duration(next - now));
         }
     }
-    unreadable.map_or(Ok(round), Err)
+    Ok(round)
 }

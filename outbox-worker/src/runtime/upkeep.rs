@@ -1,5 +1,6 @@
 //! Chores that any worker may do, and several may do at once.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,7 @@ pub(super) async fn do_chores(shared: Arc<Shared>, first_round: oneshot::Sender<
 async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u64> {
     let Shared { store, settings, .. } = shared;
     let mut suspects = Vec::new();
+    let mut revivable = BTreeMap::new();
     let mut changed = 0;
     for chore in store.chores(worker, &settings.service, settings.missing_grace).await? {
         changed += match chore {
@@ -95,11 +97,17 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
                 runs
             }
             Chore::Revivable { event_type, since } => {
-                let events = store.revive_events(&event_type, since).await?;
-                tracing::info!(?event_type, events, "revived events whose handler has appeared");
-                events
+                let earliest = revivable.entry(event_type).or_insert(since);
+                *earliest = since.min(*earliest);
+                0
             }
         };
+    }
+    if !revivable.is_empty() {
+        let events = store.revive_events(&revivable).await?;
+        let event_types = revivable.keys();
+        tracing::info!(?event_types, events, "revived events whose handler has appeared");
+        changed += events;
     }
     shared.board.note_suspects(&suspects);
     if changed > 0 {

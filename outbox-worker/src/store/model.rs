@@ -92,6 +92,8 @@ pub(crate) struct Grant {
     pub next_due: Option<Duration>,
     /// Some of what was offered was left, and needs offering again.
     pub offer_again: bool,
+    /// Events of any of the claim's runs that came with it.
+    pub events: Vec<LoadedEvent>,
 }
 
 #[derive(Debug)]
@@ -116,6 +118,7 @@ pub(crate) struct Policy {
     pub limited: bool,
 }
 
+#[derive(Debug)]
 pub(crate) struct LoadedEvent {
     pub id: EventId,
     pub bytes: usize,

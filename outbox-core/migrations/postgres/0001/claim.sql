@@ -6,11 +6,12 @@
 --   offers   the only runs to consider, when they come from Redis
 --   suspect  to take from the suspects, those with at most this many crashes
 -- Each subscription's runs are followed by a row with no job, which tells when to ask again.
+-- If the jobs are few, a last row has their events `loaded`, which saves a round trip.
 CREATE FUNCTION outbox_claim(sender bigint, worker bigint, hand_out bigint, requests jsonb)
 RETURNS TABLE (
     subscription bigint, job bigint, members bigint[], keyed boolean, replayed boolean, spent bigint,
     crashed bigint, max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
-    refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint
+    refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -28,6 +29,8 @@ DECLARE
     taken bigint;
     now_ns bigint;
     reoffer bigint[] := '{}';
+    few bigint[] := '{}';
+    taken_in_all bigint := 0;
 BEGIN
     PERFORM FROM outbox_workers WHERE id = worker;
     IF NOT FOUND THEN
@@ -38,11 +41,13 @@ BEGIN
     at_ms := outbox_ms(clock_timestamp());
 
     FOR request IN
-        SELECT * FROM jsonb_to_recordset(requests) AS r (
+        SELECT r.*, (SELECT s FROM outbox_subscriptions s WHERE s.id = r.subscription) AS options,
+               ARRAY(SELECT queue FROM outbox_paused_queues) AS paused_queues
+        FROM jsonb_to_recordset(requests) AS r (
             subscription bigint, want bigint, piece integer, chain integer, batch boolean,
             since bigint, offers bigint[], suspect bigint)
     LOOP
-        SELECT * INTO options FROM outbox_subscriptions WHERE id = request.subscription;
+        options := request.options;
         subscription := request.subscription;
         max_attempts := options.attempts;
         backoff := options.backoff_ms;
@@ -56,7 +61,7 @@ BEGIN
         offer_again := false;
         first_due := NULL;
 
-        IF options.paused OR EXISTS (SELECT FROM outbox_paused_queues WHERE queue = options.queue) THEN
+        IF options.paused OR options.queue = ANY (request.paused_queues) THEN
             room := 0;
             refused_ms := 1000;
         ELSIF limited THEN
@@ -114,6 +119,10 @@ BEGIN
                           WHEN keyed THEN request.chain ELSE request.piece END;
             take := least(run.size, wanted - taken, piece * CASE WHEN keyed THEN 1 ELSE room END);
             taken := taken + take;
+            taken_in_all := taken_in_all + take;
+            IF taken_in_all <= 32 THEN
+                few := few || run.events[1 : take];
+            END IF;
 
             job := run.id;
             members := run.events[1 : least(piece, take)];
@@ -162,7 +171,14 @@ BEGIN
         members := NULL;
         RETURN NEXT;
     END LOOP;
-    PERFORM outbox_announce(sender, reoffer);
+    IF taken_in_all BETWEEN 1 AND 32 THEN
+        SELECT json_agg(event) INTO loaded FROM outbox_load(few, 1024) AS event;
+        subscription := NULL;
+        RETURN NEXT;
+    END IF;
+    IF reoffer <> '{}' THEN
+        PERFORM outbox_announce(sender, reoffer);
+    END IF;
 END
 $$;
 

@@ -7,6 +7,7 @@ SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     own bigint[] := ARRAY(SELECT id FROM outbox_subscriptions WHERE job_name = own_job);
+    sees_all boolean := current_setting('transaction_isolation') = 'read committed';
     gone bigint[];
     lowest bigint;
     highest bigint;
@@ -32,7 +33,12 @@ BEGIN
             WHERE member NOT IN (SELECT unnest(gone))
                OR subscription_id = ANY (own) AND member = ANY (own_events))
         WHERE id = ANY (runs);
-        DELETE FROM outbox_jobs WHERE id = ANY (runs) AND size = 0 AND owner IS NULL;
+        -- An old snapshot may not show the runs that wait behind a key's first. So that one stays,
+        -- empty, for a worker to settle.
+        DELETE FROM outbox_jobs WHERE id = ANY (runs) AND size = 0 AND owner IS NULL
+          AND (sees_all OR ordering_key IS NULL OR state = 'blocked');
+        UPDATE outbox_jobs SET state = 'ready', due_at = outbox_now(), needs = NULL
+        WHERE id = ANY (runs) AND size = 0 AND owner IS NULL;
         -- An empty run that a worker holds keeps its key's place, until the worker settles it.
         UPDATE outbox_jobs SET error = NULL WHERE id = ANY (runs) AND size = 0;
     END LOOP;

@@ -23,12 +23,17 @@ AS $$ SELECT pg_advisory_xact_lock('outbox_jobs'::regclass::integer, 1) $$;
 CREATE FUNCTION outbox_lock_registry() RETURNS void LANGUAGE sql
 AS $$ SELECT pg_advisory_xact_lock('outbox_jobs'::regclass::integer, 2) $$;
 
--- Tells other processes which subscriptions have new jobs. An empty list stands for all.
-CREATE FUNCTION outbox_announce(sender bigint, subscriptions bigint[]) RETURNS void LANGUAGE sql
+-- Tells other processes, if there are any, which subscriptions have new jobs. An empty list stands
+-- for all.
+CREATE FUNCTION outbox_announce(sender bigint, subscriptions bigint[]) RETURNS void LANGUAGE plpgsql
 AS $$
-    SELECT pg_notify('outbox_jobs', sender || ':' || CASE
-        WHEN cardinality(subscriptions) <= 256 THEN array_to_string(subscriptions, ',') ELSE '' END)
-    WHERE cardinality(subscriptions) > 0
+BEGIN
+    IF cardinality(subscriptions) > 0 THEN
+        PERFORM pg_notify('outbox_jobs', sender || ':' || CASE
+            WHEN cardinality(subscriptions) <= 256 THEN array_to_string(subscriptions, ',') ELSE '' END)
+        FROM (SELECT FROM outbox_workers OFFSET 1 LIMIT 1) AS another;
+    END IF;
+END
 $$;
 
 -- NOTIFY makes commits queue up, so of the transactions that overlap only one sends it.

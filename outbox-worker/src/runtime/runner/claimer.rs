@@ -76,15 +76,19 @@ async fn take(shared: &Shared, claim: &Claim) -> Result<()> {
     if claim.requests.is_empty() {
         return Ok(());
     }
-    let grants = shared.store.claim(claim).await?;
+    let mut grants = shared.store.claim(claim).await?;
+    let came_along = grants.iter_mut().flat_map(|grant| std::mem::take(&mut grant.events));
+    let mut events: Vec<_> = came_along.filter(|loaded| loaded.event.is_some()).collect();
     let runs = grants.iter().flat_map(|grant| &grant.runs);
     let mut rows: Vec<i64> = runs.flat_map(|run| &run.events).copied().collect();
     rows.sort_unstable();
     rows.dedup();
-    let mut events = Vec::new();
+    rows.retain(|&row| events.iter().all(|event| event.id.row != row));
     if !rows.is_empty() {
         let bytes_held = shared.board.state.lock().ledger.bytes;
-        events = shared.store.load(&rows, payloads::small_enough(rows.len(), bytes_held)).await?;
+        events.extend(
+            shared.store.load(&rows, payloads::small_enough(rows.len(), bytes_held)).await?,
+        );
     }
     let left_some = grants.iter().any(|grant| grant.offer_again);
     shared.board.admit(claim, grants, &payloads::by_row(events));

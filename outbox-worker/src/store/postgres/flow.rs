@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use outbox_core::__private::EventId;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
@@ -20,6 +20,26 @@ struct FlooredRequest<'r> {
     #[serde(flatten)]
     request: &'r Request,
     since: i64,
+}
+
+/// A row of `outbox_load`.
+#[derive(Deserialize)]
+struct EventRow {
+    id: i64,
+    nonce: i64,
+    event_type: String,
+    bytes: i64,
+    payload: Option<String>,
+    extras: Option<String>,
+}
+
+impl EventRow {
+    fn loaded(self) -> Result<LoadedEvent> {
+        let id = EventId { row: self.id, nonce: self.nonce };
+        let stored = |payload| stored_event(id, self.event_type, payload, self.extras.as_deref());
+        let event = self.payload.map(stored).transpose()?;
+        Ok(LoadedEvent { id, bytes: to_usize(self.bytes), event })
+    }
 }
 
 impl Postgres {
@@ -100,7 +120,15 @@ impl Postgres {
                 });
                 continue;
             }
-            let subscription = row.try_get("subscription")?;
+            let Some(subscription) = row.try_get("subscription")? else {
+                if let (Some(Grant { events, .. }), Some(json)) =
+                    (grants.last_mut(), row.try_get("loaded")?)
+                {
+                    let rows: Vec<EventRow> = serde_json::from_str(json)?;
+                    *events = rows.into_iter().map(EventRow::loaded).collect::<Result<_>>()?;
+                }
+                continue;
+            };
             let (first_due, now) = first_due(&row)?;
             if let Some(FlooredRequest { request, since }) = requests.get(grants.len())
                 && request.suspect.is_none()
@@ -120,6 +148,7 @@ impl Postgres {
                 refused_for: row.try_get::<Option<i64>, _>("refused_ms")?.map(duration),
                 next_due: first_due.map(|due| duration(due - now)),
                 offer_again: row.try_get("offer_again")?,
+                events: Vec::new(),
             });
         }
         Ok(grants)
@@ -143,12 +172,8 @@ impl Postgres {
         let query =
             sqlx::query("SELECT * FROM outbox_load($1, $2)").bind(ids).bind(to_i64(most_bytes));
         let event = |row: PgRow| {
-            let id = EventId { row: row.try_get(0)?, nonce: row.try_get(1)? };
-            let event = match row.try_get(4)? {
-                Some(payload) => Some(stored_event(id, row.try_get(2)?, payload, row.try_get(5)?)?),
-                None => None,
-            };
-            Ok(LoadedEvent { id, bytes: to_usize(row.try_get(3)?), event })
+            let (id, nonce, event_type, bytes, payload, extras) = sqlx::FromRow::from_row(&row)?;
+            EventRow { id, nonce, event_type, bytes, payload, extras }.loaded()
         };
         self.links.fetch(query).await?.into_iter().map(event).collect()
     }

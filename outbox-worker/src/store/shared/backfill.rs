@@ -12,6 +12,8 @@ use crate::store::sql::{Access, Tx, flag, values};
 use crate::store::{RUN_LENGTH, Result, Store, millis};
 
 const STRETCH: i64 = 5000;
+/// After this, the same command is taken to mean a new backfill.
+const RESUMABLE_FOR: Duration = Duration::from_secs(24 * 3600);
 
 /// The events that subscription `$1` takes, relayed in the `$2` milliseconds before `$3`. Those
 /// that had no handler count too, unless they will be revived, as they are within `$4` of one.
@@ -45,6 +47,12 @@ pub(crate) struct Backfill {
     /// Events left alone, as their job is still open.
     #[serde(skip)]
     pub skipped: i64,
+    /// Dead jobs that got their attempts back. They count as replayed.
+    #[serde(skip)]
+    pub revived: i64,
+    /// Another backfill of the handler took its place.
+    #[serde(skip)]
+    pub replaced: bool,
 }
 
 #[derive(Deserialize)]
@@ -72,8 +80,12 @@ impl Store {
         let find = "
             SELECT $2 AS span_ms, coalesce(started_at, {now}) AS started_at,
                    coalesce(after_event, 0) AS after_event, started_at IS NOT NULL AS resumed
-            FROM (SELECT 1) AS one LEFT JOIN outbox_backfills ON subscription_id = $1 AND span_ms = $2";
-        let found = self.read(find, values![subscription, millis(span)]).await?.pop();
+            FROM (SELECT 1) AS one LEFT JOIN outbox_backfills
+                 ON subscription_id = $1 AND span_ms = $2 AND started_at > {now} - $3";
+        let found = self
+            .read(find, values![subscription, millis(span), millis(RESUMABLE_FOR)])
+            .await?
+            .pop();
         let mut backfill =
             Backfill { subscription, dry_run, ..found.ok_or(sqlx::Error::RowNotFound)? };
         let Backfill { span_ms, started_at, after_event, .. } = backfill;
@@ -123,12 +135,15 @@ impl Backfill {
         if !self.dry_run {
             tx.execute("SELECT {lock:order}", &[]).await?;
             // Another process may be at the same backfill, or have finished or replaced it.
-            let cursor = "SELECT after_event FROM outbox_backfills WHERE subscription_id = $1 AND started_at = $2";
-            let Some(after) = tx.column(cursor, values![subscription, started_at]).await?.pop()
-            else {
-                return Ok(None);
-            };
-            self.after_event = after;
+            let cursor = "SELECT CASE WHEN started_at = $2 THEN after_event END
+                          FROM outbox_backfills WHERE subscription_id = $1";
+            match tx.column(cursor, values![subscription, started_at]).await?.pop() {
+                Some(Some(after)) => self.after_event = after,
+                found => {
+                    self.replaced = found.is_some();
+                    return Ok(None);
+                }
+            }
         }
         let stretch = "SELECT max(id) FROM (
                            SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
@@ -178,13 +193,13 @@ impl Backfill {
                 (false, _) => {}
             }
         }
+        self.revived += to_i64(dead_runs.len());
         self.replayed += to_i64(events.len() + dead_runs.len());
         if self.dry_run {
             return Ok(());
         }
 
-        let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0, replay = TRUE
-                      WHERE id IN (SELECT value FROM {each:$1})";
+        let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
         tx.execute(afresh, values![dead_runs.as_slice()]).await?;
         reopen(tx, &dead_runs).await?;
         make_jobs(tx, subscription, &Vec::from_iter(events)).await

@@ -1,17 +1,25 @@
 //! Finding what needs upkeep, and the chores that concern events.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::BATCH;
-use crate::store::sql::values;
+use crate::store::model::to_usize;
+use crate::store::sql::{Access, values};
 use crate::store::{Result, Store, WorkerId, millis};
 
 /// A subscription whose handler has been missing for this long is retired.
 const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
 /// An unhandled event is revived if a handler appears within this time.
 pub(super) const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
+
+/// Makes dead events pending again.
+pub(super) const REVIVE: &str = "
+    UPDATE outbox_events
+    SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
+    WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "chore", rename_all = "lowercase")]
@@ -94,15 +102,28 @@ impl Store {
         .await
     }
 
-    /// Revives a batch of the events that were parked since then. They join the order at its end.
-    pub async fn revive_events(&self, event_type: &str, since: i64) -> Result<u64> {
-        let revive = "
-            UPDATE outbox_events
-            SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
-            WHERE id IN (SELECT id FROM outbox_events
-                         WHERE status = 'dead' AND event_type = $1 AND processed_at >= {timestamp:$2}
-                         ORDER BY processed_at, id LIMIT $3 {skip_locked})";
-        self.write(revive, values![event_type, since, BATCH]).await
+    /// Revives the oldest batch of the events that were parked, each type since its time. They join
+    /// the order at its end, and all types go together, as one handler may keep an order across them.
+    pub async fn revive_events(&self, types: &BTreeMap<String, i64>) -> Result<u64> {
+        #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+        struct Parked {
+            at: i64,
+            id: i64,
+        }
+        let mut tx = self.begin(Access::Write).await?;
+        tx.execute("SELECT {lock:order}", &[]).await?;
+        let mut oldest: Vec<Parked> = Vec::new();
+        for (event_type, &since) in types {
+            let parked = "SELECT {ms:processed_at} AS at, id FROM outbox_events
+                          WHERE status = 'dead' AND event_type = $1 AND processed_at >= {timestamp:$2}
+                          ORDER BY processed_at, id LIMIT $3";
+            oldest.extend(tx.fetch(parked, values![event_type.as_str(), since, BATCH]).await?);
+        }
+        oldest.sort_unstable();
+        let rows: Vec<i64> = oldest.iter().take(to_usize(BATCH)).map(|event| event.id).collect();
+        let revived = tx.execute(REVIVE, values![rows.as_slice()]).await?;
+        tx.commit().await?;
+        Ok(revived)
     }
 
     pub async fn unpark(&self, subscription: i64, needs: &str, version: i64) -> Result<u64> {

@@ -4,6 +4,7 @@ use outbox_core::__private::{EventId, JobId};
 use serde::Deserialize;
 
 use super::BATCH;
+use super::chores::REVIVE;
 use super::missing::reopen;
 use crate::store::model::to_i64;
 use crate::store::sql::{Access, Tx, ids, values};
@@ -160,11 +161,7 @@ impl Store {
 
 async fn apply_to_events(tx: &mut Tx<'_>, remedy: Remedy, rows: &[i64]) -> Result<u64> {
     let sql = match remedy {
-        Remedy::Retry => {
-            "UPDATE outbox_events
-             SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
-             WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
-        }
+        Remedy::Retry => REVIVE,
         Remedy::Discard => {
             "DELETE FROM outbox_events WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
         }

@@ -38,6 +38,8 @@ pub(crate) struct Named {
     /// How many event types it gets new jobs for.
     pub routes: i64,
     pub jobs: i64,
+    #[serde(deserialize_with = "flag")]
+    pub ordered: bool,
 }
 
 impl Store {
@@ -74,7 +76,7 @@ impl Store {
     /// Empty if the name is no handler's id or alias.
     pub async fn named(&self, name: &str) -> Result<Vec<Named>> {
         let named = "
-            SELECT s.id AS subscription,
+            SELECT s.id AS subscription, s.ordered,
                    (SELECT count(*) FROM outbox_routes WHERE subscription_id = s.id AND NOT dropped) AS routes,
                    (SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
                     WHERE subscription_id = s.id) AS jobs

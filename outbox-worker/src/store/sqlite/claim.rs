@@ -180,5 +180,6 @@ async fn grant(
         refused_for: refused_ms.map(duration),
         next_due: next.map(|next| duration(next.due_at - options.now)),
         offer_again: false,
+        events: Vec::new(),
     }))
 }
