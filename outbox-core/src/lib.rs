@@ -30,11 +30,16 @@
 //!
 //! # Features
 //!
-//! `postgres` and `sqlite`, both on by default. At least one must be on.
+//! | feature | gives |
+//! |---|---|
+//! | `postgres`, `sqlite` | the databases. Both are on by default, and at least one must be |
+//! | `schemars` | `#[domain_event("…", schema)]`, which puts an event's JSON Schema in the catalog |
+//! | `opentelemetry` | the current trace context in the headers of each published event |
 
 #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
 compile_error!("turn on the `postgres` or the `sqlite` feature of domain-outbox-core");
 
+mod catalog;
 mod check;
 mod connection;
 mod event;
@@ -44,6 +49,8 @@ mod lineage;
 mod migrate;
 mod publish;
 mod remove;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 mod unit_of_work;
 
 pub use connection::{Database, OpenTransaction};
@@ -60,6 +67,7 @@ pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
 /// What generated code and the worker need. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::catalog::{Described, EventRecord, HasSchema, described};
     pub use crate::check::OrderingKey;
     pub use crate::connection::{AnyPool, AnyTransaction, DatabaseKind};
     pub use crate::event::{Derived, EventType, StoredEvent};
@@ -70,11 +78,13 @@ pub mod __private {
     pub use crate::handler::middleware::BoxedMiddleware;
     pub use crate::handler::output::{HandlerFuture, Output, boxed};
     pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
-    pub use crate::handler::running::invoke;
+    pub use crate::handler::running::{Emissions, invoke};
     pub use crate::handler::tick::{ScheduleArgument, TICK};
     pub use crate::lineage::Lineage;
     #[cfg(feature = "sqlite")]
     pub use crate::migrate::is_sqlite_busy;
+    #[cfg(feature = "opentelemetry")]
+    pub use crate::trace::published_in;
     pub use inventory;
 
     pub mod check {

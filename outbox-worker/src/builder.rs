@@ -1,11 +1,12 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use outbox_core::__private::{AnyPool, BoxedMiddleware, Handler, States, registered};
 use outbox_core::Middleware;
 
 use crate::provisions::Provisions;
-use crate::runtime::Plan;
+use crate::runtime::{Plan, Vitals};
 use crate::settings::Settings;
 use crate::store::{Enrolment, Store, Subscription};
 use crate::{Error, Worker, checks, transport};
@@ -17,6 +18,7 @@ pub struct Builder {
     pub(crate) provisions: Provisions,
     pub(crate) settings: Settings,
     pub(crate) redis_url: Option<String>,
+    pub(crate) vitals: Arc<Vitals>,
 }
 
 impl Builder {
@@ -29,7 +31,13 @@ impl Builder {
             AnyPool::Sqlite(pool) => states.insert(pool),
         }
         let provisions = Provisions { states, middleware: Vec::new() };
-        Self { pool, provisions, settings: Settings::default(), redis_url: None }
+        Self {
+            pool,
+            provisions,
+            settings: Settings::default(),
+            redis_url: None,
+            vitals: Arc::default(),
+        }
     }
 
     /// A value for handlers that take `State<T>`. A later value of one type replaces an earlier.
@@ -152,10 +160,14 @@ impl Builder {
             let serves = serves(subscription.handler);
             (subscription, serves)
         });
-        let enrolment =
-            Enrolment { service: self.settings.service.clone(), handlers: handlers.collect() };
-        let Self { pool, provisions, settings, .. } = self;
-        Ok(Plan { pool, provisions, settings, enrolment, transport })
+        let enrolment = Enrolment {
+            service: self.settings.service.clone(),
+            relays: self.settings.relay,
+            uses_redis: transport.is_some(),
+            handlers: handlers.collect(),
+        };
+        let Self { pool, provisions, settings, vitals, .. } = self;
+        Ok(Plan { pool, provisions, settings, enrolment, transport, vitals })
     }
 
     /// Migrates, if so set, and records the handlers.

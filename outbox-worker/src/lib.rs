@@ -11,15 +11,40 @@
 //!
 //! # Features
 //!
-//! All are on by default: `postgres` and `sqlite` (at least one is needed), `redis` (offers through
-//! Redis Streams, with Postgres), `cli` ([`main!`] and the `outbox-worker` binary), `schedules`
-//! (`#[on_schedule]`, with a time zone database) and `testing` (the [test kit](testing)).
+//! | feature | default | gives |
+//! |---|---|---|
+//! | `postgres`, `sqlite` | on | the databases. At least one is needed |
+//! | `redis` | on | offers through Redis Streams, with Postgres |
+//! | `cli` | on | [`main!`] and the `outbox-worker` binary |
+//! | `catalog` | on | the `catalog` command |
+//! | `dashboard` | on | [`Dashboard`] and the `dashboard` command |
+//! | `telemetry` | on | metrics through the `metrics` crate, [`Health`], and `--metrics-listen` |
+//! | `schedules` | on | `#[on_schedule]`, with a time zone database |
+//! | `testing` | on | the [test kit](testing) |
+//! | `opentelemetry` | off | a job's span continues the trace that published its event |
+//! | `sentry` | off | each dead job is reported to Sentry |
+
+// The store has one set of statements, and each of these features uses a part of it.
+#![cfg_attr(
+    not(all(feature = "cli", feature = "dashboard", feature = "telemetry")),
+    allow(dead_code, unused_imports)
+)]
 
 mod builder;
+#[cfg(feature = "catalog")]
+mod catalog;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "dashboard")]
+mod dashboard;
+#[cfg(any(feature = "cli", feature = "dashboard"))]
+mod diagnosis;
 mod error;
+#[cfg(feature = "telemetry")]
+mod health;
+#[cfg(any(feature = "cli", feature = "dashboard"))]
+mod phrases;
 mod provisions;
 mod runtime;
 mod settings;
@@ -32,7 +57,11 @@ mod transport;
 mod worker;
 
 pub use builder::Builder;
+#[cfg(feature = "dashboard")]
+pub use dashboard::Dashboard;
 pub use error::Error;
+#[cfg(feature = "telemetry")]
+pub use health::Health;
 pub use worker::Worker;
 
 /// What [`main!`] needs. It changes without notice.
@@ -41,5 +70,5 @@ pub use worker::Worker;
 pub mod __private {
     pub use anyhow;
 
-    pub use crate::cli::{Setup, relay_main, worker_main};
+    pub use crate::cli::{Init, Setup, relay_main, worker_main};
 }

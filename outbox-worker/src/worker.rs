@@ -34,6 +34,12 @@ impl Worker {
         Self(plan)
     }
 
+    /// Tells, for as long as the worker runs, whether it is live and ready.
+    #[cfg(feature = "telemetry")]
+    pub fn health(&self) -> crate::Health {
+        crate::Health::new(&self.0.vitals)
+    }
+
     /// Works until `shutdown` resolves, then gives running jobs the shutdown grace and hands the
     /// rest back. Dropping the future stops the worker too, without the grace.
     ///

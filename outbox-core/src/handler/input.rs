@@ -35,11 +35,27 @@ impl<E: DomainEvent + DeserializeOwned> Readable for E {
             // Tracking the path slows decoding, so only a payload that failed pays for it.
             let mut json = serde_json::Deserializer::from_str(&event.payload);
             let cause = match serde_path_to_error::deserialize::<_, E>(&mut json) {
-                Err(located) => located.to_string(),
-                Ok(_) => error.to_string(),
+                Err(located) if located.path().iter().len() > 0 => {
+                    format!("{}: {}", located.path(), without_value(located.inner()))
+                }
+                _ => without_value(&error),
             };
             HandlerError::unrecoverable(format!("the {} payload does not decode: {cause}", E::NAME))
         })
+    }
+}
+
+/// serde quotes the value that it did not expect, and this text is logged.
+fn without_value(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let quotes = ["invalid type: ", "invalid value: ", "unknown variant "];
+    match (text.find(['`', '"']), text.rfind(", expected ")) {
+        (Some(start), Some(end))
+            if start < end && quotes.iter().any(|kind| text.starts_with(kind)) =>
+        {
+            format!("{}{}", text[..start].trim_end(), &text[end..])
+        }
+        _ => text,
     }
 }
 

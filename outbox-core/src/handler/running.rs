@@ -1,6 +1,7 @@
 //! The job that the current task is running, for the functions that its handler calls.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::HandlerResult;
 use super::argument::Invocation;
@@ -18,6 +19,23 @@ struct Running {
     events: Vec<Arc<StoredEvent>>,
     /// The handler's part of the job id, if it has a `tx`.
     transactional_job: Option<String>,
+    emissions: Emissions,
+}
+
+/// The event types that one handler has been seen to publish.
+#[derive(Clone, Default)]
+#[doc(hidden)]
+pub struct Emissions(Arc<Mutex<BTreeSet<&'static str>>>);
+
+#[doc(hidden)]
+impl Emissions {
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn take(&self) -> BTreeSet<&'static str> {
+        std::mem::take(&mut self.lock())
+    }
 }
 
 /// Calls a handler, inside its middleware.
@@ -25,6 +43,7 @@ struct Running {
 pub async fn invoke(
     handler: &'static Handler,
     middleware: &[BoxedMiddleware],
+    emissions: &Emissions,
     invocation: Invocation<'_>,
 ) -> HandlerResult {
     for event in invocation.events {
@@ -33,6 +52,7 @@ pub async fn invoke(
     let running = Running {
         events: invocation.events.to_vec(),
         transactional_job: invocation.transaction.is_some().then(|| invocation.job_name.into()),
+        emissions: emissions.clone(),
     };
     let call = async {
         if middleware.is_empty() {
@@ -44,9 +64,10 @@ pub async fn invoke(
     RUNNING.scope(running, call).await
 }
 
-/// The lineage of an event that is published now.
-pub(crate) fn inherited_lineage() -> Lineage {
-    let inherit = |Running { events, .. }: &Running| {
+/// Notes that an event of this type is published now, and gives the lineage that it inherits.
+pub(crate) fn emit(event_type: &'static str) -> Lineage {
+    let inherit = |Running { events, emissions, .. }: &Running| {
+        emissions.lock().insert(event_type);
         let cause = if let [event] = &events[..] { Some(event.id.to_string()) } else { None };
         // `invoke` has found every lineage readable.
         Lineage::shared(events).unwrap_or_default().passed_on(cause)

@@ -67,12 +67,15 @@ pub(super) struct Envelope {
 
 impl Envelope {
     pub fn of<E: DomainEvent>() -> Self {
+        let lineage = running::emit(E::NAME);
+        #[cfg(feature = "opentelemetry")]
+        let lineage = crate::trace::with_current_context(lineage);
         Self {
             event_type: E::NAME,
             allow_unhandled: E::ALLOW_UNHANDLED,
             version: i32::try_from(E::VERSION).unwrap_or(i32::MAX),
             due: Due::Now,
-            lineage: running::inherited_lineage(),
+            lineage,
         }
     }
 

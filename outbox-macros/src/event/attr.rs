@@ -5,7 +5,7 @@ use syn::{Attribute, Error, LitStr, Meta, Result, Type};
 use crate::option;
 use crate::value::Value;
 
-const KNOWN: &[&str] = &["allow_unhandled", "version", "upgrade_from", "no_upgrade"];
+const KNOWN: &[&str] = &["allow_unhandled", "version", "upgrade_from", "no_upgrade", "schema"];
 
 /// `#[domain_event("name", …)]` on the type.
 pub struct Options {
@@ -14,6 +14,8 @@ pub struct Options {
     pub version: u32,
     /// The type of the previous version.
     pub upgrade_from: Option<Type>,
+    /// The word that asks for a JSON Schema.
+    pub schema: Option<Ident>,
 }
 
 impl Options {
@@ -34,7 +36,8 @@ impl Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let name = option::event_name(input, "domain_event")?;
-        let mut options = Self { name, allow_unhandled: false, version: 1, upgrade_from: None };
+        let mut options =
+            Self { name, allow_unhandled: false, version: 1, upgrade_from: None, schema: None };
         let (mut version_key, mut upgrade_key) = (None, None);
         option::each(input, |key| {
             let value = |example| Value { key, input, example };
@@ -54,6 +57,7 @@ impl Parse for Options {
                     options.upgrade_from = Some(value("OrderPlacedV1").parse("a type")?)
                 }
                 "no_upgrade" => _ = option::flag(input, key)?,
+                "schema" => options.schema = option::flag(input, key)?.then(|| key.clone()),
                 "key" => {
                     let message = "the key is a field: put `#[domain_event(key)]` on it";
                     return Err(Error::new(key.span(), message));

@@ -20,7 +20,37 @@ pub fn implementation(event: &Event<'_>) -> TokenStream {
         let check = check("previous_version", older, &quote!(#older_type, #name, #version));
         output.extend(quote!(#[allow(deprecated)] const _: () = { #check };));
     }
+    output.extend(record(&event.item.ident, &event.options));
     output
+}
+
+/// What the catalog knows of the type.
+fn record(ty: &Ident, options: &Options) -> TokenStream {
+    let Options { name, version, upgrade_from, schema, .. } = options;
+    let (private, upgrades) = (quote!(::outbox_core::__private), upgrade_from.is_some());
+    let schema = match schema {
+        Some(word) => {
+            // A missing schema is reported at the type, so that is put on the word that asks for one.
+            let mut ty = ty.clone();
+            ty.set_span(ty.span().located_at(word.span()));
+            quote!(::core::option::Option::Some(<#ty as #private::HasSchema>::schema))
+        }
+        None => quote!(::core::option::Option::None),
+    };
+    quote! {
+        #[allow(deprecated)]
+        const _: () = {
+            #private::inventory::submit! {
+                #private::EventRecord {
+                    name: #name,
+                    version: #version,
+                    upgrades: #upgrades,
+                    rust_type: ::core::concat!(::core::module_path!(), "::", ::core::stringify!(#ty)),
+                    schema: #schema,
+                }
+            }
+        };
+    }
 }
 
 /// The error, and an implementation anyway, so that uses of the type add no errors of their own.
@@ -29,7 +59,8 @@ pub fn fallback(item: &DeriveInput, error: &Error) -> TokenStream {
     let mut output = error.to_compile_error();
     let no_key = quote!(::core::option::Option::None);
     let name = LitStr::new("", Span::call_site());
-    let options = Options { name, allow_unhandled: false, version: 1, upgrade_from: None };
+    let options =
+        Options { name, allow_unhandled: false, version: 1, upgrade_from: None, schema: None };
     output.extend(impls(&item.ident, &item.generics, &options, &no_key));
     output
 }
@@ -79,7 +110,7 @@ fn upgrade(older: &Type) -> TokenStream {
 }
 
 fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) -> TokenStream {
-    let Options { name, allow_unhandled, version, upgrade_from } = options;
+    let Options { name, allow_unhandled, version, upgrade_from, .. } = options;
     let upgrade = upgrade_from.as_ref().map(upgrade);
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {

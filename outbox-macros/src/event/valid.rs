@@ -3,6 +3,14 @@ use syn::{Error, Result};
 use super::model::Event;
 
 pub fn check(event: &Event<'_>) -> Result<()> {
+    if let Some(word) =
+        event.options.schema.as_ref().filter(|_| !event.item.generics.params.is_empty())
+    {
+        return Err(Error::new(
+            word.span(),
+            "a generic event has no one schema: remove this option",
+        ));
+    }
     for shape in &event.shapes {
         if let Some(attribute) = shape.stray_attribute {
             let message = "a variant takes no `#[domain_event]`: the name goes on the enum, \

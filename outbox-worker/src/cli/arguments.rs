@@ -1,7 +1,10 @@
+#[cfg(any(feature = "dashboard", feature = "telemetry"))]
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
-use clap::{ArgGroup, Args, Parser, Subcommand};
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use super::database::DatabaseUrl;
 
@@ -16,8 +19,19 @@ pub(super) struct Arguments {
     #[arg(long, global = true)]
     pub json: bool,
 
+    /// How logs are written to standard error
+    #[arg(long, global = true, env = "OUTBOX_LOG_FORMAT", value_name = "FORMAT")]
+    #[arg(default_value = "text", ignore_case = true)]
+    pub log_format: LogFormat,
+
     #[command(subcommand)]
     pub command: Command,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -38,8 +52,23 @@ pub(super) enum Command {
         #[arg(long, env = "OUTBOX_SERVICE")]
         service: Option<String>,
     },
-    /// Count events and jobs
-    Status,
+    /// Count events and jobs, and show how each handler is doing
+    Status {
+        /// Count every event, even if there are over a million
+        #[arg(long)]
+        exact: bool,
+    },
+    /// Look for what is stuck, and name each remedy. Exits with 3 if something is
+    Doctor(DoctorOptions),
+    /// Tell what became of an event, or find one
+    #[command(subcommand)]
+    Event(EventAction),
+    /// Serve the dashboard
+    #[cfg(feature = "dashboard")]
+    Dashboard(DashboardOptions),
+    /// Print this program's events and handlers, or check them against an earlier catalog
+    #[cfg(feature = "catalog")]
+    Catalog(CatalogOptions),
     /// List the subscribed handlers, or retire one
     Handlers {
         #[command(subcommand)]
@@ -62,6 +91,67 @@ pub(super) enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(super) struct DoctorOptions {
+    /// The Redis that the workers use
+    #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
+    pub redis_url: Option<String>,
+    /// Name the transactions that have been open for this long
+    #[arg(long, value_parser = duration, value_name = "DURATION", default_value = "5m")]
+    pub old_transaction: Duration,
+}
+
+#[derive(Subcommand)]
+pub(super) enum EventAction {
+    /// Show its payload, each handler's state and error, what caused it and what it caused
+    Show {
+        /// The event's id, or that of one of its jobs
+        id: String,
+    },
+    /// List the newest events that have this ordering key or dedupe key, or else the newest of all
+    Find { key: Option<String> },
+}
+
+#[cfg(feature = "dashboard")]
+#[derive(Args)]
+pub(super) struct DashboardOptions {
+    /// The address to serve. Any but a loopback one needs a token
+    #[arg(long, env = "OUTBOX_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8484")]
+    pub listen: SocketAddr,
+    /// The password to ask for, with any user name: at least 16 characters
+    #[arg(long, env = "OUTBOX_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// Show everything, and change nothing
+    #[arg(long, env = "OUTBOX_READ_ONLY", value_parser = BoolishValueParser::new())]
+    pub read_only: bool,
+}
+
+#[cfg(feature = "catalog")]
+#[derive(Args)]
+pub(super) struct CatalogOptions {
+    /// What to print
+    #[arg(long, default_value = "asyncapi", ignore_case = true)]
+    pub format: CatalogFormat,
+    #[command(subcommand)]
+    pub action: Option<CatalogAction>,
+}
+
+#[cfg(feature = "catalog")]
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum CatalogFormat {
+    Asyncapi,
+    Mermaid,
+}
+
+#[cfg(feature = "catalog")]
+#[derive(Subcommand)]
+pub(super) enum CatalogAction {
+    /// Exit with 3 if this program would strand the jobs or events of the one that printed FILE
+    Check { file: std::path::PathBuf },
 }
 
 #[derive(Args)]
@@ -113,6 +203,11 @@ pub(super) struct RelayOptions {
     /// Exit once no event is due and no job is left that this process could run
     #[arg(long, env = "OUTBOX_UNTIL_IDLE", value_parser = BoolishValueParser::new())]
     pub until_idle: bool,
+
+    /// Serve /metrics, /livez and /readyz at this address, such as 0.0.0.0:9464
+    #[cfg(feature = "telemetry")]
+    #[arg(long, env = "OUTBOX_METRICS_LISTEN", value_name = "ADDRESS")]
+    pub metrics_listen: Option<SocketAddr>,
 }
 
 #[derive(Args)]
@@ -163,15 +258,8 @@ pub(super) enum HandlersAction {
 
 #[derive(Subcommand)]
 pub(super) enum DeadAction {
-    /// List dead jobs
-    List {
-        /// Only this handler's
-        #[arg(long, value_name = "ID", conflicts_with = "events")]
-        handler: Option<String>,
-        /// List dead events instead: those that no handler subscribes to
-        #[arg(long)]
-        events: bool,
-    },
+    /// List dead jobs, and what they died of
+    List(ListOptions),
     /// Run dead jobs again, with all their attempts
     Retry(Selection),
     /// Delete dead jobs for good
@@ -179,14 +267,44 @@ pub(super) enum DeadAction {
 }
 
 #[derive(Args)]
+pub(super) struct JobFilter {
+    /// This handler's dead jobs
+    #[arg(long, value_name = "ID", conflicts_with = "events")]
+    pub handler: Option<String>,
+    /// Only those whose error or cause has this text, in any case
+    #[arg(long, value_name = "TEXT", conflicts_with = "events", value_parser = NonEmptyStringValueParser::new())]
+    pub error: Option<String>,
+    /// Only those that died at most this long ago, such as 2h
+    #[arg(long, value_name = "DURATION", conflicts_with = "events", value_parser = duration)]
+    pub since: Option<Duration>,
+}
+
+#[derive(Args)]
+pub(super) struct ListOptions {
+    #[command(flatten)]
+    pub filter: JobFilter,
+    /// List only the causes
+    #[arg(long, conflicts_with_all = ["events", "limit", "page"])]
+    pub causes: bool,
+    /// List dead events instead: those that no handler subscribes to
+    #[arg(long)]
+    pub events: bool,
+    /// How many to a page [default: 50; with --json and no --page, all]
+    #[arg(long)]
+    pub limit: Option<NonZeroUsize>,
+    /// Which page, from 1
+    #[arg(long)]
+    pub page: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["ids", "handler", "all"])))]
 pub(super) struct Selection {
     /// Job ids, or with --events event ids
-    #[arg(value_name = "ID")]
+    #[arg(value_name = "ID", conflicts_with_all = ["error", "since"])]
     pub ids: Vec<String>,
-    /// Every dead job of this handler
-    #[arg(long, value_name = "ID", conflicts_with = "events")]
-    pub handler: Option<String>,
+    #[command(flatten)]
+    pub filter: JobFilter,
     /// Every one
     #[arg(long)]
     pub all: bool,

@@ -1,16 +1,12 @@
 //! `backfill`.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::arguments::BackfillOptions;
 use super::inspect::named;
-use super::output::{Output, counted};
+use super::output::{Output, Progress, counted};
 use crate::store::{Backfill, Store};
-
-const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) async fn run(
     store: &Store,
@@ -30,17 +26,13 @@ pub(super) async fn run(
             counted(backfill.events, "event")
         );
     }
-    let mut reported: Option<Instant> = None;
+    let mut progress = Progress::default();
     while store
         .continue_backfill(&mut backfill)
         .await
         .context("the backfill stopped; run it again to resume")?
     {
-        let done = backfill.replayed + backfill.skipped;
-        if done < backfill.events && reported.is_none_or(|at| at.elapsed() >= PROGRESS_EVERY) {
-            reported = Some(Instant::now());
-            eprintln!("{done} of {} events", backfill.events);
-        }
+        progress.show(backfill.replayed + backfill.skipped, backfill.events, "events");
     }
 
     let Backfill { replayed, skipped, revived, resumed, replaced, .. } = backfill;

@@ -1,22 +1,19 @@
-//! `dead …` and `handlers retire`.
+//! `dead retry`, `dead discard` and `handlers retire`.
 
 use anyhow::{anyhow, bail};
-use outbox_core::__private::{EventId, JobId};
-use serde::Serialize;
 use serde_json::json;
 
-use super::arguments::{DeadAction, HandlersAction, Selection};
+use super::arguments::{DeadAction, HandlersAction, JobFilter, Selection};
 use super::inspect::named;
-use super::output::{Output, confirm, counted, table};
-use crate::store::{DeadJob, Remedy, Store};
+use super::output::{Output, Progress, confirm, counted};
+use crate::store::{DeadFilter, Remedy, Store};
 
 /// Discarding more than this takes a confirmation.
 const MANY: i64 = 10;
 
 pub(super) async fn act(store: &Store, action: DeadAction, output: Output) -> anyhow::Result<()> {
     match action {
-        DeadAction::List { events: true, .. } => list_events(store, output).await,
-        DeadAction::List { handler, .. } => list_jobs(store, handler.as_deref(), output).await,
+        DeadAction::List(options) => super::dead_list::list(store, options, output).await,
         DeadAction::Retry(selection) => remedy(store, Remedy::Retry, selection, output).await,
         DeadAction::Discard(selection) => remedy(store, Remedy::Discard, selection, output).await,
     }
@@ -32,72 +29,11 @@ async fn find(store: &Store, handler: Option<&str>) -> anyhow::Result<(Vec<i64>,
     ))
 }
 
-#[derive(Serialize)]
-struct ListedJob {
-    job_id: String,
-    event_id: String,
-    event_type: String,
-    handler_id: String,
-    attempts: i64,
-    error: String,
-}
-
-impl From<DeadJob> for ListedJob {
-    fn from(job: DeadJob) -> Self {
-        let DeadJob { row, nonce, event_type, handler_id, job_name, attempts, error, .. } = job;
-        let event = EventId { row, nonce };
-        let job_id = JobId { event, handler: job_name }.to_string();
-        Self { job_id, event_id: event.to_string(), event_type, handler_id, attempts, error }
+impl JobFilter {
+    pub(super) async fn resolve(self, store: &Store) -> anyhow::Result<DeadFilter> {
+        let (subscriptions, _) = find(store, self.handler.as_deref()).await?;
+        Ok(DeadFilter { subscriptions, text: self.error, cause: None, since: self.since })
     }
-}
-
-async fn list_jobs(store: &Store, handler: Option<&str>, output: Output) -> anyhow::Result<()> {
-    let (subscriptions, _) = find(store, handler).await?;
-    let (mut jobs, mut after) = (Vec::new(), 0);
-    loop {
-        let page = store.dead_jobs(&subscriptions, after).await?;
-        let Some(last) = page.last() else { break };
-        after = last.run;
-        jobs.extend(page.into_iter().map(ListedJob::from));
-    }
-    output.show(&jobs, |jobs| {
-        if jobs.is_empty() {
-            return "no dead jobs".into();
-        }
-        let rows = jobs
-            .iter()
-            .map(|job| [job.job_id.clone(), job.attempts.to_string(), job.error.clone()]);
-        table(["JOB", "ATTEMPTS", "ERROR"], rows)
-    })
-}
-
-async fn list_events(store: &Store, output: Output) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct ListedEvent {
-        event_id: String,
-        event_type: String,
-        error: String,
-    }
-    let (mut events, mut after) = (Vec::new(), 0);
-    loop {
-        let page = store.dead_events(after).await?;
-        let Some(last) = page.last() else { break };
-        after = last.row;
-        events.extend(page.into_iter().map(|event| ListedEvent {
-            event_id: EventId { row: event.row, nonce: event.nonce }.to_string(),
-            event_type: event.event_type,
-            error: event.error,
-        }));
-    }
-    output.show(&events, |events| {
-        if events.is_empty() {
-            return "no dead events".into();
-        }
-        let rows = events
-            .iter()
-            .map(|event| [&event.event_id, &event.event_type, &event.error].map(String::clone));
-        table(["EVENT", "TYPE", "ERROR"], rows)
-    })
 }
 
 fn parse_ids<T: std::str::FromStr<Err = String>>(ids: &[String]) -> anyhow::Result<Vec<T>> {
@@ -114,36 +50,36 @@ async fn remedy(
     output: Output,
 ) -> anyhow::Result<()> {
     let noun = if selection.events { "event" } else { "job" };
-    let (subscriptions, _) = find(store, selection.handler.as_deref()).await?;
-    if remedy == Remedy::Discard && selection.ids.is_empty() && !selection.yes {
-        let dead = if selection.events {
-            store.count_dead_events().await?
-        } else {
-            store.count_dead_jobs(&subscriptions).await?
-        };
-        let things = counted(dead, &format!("dead {noun}"));
-        if dead > MANY && confirm(&format!("Discard {things} for good?"))? != Some(true) {
+    let filter = selection.filter.resolve(store).await?;
+    let total = match (selection.events, selection.ids.len()) {
+        (true, 0) => store.count_dead_events().await?,
+        (false, 0) => store.count_dead_jobs(&filter).await?,
+        (_, named) => i64::try_from(named)?,
+    };
+    if remedy == Remedy::Discard && total > MANY && !selection.yes {
+        let things = counted(total, &format!("dead {noun}"));
+        if confirm(&format!("Discard {things} for good?"))? != Some(true) {
             bail!("nothing was discarded; to discard {things} without being asked, add --yes");
         }
     }
+    let mut progress = Progress::default();
+    let progress = |done| progress.show(done, total, &format!("{noun}s"));
     let count = match (selection.events, selection.ids.is_empty()) {
-        (false, true) => {
-            u64::try_from(store.remedy_handlers(remedy, &subscriptions, false).await?)?
-        }
-        (true, true) => store.remedy_all_events(remedy).await?,
+        (false, true) => store.remedy_all_jobs(remedy, &filter, false, progress).await?,
+        (true, true) => store.remedy_all_events(remedy, progress).await?,
         (false, false) => {
             let jobs = parse_ids(&selection.ids)?;
             if let Some(job) = store.remedy_jobs(remedy, &jobs).await? {
                 bail!("there is no dead job {job}; nothing was changed");
             }
-            u64::try_from(jobs.len())?
+            i64::try_from(jobs.len())?
         }
         (true, false) => {
             let events = parse_ids(&selection.ids)?;
             if let Some(event) = store.remedy_events(remedy, &events).await? {
                 bail!("there is no dead event {event}; nothing was changed");
             }
-            u64::try_from(events.len())?
+            i64::try_from(events.len())?
         }
     };
     let verb = if remedy == Remedy::Retry { "retried" } else { "discarded" };
@@ -165,7 +101,13 @@ pub(super) async fn retire(
     let question = format!("Discard its {} too?", counted(jobs, "job"));
     let discard = discard_jobs || !keep_jobs && jobs > 0 && confirm(&question)? == Some(true);
     let discarded = if discard {
-        store.remedy_handlers(Remedy::Discard, &subscriptions, true).await?
+        let (filter, mut progress) =
+            (DeadFilter { subscriptions, ..DeadFilter::default() }, Progress::default());
+        store
+            .remedy_all_jobs(Remedy::Discard, &filter, true, |done| {
+                progress.show(done, jobs, "jobs")
+            })
+            .await?
     } else {
         0
     };

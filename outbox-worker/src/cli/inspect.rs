@@ -1,9 +1,7 @@
 //! `status` and `handlers`.
 
-use serde_json::json;
-
-use super::output::{Output, table};
-use crate::store::{Named, Store};
+use super::output::{Output, age, table};
+use crate::store::{Named, Overview, Precision, Store};
 
 /// The subscriptions that a handler's id or alias stands for; at least one.
 pub(super) async fn named(store: &Store, handler: &str) -> anyhow::Result<Vec<Named>> {
@@ -12,24 +10,51 @@ pub(super) async fn named(store: &Store, handler: &str) -> anyhow::Result<Vec<Na
     Ok(named)
 }
 
-pub(super) async fn status(store: &Store, output: Output) -> anyhow::Result<()> {
-    let counts = store.counts().await?;
-    let (pending, dispatched, dead) =
-        (counts.pending_events, counts.dispatched_events, counts.dead_events);
-    let status = json!({
-        "events": { "pending": pending, "dispatched": dispatched, "dead": dead },
-        "jobs": { "open": counts.open_jobs, "dead": counts.dead_jobs },
-    });
-    output.show(&status, |_| {
-        format!(
-            "events  {pending} pending, {dispatched} dispatched, {dead} dead\njobs    {} open, {} dead",
-            counts.open_jobs, counts.dead_jobs
-        )
+pub(super) async fn status(store: &Store, exact: bool, output: Output) -> anyhow::Result<()> {
+    let overview = store.overview(if exact { Precision::Exact } else { Precision::Quick }).await?;
+    output.show(&overview, |Overview { events, jobs, handlers, workers }| {
+        let counts =
+            [("pending", events.pending), ("dispatched", events.dispatched), ("dead", events.dead)];
+        let counts = counts.map(|(name, count)| {
+            format!(
+                "{}{count} {name}",
+                if events.estimated.contains(&name) { "about " } else { "" }
+            )
+        });
+        let mut text = format!("events   {}", counts.join(", "));
+        if events.lag_ms >= 1000 {
+            text += &format!("; the first has waited {}", age(events.lag_ms));
+        }
+        text += &format!(
+            "\njobs     {} open, {} dead\nworkers  {} live",
+            jobs.open,
+            jobs.dead,
+            workers.len()
+        );
+        let rows = handlers.iter().map(|handler| {
+            [
+                handler.id.clone(),
+                handler.backlog.to_string(),
+                handler.oldest_ms.map_or("-".into(), age),
+                handler.retrying.to_string(),
+                handler.dead.to_string(),
+                handler.workers.to_string(),
+                handler.condition().unwrap_or_default().into(),
+            ]
+        });
+        if !handlers.is_empty() {
+            text += "\n\n";
+            text +=
+                &table(["HANDLER", "BACKLOG", "OLDEST", "RETRYING", "DEAD", "WORKERS", ""], rows);
+        }
+        text
     })
 }
 
 pub(super) async fn handlers(store: &Store, output: Output) -> anyhow::Result<()> {
-    output.show(&store.handlers().await?, |handlers| {
+    let mut handlers = store.handlers().await?;
+    handlers.retain(|handler| !handler.retired);
+    output.show(&handlers, |handlers| {
         if handlers.is_empty() {
             return "no handler is recorded yet: `run` or `migrate` a worker".into();
         }

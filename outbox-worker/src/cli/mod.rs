@@ -2,24 +2,36 @@
 
 mod arguments;
 mod backfill;
+#[cfg(feature = "catalog")]
+mod catalog;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod database;
 mod dead;
+mod dead_list;
+mod doctor;
 mod erase;
+mod event;
+#[cfg(any(feature = "dashboard", feature = "telemetry"))]
+mod http;
 mod inspect;
+mod logging;
 mod output;
 mod pause;
 mod run;
+#[cfg(feature = "telemetry")]
+mod telemetry;
 
-use std::io::IsTerminal;
+use std::any::Any;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
 use outbox_core::__private::BoxedMiddleware;
 use outbox_core::Middleware;
-use tracing_subscriber::EnvFilter;
 
 use crate::provisions::Provisions;
+use crate::settings::Settings;
 use arguments::{Arguments, Command};
 use database::Missing;
 use output::Output;
@@ -57,10 +69,21 @@ use output::Output;
 /// # async fn set_tenant(mut job: outbox_core::Job<'_>) -> outbox_core::HandlerResult { job.run().await }
 /// outbox_worker::main!(notifications; middleware: set_tenant);
 /// ```
+///
+/// `init` comes before those, and is evaluated first thing in `run`, inside the runtime. It is the
+/// place to start Sentry or to install a `tracing` subscriber of your own. Its value is kept until the
+/// worker has stopped:
+///
+/// ```no_run
+/// # use std as notifications;
+/// # fn start_tracing() -> std::io::Result<()> { Ok(()) }
+/// outbox_worker::main!(notifications; init: start_tracing()?);
+/// ```
 #[macro_export]
 macro_rules! main {
     (
         $($handlers:path),* $(,)?
+        $(; init: $init:expr)?
         $(; state $(($pool:ident: $pool_type:ty))?: $($state:expr),+ $(,)?)?
         $(; middleware: $($middleware:expr),+ $(,)?)?
     ) => {
@@ -70,7 +93,8 @@ macro_rules! main {
         )*
 
         fn main() -> ::std::process::ExitCode {
-            $crate::__private::worker_main(async |_setup: &mut $crate::__private::Setup| {
+            let init: $crate::__private::Init = || ::core::result::Result::Ok(::std::boxed::Box::new(($($init,)?)));
+            $crate::__private::worker_main(init, async |_setup: &mut $crate::__private::Setup| {
                 $(
                     $(let $pool: $pool_type = _setup.pool()?;)?
                     $(_setup.state($state);)+
@@ -114,15 +138,19 @@ enum Role {
 
 #[doc(hidden)]
 pub fn worker_main(
+    init: Init,
     setup: impl AsyncFnOnce(&mut Setup) -> anyhow::Result<()> + 'static,
 ) -> ExitCode {
-    main(Role::Worker, Box::new(|states| Box::pin(setup(states))))
+    main(Role::Worker, init, Box::new(|states| Box::pin(setup(states))))
 }
 
 #[doc(hidden)]
 pub fn relay_main() -> ExitCode {
-    main(Role::Relay, Box::new(|_| Box::pin(async { Ok(()) })))
+    main(Role::Relay, || Ok(Box::new(())), Box::new(|_| Box::pin(async { Ok(()) })))
 }
+
+#[doc(hidden)]
+pub type Init = fn() -> anyhow::Result<Box<dyn Any>>;
 
 /// Boxed, so that the commands are compiled here and not again in every binary.
 type SetupFn = Box<
@@ -131,42 +159,47 @@ type SetupFn = Box<
     ) -> std::pin::Pin<Box<dyn Future<Output = anyhow::Result<()>> + 's>>,
 >;
 
-fn main(role: Role, setup: SetupFn) -> ExitCode {
-    let arguments = match parse(role) {
+fn main(role: Role, init: Init, setup: SetupFn) -> ExitCode {
+    let parsed =
+        commands(role).try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
+    let arguments = match parsed {
         Ok(arguments) => arguments,
         Err(error) => return output::usage(&error),
     };
-    let filter =
-        EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy();
-    // A subscriber that the program's own constructors installed stays.
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .try_init()
-        .ok();
+    let log_format = arguments.log_format;
+    logging::log_panics(log_format);
 
     // With few cores, one handler that blocks would otherwise hold up all the others.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).max(4);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build();
     let result = runtime.context("cannot start the runtime").and_then(|runtime| {
+        let entered = runtime.enter();
+        let is_run = matches!(arguments.command, Command::Run(_));
+        let guard = is_run.then(init).transpose().context("cannot initialise the worker")?;
+        logging::start(log_format);
         let result = runtime.block_on(dispatch(role, arguments, setup));
+        drop((guard, entered));
         // A handler that never yields must not keep the process alive.
         runtime.shutdown_background();
         result
     });
-    result.map_or_else(|error| output::failure(&error), |()| ExitCode::SUCCESS)
+    result.map_or_else(|error| output::failure(&error, log_format), |()| ExitCode::SUCCESS)
 }
 
-fn parse(role: Role) -> Result<Arguments, clap::Error> {
+fn commands(role: Role) -> clap::Command {
     let other = if role == Role::Worker { "relay" } else { "run" };
-    let command = Arguments::command().mut_subcommand(other, |command| command.hide(true));
-    Arguments::from_arg_matches(&command.try_get_matches()?)
+    Arguments::command().mut_subcommand(other, |command| command.hide(true))
+}
+
+fn print_completions(role: Role, shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let (mut script, binary) = (Vec::new(), Settings::default().service);
+    clap_complete::generate(shell, &mut commands(role), binary, &mut script);
+    output::print(&String::from_utf8(script)?)
 }
 
 async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::Result<()> {
-    let Arguments { database, json, command } = arguments;
+    let Arguments { database, json, command, .. } = arguments;
     let output = Output { json };
     match (command, role) {
         (Command::Run(options), Role::Worker) => run::work(&database, options, setup).await,
@@ -181,7 +214,22 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         (Command::Migrate { service, .. }, _) => {
             run::migrate(database.connect(Missing::Create, 1).await?, role, service, output).await
         }
-        (Command::Status, _) => inspect::status(&database.store().await?, output).await,
+        (Command::Status { exact }, _) => {
+            inspect::status(&database.store().await?, exact, output).await
+        }
+        (Command::Doctor(options), _) => doctor::run(&database, options, output).await,
+        (Command::Event(action), _) => event::act(&database.store().await?, action, output).await,
+        #[cfg(feature = "dashboard")]
+        (Command::Dashboard(options), _) => dashboard::serve(&database, options, output).await,
+        #[cfg(feature = "catalog")]
+        (Command::Catalog(options), Role::Worker) => catalog::run(options, output),
+        #[cfg(feature = "catalog")]
+        (Command::Catalog(_), Role::Relay) => {
+            anyhow::bail!(
+                "this binary has no events or handlers: ask your own worker for its catalog"
+            )
+        }
+        (Command::Completions { shell }, _) => print_completions(role, shell),
         (Command::Handlers { action: None }, _) => {
             inspect::handlers(&database.store().await?, output).await
         }

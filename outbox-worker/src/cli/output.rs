@@ -2,10 +2,14 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::error::ErrorKind;
 use comfy_table::{Table, presets};
 use serde::Serialize;
+
+use super::arguments::LogFormat;
+pub(super) use crate::phrases::{age, counted};
 
 #[derive(Clone, Copy)]
 pub(super) struct Output {
@@ -51,10 +55,28 @@ pub(super) fn table<const N: usize>(
     table.trim_fmt()
 }
 
-pub(super) fn counted(count: impl Into<i128>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// Lines that keep their breaks, each made [`inert`] and indented.
+pub(super) fn indented(text: &str) -> String {
+    text.lines().map(|line| format!("  {}", inert(line))).collect::<Vec<_>>().join("\n")
 }
+
+/// Tells of long work on standard error, at once and then at most once a second.
+#[derive(Default)]
+pub(super) struct Progress(Option<Instant>);
+
+impl Progress {
+    pub fn show(&mut self, done: i64, total: i64, things: &str) {
+        if (1..total).contains(&done) && self.0.is_none_or(|at| at.elapsed().as_secs() >= 1) {
+            self.0 = Some(Instant::now());
+            eprintln!("{done} of {total} {things}");
+        }
+    }
+}
+
+/// A check ran, found something wrong, and has said what.
+#[derive(Debug, thiserror::Error)]
+#[error("a check failed")]
+pub(super) struct CheckFailed;
 
 /// Asks a person at a terminal. Returns `None` if there is none.
 pub(super) fn confirm(question: &str) -> anyhow::Result<Option<bool>> {
@@ -67,8 +89,17 @@ pub(super) fn confirm(question: &str) -> anyhow::Result<Option<bool>> {
     Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }
 
-pub(super) fn failure(error: &anyhow::Error) -> ExitCode {
-    eprintln!("error: {}", inert(&format!("{error:#}")));
+pub(super) fn failure(error: &anyhow::Error, format: LogFormat) -> ExitCode {
+    if error.is::<CheckFailed>() {
+        return ExitCode::from(3);
+    }
+    let cause = format!("{error:#}");
+    match format {
+        LogFormat::Text => eprintln!("error: {}", inert(&cause)),
+        LogFormat::Json => {
+            eprintln!("{}", serde_json::json!({ "level": "ERROR", "message": cause }))
+        }
+    }
     ExitCode::FAILURE
 }
 

@@ -20,8 +20,7 @@ pub(super) async fn work(
 ) -> anyhow::Result<()> {
     let until = options.relay.until();
     let start = async {
-        let mut builder =
-            options.relay.builder(database.connect(Missing::Create, options.pool_size).await?);
+        let mut builder = options.relay.builder(database, options.pool_size).await?;
         let settings = &mut builder.settings;
         let queues = options
             .queue
@@ -45,7 +44,7 @@ pub(super) async fn work(
 
 pub(super) async fn relay(database: &DatabaseUrl, options: RelayOptions) -> anyhow::Result<()> {
     let start = async {
-        let builder = options.builder(database.connect(Missing::Create, 1).await?);
+        let builder = options.builder(database, 1).await?;
         Ok(builder.queues(Vec::<String>::new()).build_with(&[]).await?)
     };
     serve(start, options.until()).await
@@ -56,14 +55,19 @@ impl RelayOptions {
         if self.until_idle { Until::Idle } else { Until::Stopped }
     }
 
-    fn builder(&self, pool: AnyPool) -> Builder {
-        let mut builder = builder(pool, self.service.clone());
+    async fn builder(&self, database: &DatabaseUrl, pool_size: u32) -> anyhow::Result<Builder> {
+        let mut builder =
+            builder(database.connect(Missing::Create, pool_size).await?, self.service.clone());
+        #[cfg(feature = "telemetry")]
+        if let Some(address) = self.metrics_listen {
+            super::telemetry::serve(address, &crate::Health::new(&builder.vitals))?;
+        }
         builder.redis_url = self.redis_url.clone().filter(|url| !url.trim().is_empty());
         let settings = &mut builder.settings;
         settings.lease = self.lease.unwrap_or(settings.lease);
         settings.retention = self.retention.unwrap_or(settings.retention);
         settings.migrate = !self.no_migrate;
-        builder
+        Ok(builder)
     }
 }
 
@@ -90,7 +94,7 @@ async fn serve(
 /// Resolves at the first SIGTERM or Ctrl-C. A second Ctrl-C ends the process at once.
 ///
 /// It listens on a thread of its own, as handlers may be blocking all the others.
-fn on_signal() -> std::io::Result<oneshot::Receiver<()>> {
+pub(super) fn on_signal() -> std::io::Result<oneshot::Receiver<()>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let entered = runtime.enter();
     #[cfg(unix)]

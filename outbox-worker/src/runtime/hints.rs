@@ -15,7 +15,7 @@ pub(super) async fn listen(shared: Arc<Shared>) {
     if shared.broker.is_some() && !shared.settings.relay {
         return;
     }
-    let mut trouble = shared.trouble("listening for work");
+    let mut trouble = shared.minor_trouble("listening for work");
     let heard = AtomicBool::new(false);
     let hear = |hint| {
         heard.store(true, Ordering::Relaxed);
@@ -43,7 +43,7 @@ pub(super) async fn survey(shared: Arc<Shared>) {
     if subscriptions.is_empty() {
         return;
     }
-    let mut trouble = shared.trouble("looking for jobs");
+    let mut trouble = shared.minor_trouble("looking for jobs");
     let every = SURVEY_EVERY.min(shared.settings.lease / 4);
     loop {
         if !shared.takes_offers() {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
-use super::Shared;
+use super::{Phase, Shared};
 use crate::store::{WorkerId, new_worker_id};
 
 /// Whether this worker may judge others. After an outage every lease looks overdue, so it first
@@ -24,6 +24,7 @@ pub(super) async fn keep(shared: Arc<Shared>) {
     let mut trouble = shared.trouble("registering the worker");
     let mut first = true;
     loop {
+        shared.beat("the lease");
         let worker = new_worker_id();
         if trouble.check(shared.store.enrol(worker, &shared.enrolment).await).await.is_none() {
             continue;
@@ -39,6 +40,7 @@ async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
     let mut trouble = shared.trouble("renewing the lease");
     let mut renewed: Option<Instant> = None;
     loop {
+        shared.beat("the lease");
         let asked = Instant::now();
         match shared.store.renew(worker).await {
             Ok(false) => return,
@@ -52,6 +54,7 @@ async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
                     let (service, handlers) =
                         (&shared.settings.service, shared.board.subscriptions().len());
                     let (relay, redis) = (shared.settings.relay, shared.broker.is_some());
+                    shared.vitals.enter(Phase::Running);
                     tracing::info!(service, handlers, relay, redis, "worker started");
                 } else if !unbroken {
                     *shared.standing.0.lock() = Some(Instant::now() + lease / 2);

@@ -2,13 +2,16 @@
 
 mod hints;
 mod lease;
+mod meter;
 mod offers;
+mod pulse;
 mod relay;
 mod runner;
 #[cfg(feature = "schedules")]
 pub(crate) mod schedules;
 mod trouble;
 mod upkeep;
+mod vitals;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +33,8 @@ use runner::Board;
 #[cfg(feature = "testing")]
 pub(crate) use runner::{Inline, Setback};
 use trouble::Trouble;
+use vitals::Phase;
+pub(crate) use vitals::Vitals;
 
 /// A worker that has been checked and recorded.
 pub(crate) struct Plan {
@@ -38,6 +43,7 @@ pub(crate) struct Plan {
     pub settings: Settings,
     pub enrolment: Enrolment,
     pub transport: Option<Box<dyn Transport>>,
+    pub vitals: Arc<Vitals>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +60,8 @@ struct Shared {
     board: Arc<Board>,
     broker: Option<Broker>,
     standing: Standing,
+    vitals: Arc<Vitals>,
+    report: pulse::Report,
     events_due: Notify,
     survey_due: Notify,
     stopping: watch::Sender<bool>,
@@ -61,7 +69,17 @@ struct Shared {
 
 impl Shared {
     fn trouble(&self, task: &'static str) -> Trouble {
+        Trouble::vital(task, self.settings.lease, &self.vitals)
+    }
+
+    /// For a task that the worker can do without for a while.
+    fn minor_trouble(&self, task: &'static str) -> Trouble {
         Trouble::new(task, self.settings.lease)
+    }
+
+    /// Says that a loop has come round. Its calls all have deadlines, so it will again.
+    fn beat(&self, name: &'static str) {
+        self.vitals.beat(name, (self.settings.lease * 2).max(self.store.deadline() * 4));
     }
 
     /// Passes on that these subscriptions have new jobs, to whichever should act on it.
@@ -90,6 +108,7 @@ pub(crate) async fn run(
     // Dropping `stop`, with this future, stops the worker without a grace.
     let (stop, stopped) = oneshot::channel();
     let (report, mut outcome) = oneshot::channel();
+    let vitals = Arc::clone(&plan.vitals);
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let result = runtime.map_err(Error::new).and_then(|runtime| {
@@ -98,6 +117,7 @@ pub(crate) async fn run(
             runtime.shutdown_background();
             result
         });
+        vitals.enter(Phase::Ended);
         if let Err(Err(error)) = report.send(result) {
             tracing::error!(%error, "the worker failed after it was dropped");
         }
@@ -124,12 +144,14 @@ async fn supervise(
     until: Until,
     stopped: oneshot::Receiver<Duration>,
 ) -> Result<(), Error> {
-    let Plan { pool, provisions, settings, enrolment, transport } = plan;
+    let Plan { pool, provisions, settings, enrolment, transport, vitals } = plan;
     let store = Store::new(&pool, settings.lease);
     let board = Board::new(&settings, &enrolment, provisions, store.clone(), handlers);
     let shared = Arc::new(Shared {
         broker: transport.map(|transport| Broker::new(transport, settings.lease)),
         standing: Standing::default(),
+        report: pulse::Report::default(),
+        vitals,
         events_due: Notify::new(),
         survey_due: Notify::new(),
         stopping: watch::Sender::new(false),
@@ -153,6 +175,8 @@ async fn supervise(
     loops.spawn(offers::watch(share()));
     loops.spawn(upkeep::do_chores(share(), upkept));
     loops.spawn(upkeep::tidy(share()));
+    loops.spawn(pulse::take(share()));
+    loops.spawn(pulse::probe_handlers(share()));
     #[cfg(feature = "schedules")]
     loops.spawn(schedules::tick(share(), ticked));
     #[cfg(not(feature = "schedules"))]
@@ -182,6 +206,7 @@ async fn supervise(
     };
 
     shared.stopping.send_replace(true);
+    shared.vitals.enter(Phase::Stopping);
     shared.board.stop(ended.as_ref().copied().unwrap_or_default()).await;
     let wind_down = async {
         if !claimer.is_finished() {
@@ -190,10 +215,13 @@ async fn supervise(
         shared.board.settled().await;
         lease.abort();
         loops.shutdown().await;
-        match shared.board.worker() {
-            Some(worker) => Ok(shared.store.resign(worker).await?),
-            None => Ok(()),
+        if let Some(worker) = shared.board.worker() {
+            shared.store.resign(worker).await?;
         }
+        if let Err(error) = shared.report.send(&shared, 0).await {
+            tracing::warn!(%error, "could not report the last activity");
+        }
+        Ok(())
     };
     match timeout(shared.store.deadline().min(Duration::from_secs(10)), wind_down).await {
         Ok(Ok(())) => {}

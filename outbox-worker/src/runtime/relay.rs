@@ -26,6 +26,7 @@ pub(super) async fn relay(shared: Arc<Shared>) {
     let mut said_waiting = false;
     let mut poll = SOONEST_POLL;
     while !*shared.stopping.borrow() {
+        shared.beat("the relay");
         let started = Instant::now();
         let Some(relayed) = trouble.check(shared.store.relay().await).await else { continue };
         if relayed.unsubscribed && !std::mem::replace(&mut said_waiting, true) {
@@ -33,6 +34,7 @@ pub(super) async fn relay(shared: Arc<Shared>) {
                 "no handler is recorded yet; events wait until a worker runs or migrates"
             );
         }
+        super::meter::count_relayed(relayed.events);
         if !relayed.subscriptions.is_empty() {
             tracing::debug!(events = relayed.events, "relayed");
             shared.jobs_due(&relayed.subscriptions);

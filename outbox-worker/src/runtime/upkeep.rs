@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use super::Shared;
+use super::{Shared, meter};
 use crate::store::{Chore, Result, WorkerId, duration};
 
 const SOONEST: Duration = Duration::from_millis(25);
@@ -21,6 +21,7 @@ pub(super) async fn do_chores(shared: Arc<Shared>, first_round: oneshot::Sender<
     let mut first_round = Some(first_round);
     let started = Instant::now();
     loop {
+        shared.beat("upkeep");
         let Some(worker) = shared.board.worker() else {
             sleep(Duration::from_millis(2)).await;
             continue;
@@ -39,6 +40,7 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
     let mut revivable = BTreeMap::new();
     let mut changed = 0;
     for chore in store.chores(worker, &settings.service, settings.missing_grace).await? {
+        shared.beat("upkeep");
         changed += match chore {
             Chore::Overdue { id, lease_ms } => {
                 let evicted =
@@ -52,8 +54,8 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
                 evicted.into()
             }
             Chore::Orphans => {
-                for handler in store.recover_orphans().await? {
-                    tracing::error!(handler, "a job that keeps ending its process is dead");
+                for job in store.recover_orphans().await? {
+                    meter::announce_death(&job.handler_id, &job.event_id, &job.job_id, &job.error);
                 }
                 shared.survey_due.notify_one();
                 0
@@ -67,11 +69,7 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
                 if settings.serves(&queue) && uptime >= settings.missing_grace =>
             {
                 if let Some(handler) = store.declare_missing(id).await? {
-                    tracing::error!(
-                        handler,
-                        "a handler is missing, so its jobs go dead: deploy it again, give its \
-                         successor an alias, or run `handlers retire`"
-                    );
+                    meter::announce_missing(&handler);
                 }
                 store.bury_missing(id).await?
             }
@@ -126,7 +124,7 @@ async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u6
 pub(super) async fn prune(shared: Arc<Shared>, first_pass: oneshot::Sender<()>) {
     let retention = shared.settings.retention;
     let every = (retention / 4).clamp(SOONEST * 4, Duration::from_secs(60));
-    let mut trouble = shared.trouble("deleting old events");
+    let mut trouble = shared.minor_trouble("deleting old events");
     let mut first_pass = Some(first_pass);
     loop {
         let started = Instant::now();
@@ -141,7 +139,7 @@ pub(super) async fn prune(shared: Arc<Shared>, first_pass: oneshot::Sender<()>) 
 }
 
 pub(super) async fn tidy(shared: Arc<Shared>) {
-    let mut trouble = shared.trouble("tidying");
+    let mut trouble = shared.minor_trouble("tidying");
     loop {
         sleep(Duration::from_secs(1)).await;
         trouble.check(shared.store.tidy().await).await;

@@ -1,9 +1,10 @@
 //! What the runtime and the store say to each other.
 
-use std::time::Duration;
+use std::fmt;
+use std::time::{Duration, UNIX_EPOCH};
 
 use outbox_core::__private::{EventId, Lineage, StoredEvent};
-use serde::Serialize;
+use serde::{Deserialize, Serialize, Serializer};
 
 /// The most jobs in one run, which keeps its row under the size at which Postgres compresses.
 pub(crate) const RUN_LENGTH: usize = 200;
@@ -221,4 +222,22 @@ pub(super) fn to_usize(count: i64) -> usize {
 
 pub(super) fn to_i64(count: usize) -> i64 {
     i64::try_from(count).unwrap_or(i64::MAX)
+}
+
+/// Milliseconds since 1970 by the database's clock. It is shown as RFC 3339.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, PartialOrd)]
+pub(crate) struct Moment(pub i64);
+
+impl fmt::Display for Moment {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const END_OF_9999: i64 = 253_402_300_799_999;
+        humantime::format_rfc3339_millis(UNIX_EPOCH + duration(self.0.min(END_OF_9999)))
+            .fmt(formatter)
+    }
+}
+
+impl Serialize for Moment {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }

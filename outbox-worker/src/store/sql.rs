@@ -7,6 +7,7 @@
 //! | `{now}` | the database's time in milliseconds |
 //! | `{ms:x}`, `{timestamp:x}` | a timestamp as milliseconds, and the reverse; `{timestamp}` is now |
 //! | `{is_due}` | an event's time has come |
+//! | `{due}`, `{due_ms}` | when an event is due: as its index has it, and as milliseconds |
 //! | `{each:x}` | a table of (`key`, `value`) from a run's events, or from a bound list of ids |
 //! | `{ids:x}` | a bound list of ids as a run's events |
 //! | `{json:x}` | a run's events as JSON text |
@@ -25,6 +26,8 @@ use super::{Result, Store, within};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
     Read,
+    /// Reads that all see one moment.
+    Snapshot,
     Write,
 }
 
@@ -169,6 +172,14 @@ impl Tx<'_> {
     {
         let cells = self.run(sql, values).await?.0.into_iter().flat_map(Row::into_values);
         cells.map(|cell| Ok(T::deserialize(cell)?)).collect()
+    }
+
+    /// The one row that a query gives.
+    pub async fn one<T>(&mut self, sql: &'static str, values: &[Value]) -> Result<T>
+    where
+        T: DeserializeOwned,
+    {
+        Ok(self.fetch(sql, values).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
     pub async fn execute(&mut self, sql: &'static str, values: &[Value]) -> Result<u64> {

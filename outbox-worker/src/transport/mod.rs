@@ -30,6 +30,10 @@ pub(crate) trait Transport: Send + Sync {
         subscriptions: &[i64],
         hear: &(dyn for<'s> Fn(&'s [i64]) + Sync),
     ) -> Result<Infallible>;
+
+    /// An error unless it takes offers now; else what in its settings may cause trouble, each with
+    /// a remedy.
+    async fn examine(&self) -> Result<Vec<[String; 2]>>;
 }
 
 /// A broker's URL that has been checked.

@@ -6,6 +6,7 @@
 
 mod alerts;
 mod api;
+mod catalog;
 mod email;
 mod end_to_end;
 mod replay;

@@ -46,7 +46,8 @@ CREATE INDEX outbox_events_pending ON outbox_events (greatest(available_at, crea
 CREATE INDEX outbox_events_dead ON outbox_events (event_type, processed_at) WHERE status = 'dead';
 CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (dedupe_key, event_type)
     WHERE dedupe_key IS NOT NULL;
-CREATE INDEX outbox_events_key ON outbox_events (ordering_key) WHERE ordering_key IS NOT NULL;
+CREATE INDEX outbox_events_key ON outbox_events (ordering_key, id) WHERE ordering_key IS NOT NULL;
+CREATE INDEX outbox_events_cause ON outbox_events (causation_id, id) WHERE causation_id IS NOT NULL;
 
 -- From here on, times are milliseconds since 1970 by the database's clock.
 CREATE TABLE outbox_subscriptions (
@@ -105,10 +106,15 @@ CREATE TABLE outbox_routes (
 );
 
 CREATE TABLE outbox_workers (
-    id       bigint PRIMARY KEY,
-    service  text NOT NULL,
-    lease_ms bigint NOT NULL,
-    seen_at  bigint NOT NULL
+    id         bigint PRIMARY KEY,
+    service    text NOT NULL,
+    host       text NOT NULL,
+    pid        bigint NOT NULL,
+    relays     boolean NOT NULL,
+    uses_redis boolean NOT NULL,
+    lease_ms   bigint NOT NULL,
+    started_at bigint NOT NULL,
+    seen_at    bigint NOT NULL
 ) WITH (fillfactor = 20);
 
 CREATE TABLE outbox_worker_handlers (
@@ -152,4 +158,29 @@ CREATE INDEX outbox_jobs_state ON outbox_jobs (state, subscription_id, due_at, i
 CREATE INDEX outbox_jobs_events ON outbox_jobs (first_event, last_event);
 CREATE INDEX outbox_jobs_key ON outbox_jobs (ordering_key, subscription_id, id)
     WHERE ordering_key IS NOT NULL;
+
+-- A job that is done leaves no row, so this tells those that a person discarded from it.
+CREATE TABLE outbox_discards (
+    event_id        bigint NOT NULL,
+    subscription_id bigint NOT NULL,
+    PRIMARY KEY (event_id, subscription_id)
+);
+
+-- What each process did in each minute of the last day, and the longest wait that it saw.
+CREATE TABLE outbox_activity (
+    minute   bigint NOT NULL,
+    reporter bigint NOT NULL,
+    done     bigint NOT NULL,
+    failed   bigint NOT NULL,
+    lag_ms   bigint NOT NULL,
+    PRIMARY KEY (minute, reporter)
+);
+
+-- The event types that each handler was seen to publish.
+CREATE TABLE outbox_emissions (
+    subscription_id bigint NOT NULL,
+    event_type      text NOT NULL,
+    seen_at         bigint NOT NULL,
+    PRIMARY KEY (subscription_id, event_type)
+);
 

@@ -46,6 +46,7 @@ CREATE INDEX outbox_events_dead ON outbox_events (event_type, processed_at) WHER
 CREATE UNIQUE INDEX outbox_events_dedupe ON outbox_events (dedupe_key, event_type)
     WHERE dedupe_key IS NOT NULL;
 CREATE INDEX outbox_events_key ON outbox_events (ordering_key) WHERE ordering_key IS NOT NULL;
+CREATE INDEX outbox_events_cause ON outbox_events (causation_id) WHERE causation_id IS NOT NULL;
 
 CREATE TABLE outbox_subscriptions (
     id            INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -97,10 +98,15 @@ CREATE TABLE outbox_routes (
 ) WITHOUT ROWID;
 
 CREATE TABLE outbox_workers (
-    id       INTEGER PRIMARY KEY,
-    service  TEXT NOT NULL,
-    lease_ms INTEGER NOT NULL,
-    seen_at  INTEGER NOT NULL
+    id         INTEGER PRIMARY KEY,
+    service    TEXT NOT NULL,
+    host       TEXT NOT NULL,
+    pid        INTEGER NOT NULL,
+    relays     INTEGER NOT NULL,
+    uses_redis INTEGER NOT NULL,
+    lease_ms   INTEGER NOT NULL,
+    started_at INTEGER NOT NULL,
+    seen_at    INTEGER NOT NULL
 );
 
 CREATE TABLE outbox_worker_handlers (
@@ -139,3 +145,25 @@ CREATE INDEX outbox_jobs_state ON outbox_jobs (state, subscription_id, due_at, i
 CREATE INDEX outbox_jobs_events ON outbox_jobs (first_event, last_event);
 CREATE INDEX outbox_jobs_key ON outbox_jobs (ordering_key, subscription_id, id)
     WHERE ordering_key IS NOT NULL;
+
+CREATE TABLE outbox_discards (
+    event_id        INTEGER NOT NULL,
+    subscription_id INTEGER NOT NULL,
+    PRIMARY KEY (event_id, subscription_id)
+) WITHOUT ROWID;
+
+CREATE TABLE outbox_activity (
+    minute   INTEGER NOT NULL,
+    reporter INTEGER NOT NULL,
+    done     INTEGER NOT NULL,
+    failed   INTEGER NOT NULL,
+    lag_ms   INTEGER NOT NULL,
+    PRIMARY KEY (minute, reporter)
+) WITHOUT ROWID;
+
+CREATE TABLE outbox_emissions (
+    subscription_id INTEGER NOT NULL,
+    event_type      TEXT NOT NULL,
+    seen_at         INTEGER NOT NULL,
+    PRIMARY KEY (subscription_id, event_type)
+) WITHOUT ROWID;

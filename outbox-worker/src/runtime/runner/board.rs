@@ -15,9 +15,10 @@ use super::ledger::{Job, Ledger};
 use super::payloads::LateLoader;
 use super::slot::{self, Assignment};
 use crate::provisions::Provisions;
+use crate::runtime::meter::Meter;
 use crate::runtime::trouble::Trouble;
 use crate::settings::Settings;
-use crate::store::{Enrolment, JobFence, Store, WorkerId};
+use crate::store::{Activity, Enrolment, JobFence, Store, WorkerId};
 
 /// When no slot has come free for this long, a lane with nothing running gets a spare one.
 const STUCK: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ pub(super) type SlotId = u64;
 
 pub(in crate::runtime) struct Board {
     pub(super) routes: Vec<Route>,
+    pub(super) meters: Vec<Meter>,
     pub(super) lane_of: HashMap<i64, usize>,
     pub(super) provisions: Provisions,
     pub(super) store: Store,
@@ -53,6 +55,8 @@ pub(super) struct State {
     pub stopping: bool,
     /// A lane has jobs to claim and no room for them.
     pub cramped: bool,
+    /// Since the start.
+    pub activity: Activity,
     next_slot: SlotId,
     last_lane: usize,
 }
@@ -114,11 +118,13 @@ impl Board {
             unbroken_since: now,
             stopping: false,
             cramped: false,
+            activity: Activity::default(),
             next_slot: 0,
             last_lane: 0,
         };
         Arc::new(Self {
             lane_of: routes.iter().map(|route| route.subscription).zip(0..).collect(),
+            meters: routes.iter().map(|route| Meter::new(&route.handler_id)).collect(),
             loader: LateLoader::new(store.clone(), routes.len()),
             interruptions: Mutex::new(Trouble::new(
                 "reaching the database for a job",
@@ -288,6 +294,7 @@ impl Board {
         let spends_attempt =
             matches!(fate, Fate::Retry { .. } | Fate::Dead { excusable: true, .. });
         let fate = if spends_attempt && was_away() { &Fate::Return } else { fate };
+        self.tally(state, slot, call.len(), fate);
         let had_news = (state.ledger.has_news(), state.ledger.urgent);
         if *fate == Fate::Split {
             state.lanes[slot.lane].waiting += call.len();

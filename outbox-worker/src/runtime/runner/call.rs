@@ -49,7 +49,7 @@ impl Route {
             transaction,
         };
         // Decoding and an error's `Display` are the user's code too.
-        let call = invoke(self.handler, &provisions.middleware, invocation)
+        let call = invoke(self.handler, &provisions.middleware, &self.emissions, invocation)
             .map(|result| result.map_or_else(failure, |()| Outcome::Succeeded));
         let panicked = |panic: Box<_>| Outcome::Failed(format!("panicked: {}", message(&*panic)));
         AssertUnwindSafe(call).catch_unwind().await.unwrap_or_else(panicked)

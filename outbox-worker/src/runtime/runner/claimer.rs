@@ -20,6 +20,7 @@ pub(in crate::runtime) async fn claim(shared: Arc<Shared>) {
     let reconcile_every = shared.settings.lease / 2;
     let mut reconcile_at = Instant::now() + reconcile_every;
     loop {
+        shared.beat("the claimer");
         match board.intake() {
             Intake::Stop => return,
             Intake::Wait(until) => {

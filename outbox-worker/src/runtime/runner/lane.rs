@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Once;
 use std::time::{Duration, Instant};
 
-use outbox_core::__private::{Handler, Need};
+use outbox_core::__private::{Emissions, Handler, Need};
 
 use super::ledger::Job;
 use crate::store::{ClaimedRun, RUN_LENGTH, Request, Subscription};
@@ -33,6 +33,7 @@ pub(super) struct Route {
     pub transactional: bool,
     /// Keeps the warning about jobs that it cannot read to one.
     pub parked_once: Once,
+    pub emissions: Emissions,
 }
 
 impl Route {
@@ -45,6 +46,7 @@ impl Route {
             job_name: subscription.job_name.clone(),
             transactional: handler.needs.iter().any(|need| matches!(need, Need::Transaction(_))),
             parked_once: Once::new(),
+            emissions: Emissions::default(),
         }
     }
 

@@ -22,6 +22,8 @@ pub(super) struct Job {
 
 pub(super) struct Run {
     pub claimed: ClaimedRun,
+    /// With `claimed.events`, they make the events' ids.
+    pub nonces: Vec<i64>,
     pub lane: usize,
     pub generation: i64,
     pub policy: Policy,
@@ -42,6 +44,7 @@ impl Run {
         let open_count = claimed.events.len();
         Self {
             claimed,
+            nonces: Vec::new(),
             lane,
             generation,
             policy,
@@ -194,6 +197,8 @@ impl Ledger {
     pub fn open(&mut self, mut run: Run, payloads: &HashMap<i64, Payload>) -> (RunKey, Vec<Job>) {
         let found: Vec<_> = run.claimed.events.iter().map(|row| payloads.get(row)).collect();
         run.bytes = found.iter().flatten().map(|payload| payload.bytes_in_memory()).sum();
+        run.nonces =
+            found.iter().map(|payload| payload.map_or(0, |payload| payload.id().nonce)).collect();
         let run = self.add(run);
         let mut jobs = Vec::with_capacity(found.len());
         for (place, payload) in found.into_iter().enumerate() {

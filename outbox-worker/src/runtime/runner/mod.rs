@@ -17,6 +17,9 @@ mod settler;
 mod slot;
 #[cfg(all(test, feature = "postgres", feature = "sqlite", feature = "cli"))]
 mod state_tests;
+mod tally;
+#[cfg(feature = "opentelemetry")]
+mod trace;
 mod watchdog;
 
 pub(super) use board::Board;

@@ -43,6 +43,7 @@ pub(in crate::runtime) async fn settle(shared: Arc<Shared>) {
         if was_away {
             board.state.lock().ledger.excuse_failures();
         }
+        board.announce_deaths(&keys, &settlements);
         if board.confirm(&keys, &settlements, shared.takes_offers()) {
             shared.jobs_due(&[]);
         }

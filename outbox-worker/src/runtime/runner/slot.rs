@@ -37,10 +37,20 @@ impl Assignment {
 pub(super) async fn work(board: Arc<Board>, id: SlotId, mut next: Option<Assignment>) {
     let mut begun: Begun = None;
     while let Some(mut assignment) = next {
-        let span = board.span(&assignment);
         let payloads = std::mem::take(&mut assignment.payloads);
-        let outcome =
-            board.perform(id, &assignment, payloads, &mut begun).instrument(span.clone()).await;
+        let loaded = board.loader.load(assignment.lane, payloads).await;
+        let span = board.span(&assignment);
+        let outcome = match loaded {
+            Ok(loaded) => {
+                #[cfg(feature = "opentelemetry")]
+                super::trace::continue_in(&span, &board.routes[assignment.lane], &loaded.events);
+                board
+                    .perform(id, &assignment, &loaded.events, &mut begun)
+                    .instrument(span.clone())
+                    .await
+            }
+            Err(error) => Outcome::Interrupted(error),
+        };
         let fate = match outcome {
             Outcome::Succeeded => Fate::Done,
             // The watchdog has judged it already.
@@ -64,7 +74,14 @@ impl Board {
     pub(super) fn span(&self, assignment: &Assignment) -> Span {
         let event = field::display(assignment.event);
         let handler = &self.routes[assignment.lane].handler_id;
-        tracing::info_span!("outbox.job", handler, event_id = event, attempt = assignment.attempt)
+        tracing::info_span!(
+            "outbox.job",
+            handler,
+            event_id = event,
+            attempt = assignment.attempt,
+            otel.name = field::Empty,
+            otel.kind = field::Empty
+        )
     }
 
     /// Decides an outcome's fate, and logs it.
@@ -73,11 +90,13 @@ impl Board {
         let fate = decide(outcome, jobs, assignment.attempt, assignment.policy, fastrand::f64());
         let handler = self.routes[assignment.lane].job_name.clone();
         let job_id = field::display(JobId { event: assignment.event, handler });
+        #[cfg(feature = "opentelemetry")]
+        super::trace::note_fate(&Span::current(), &fate);
         match &fate {
             Fate::Retry { after, error } => {
                 tracing::warn!(job_id, ?error, retry_in = ?after, "job failed")
             }
-            Fate::Dead { error, .. } => tracing::error!(job_id, ?error, "job is dead"),
+            Fate::Dead { .. } => tracing::debug!(job_id, "job failed for the last time"),
             Fate::Split => tracing::debug!(jobs, "a batch failed; trying its halves"),
             Fate::Park(Needs { event_type, version }) => {
                 self.routes[assignment.lane].parked_once.call_once(|| {
@@ -99,14 +118,9 @@ impl Board {
         &self,
         id: SlotId,
         assignment: &Assignment,
-        payloads: Vec<Payload>,
+        events: &[Arc<StoredEvent>],
         begun: &mut Begun,
     ) -> Outcome {
-        let loaded = match self.loader.load(assignment.lane, payloads).await {
-            Ok(loaded) => loaded,
-            Err(error) => return Outcome::Interrupted(error),
-        };
-        let events = &loaded.events[..];
         if events.is_empty() {
             return Outcome::Succeeded;
         }

@@ -184,7 +184,7 @@ impl Walk {
 
     async fn crash(&mut self, holder: &Holder) {
         self.execute(format!("DELETE FROM outbox_workers WHERE id = {}", holder.id)).await;
-        assert_eq!(self.store.recover_orphans().await.unwrap(), Vec::<String>::new());
+        assert!(self.store.recover_orphans().await.unwrap().is_empty());
         for model in self.jobs.values_mut() {
             if let Model::Held { attempts, by } = *model
                 && by == holder.id
@@ -198,15 +198,18 @@ impl Walk {
         let dead = self.jobs.values_mut().filter(|model| **model == Model::Dead);
         let count = dead.map(|model| *model = Model::Waiting { attempts: 0 }).count();
         assert_eq!(
-            self.store.remedy_handlers(Remedy::Retry, &[], false).await.unwrap(),
+            self.store
+                .remedy_all_jobs(Remedy::Retry, &DeadFilter::default(), false, drop)
+                .await
+                .unwrap(),
             count as i64
         );
     }
 
     async fn check_counts(&self) {
-        let counts = self.store.counts().await.unwrap();
+        let counts = self.store.overview(Precision::Quick).await.unwrap().jobs;
         let dead = self.jobs.values().filter(|&&model| model == Model::Dead).count() as i64;
-        assert_eq!((counts.open_jobs, counts.dead_jobs), (self.jobs.len() as i64 - dead, dead));
+        assert_eq!((counts.open, counts.dead), (self.jobs.len() as i64 - dead, dead));
     }
 }
 
@@ -248,12 +251,16 @@ async fn walk(pool: AnyPool, seed: u64) {
     let Ok(mut subscriptions) = store.record("walk", &[&HANDLER]).await.unwrap() else {
         panic!("a clash")
     };
-    let enrolment =
-        Enrolment { service: "walk".into(), handlers: vec![(subscriptions.remove(0), true)] };
+    let enrolment = Enrolment {
+        service: "walk".into(),
+        relays: true,
+        uses_redis: false,
+        handlers: vec![(subscriptions.remove(0), true)],
+    };
     let random = Rng::with_seed(seed);
     let mut walk =
         Walk { random, pool, store, enrolment, jobs: BTreeMap::new(), published: 0, counter: 0 };
-    let mut holders = vec![walk.enrol().await, walk.enrol().await];
+    let mut holders = [walk.enrol().await, walk.enrol().await];
     let mut evicted = Vec::new();
 
     for _ in 0..120 {

@@ -14,7 +14,7 @@ use sqlx::{
 
 use crate::store::backend::Session;
 use crate::store::connections::{Held, Idle, single_use};
-use crate::store::sql::{Row, Value, bind};
+use crate::store::sql::{Access, Row, Value, bind};
 use crate::store::{Result, millis};
 
 /// The functions take a lock and then look, which needs a fresh snapshot for each statement.
@@ -76,12 +76,13 @@ impl Links {
         Ok(rows)
     }
 
-    pub async fn begin(&self, lease: Duration) -> Result<PgSession<'_>> {
+    pub async fn begin(&self, access: Access, lease: Duration) -> Result<PgSession<'_>> {
         let attempt = Attempt(Some(self));
         let mut connection = self.take().await?;
+        let mode = if access == Access::Snapshot { "ISOLATION LEVEL REPEATABLE READ" } else { "" };
         // The timeout frees the locks of a process that freezes half way.
         let begin = format!(
-            "BEGIN; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = {}",
+            "BEGIN {mode}; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = {}",
             millis(lease)
         );
         connection.execute(AssertSqlSafe(begin)).await?;

@@ -64,6 +64,10 @@ impl Backend for Postgres {
             ("timestamp", "") => "statement_timestamp()".into(),
             ("timestamp", ms) => format!("to_timestamp(({ms}) / 1000.0)"),
             ("is_due", _) => "greatest(available_at, created_at) <= statement_timestamp()".into(),
+            ("due", _) => "greatest(available_at, created_at)".into(),
+            ("due_ms", _) => {
+                "outbox_ms(least(greatest(available_at, created_at), '9999-01-01'))".into()
+            }
             ("each", ids) => format!("outbox_each({ids})"),
             ("ids", list) => format!("outbox_ids({list})"),
             ("json", ids) => format!("to_json({ids})::text"),
@@ -76,8 +80,8 @@ impl Backend for Postgres {
         })
     }
 
-    async fn begin(&self, _: Access) -> Result<Box<dyn Session + '_>> {
-        Ok(Box::new(self.links.begin(self.lease).await?))
+    async fn begin(&self, access: Access) -> Result<Box<dyn Session + '_>> {
+        Ok(Box::new(self.links.begin(access, self.lease).await?))
     }
 
     async fn relay(&self) -> Result<Relayed> {

@@ -211,6 +211,9 @@ async fn make_jobs(tx: &mut Tx<'_>, subscription: i64, events: &[i64]) -> Result
     let adopt = "UPDATE outbox_events SET status = 'dispatched', last_error = NULL
                  WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";
     tx.execute(adopt, values![events]).await?;
+    let undiscard = "DELETE FROM outbox_discards
+                     WHERE subscription_id = $1 AND event_id IN (SELECT value FROM {each:$2})";
+    tx.execute(undiscard, values![subscription, events]).await?;
     let insert = "
         INSERT INTO outbox_jobs
             (id, subscription_id, ordering_key, events, first_event, last_event, due_at, replay, state)

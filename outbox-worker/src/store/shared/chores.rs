@@ -143,7 +143,8 @@ impl Store {
 
     pub async fn bury_unrouted(&self, subscription: i64, event_type: &str) -> Result<u64> {
         let bury = "UPDATE outbox_jobs
-                    SET state = 'dead', needs = NULL, error = 'the handler no longer takes ' || $2
+                    SET state = 'dead', needs = NULL, due_at = {now},
+                        error = 'the handler no longer takes ' || $2
                     WHERE id IN (SELECT id FROM outbox_jobs
                                  WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
                                  LIMIT $3 {skip_locked})";

@@ -1,39 +1,19 @@
-//! Dead jobs and events, and what a person can do with them.
+//! What a person can do with dead jobs and events.
 
 use outbox_core::__private::{EventId, JobId};
 use serde::Deserialize;
 
-use super::BATCH;
 use super::chores::REVIVE;
 use super::missing::reopen;
+use super::{BATCH, DeadFilter};
 use crate::store::model::to_i64;
 use crate::store::sql::{Access, Tx, ids, values};
 use crate::store::{CRASHES_TO_SUSPECT, Result, Store};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Remedy {
     Retry,
     Discard,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct DeadJob {
-    pub run: i64,
-    pub row: i64,
-    pub nonce: i64,
-    pub event_type: String,
-    pub handler_id: String,
-    pub job_name: String,
-    pub attempts: i64,
-    pub error: String,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct DeadEvent {
-    pub row: i64,
-    pub nonce: i64,
-    pub event_type: String,
-    pub error: String,
 }
 
 #[derive(Deserialize)]
@@ -42,43 +22,10 @@ struct Run {
     subscription_id: i64,
     ordering_key: Option<String>,
     size: i64,
+    error: Option<String>,
 }
 
 impl Store {
-    /// The dead jobs of the next few runs after `after_run`; of all handlers if none is given.
-    pub async fn dead_jobs(&self, subscriptions: &[i64], after_run: i64) -> Result<Vec<DeadJob>> {
-        let page = "
-            SELECT j.id AS run, e.id AS \"row\", nonce, CAST(event_type AS text) AS event_type, handler_id,
-                   job_name, j.attempts, coalesce(error, '') AS error
-            FROM (SELECT id, subscription_id, events, attempts, error FROM outbox_jobs
-                  WHERE state IN ('dead', 'missing') AND id > $2
-                    AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
-                  ORDER BY id LIMIT $3) AS j
-            CROSS JOIN {each:j.events} AS member
-            JOIN outbox_events e ON e.id = member.value
-            JOIN outbox_subscriptions s ON s.id = j.subscription_id
-            ORDER BY j.id, member.key";
-        self.read(page, values![subscriptions, after_run, BATCH]).await
-    }
-
-    pub async fn count_dead_jobs(&self, subscriptions: &[i64]) -> Result<i64> {
-        let count = "SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
-                     WHERE state IN ('dead', 'missing')
-                       AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))";
-        self.scalar(count, values![subscriptions]).await
-    }
-
-    pub async fn count_dead_events(&self) -> Result<i64> {
-        self.scalar("SELECT count(*) FROM outbox_events WHERE status = 'dead'", &[]).await
-    }
-
-    pub async fn dead_events(&self, after_row: i64) -> Result<Vec<DeadEvent>> {
-        let page = "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
-                           coalesce(last_error, '') AS error
-                    FROM outbox_events WHERE status = 'dead' AND id > $1 ORDER BY id LIMIT $2";
-        self.read(page, values![after_row, BATCH * 10]).await
-    }
-
     /// Applies the remedy to all the jobs, or returns the first that is not dead and changes nothing.
     pub async fn remedy_jobs(&self, remedy: Remedy, jobs: &[JobId]) -> Result<Option<JobId>> {
         let mut tx = self.begin(Access::Write).await?;
@@ -93,17 +40,18 @@ impl Store {
         Ok(None)
     }
 
-    /// Applies the remedy to the dead jobs of these subscriptions (all, if none is given), or with
-    /// `open_too` to every job that is not running. Returns how many.
-    pub async fn remedy_handlers(
+    /// Applies the remedy to the dead jobs that the filter admits, or with `open_too` to every job
+    /// that is not running. Returns how many, which `progress` hears after each batch.
+    pub async fn remedy_all_jobs(
         &self,
         remedy: Remedy,
-        subscriptions: &[i64],
+        filter: &DeadFilter,
         open_too: bool,
+        mut progress: impl FnMut(i64),
     ) -> Result<i64> {
-        let batch = "SELECT id, subscription_id, ordering_key, size FROM outbox_jobs
+        let batch = "SELECT id, subscription_id, ordering_key, size, error FROM outbox_jobs
                      WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
-                       AND id > $2 AND id <= $5
+                       AND id > $2 AND id <= $5 AND due_at >= {now} - $6
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                      ORDER BY id LIMIT $3 {skip_locked}";
         // A job that dies meanwhile, perhaps for the second time, gets a higher id.
@@ -112,15 +60,18 @@ impl Store {
         loop {
             let mut tx = self.begin(Access::Write).await?;
             tx.execute("SELECT {lock:order}", &[]).await?;
-            let runs: Vec<Run> =
-                tx.fetch(batch, values![subscriptions, after, BATCH, open_too, newest]).await?;
+            let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
+            let mut runs: Vec<Run> = tx
+                .fetch(batch, values![subscriptions, after, BATCH, open_too, newest, since])
+                .await?;
+            let last = runs.last().map(|run| run.id);
+            runs.retain(|run| filter.admits(run.error.as_deref().unwrap_or_default()));
             apply(&mut tx, remedy, &runs).await?;
             tx.commit().await?;
             jobs += runs.iter().map(|run| run.size).sum::<i64>();
-            match runs.last() {
-                Some(last) => after = last.id,
-                None => return Ok(jobs),
-            }
+            let Some(last) = last else { return Ok(jobs) };
+            after = last;
+            progress(jobs);
         }
     }
 
@@ -143,14 +94,19 @@ impl Store {
         Ok(None)
     }
 
-    pub async fn remedy_all_events(&self, remedy: Remedy) -> Result<u64> {
+    pub async fn remedy_all_events(
+        &self,
+        remedy: Remedy,
+        mut progress: impl FnMut(i64),
+    ) -> Result<i64> {
         let (mut after, mut events) = (0, 0);
         loop {
             let mut tx = self.begin(Access::Write).await?;
             let batch = "SELECT id FROM outbox_events WHERE status = 'dead' AND id > $1 ORDER BY id LIMIT $2";
             let rows: Vec<i64> = tx.column(batch, values![after, BATCH * 10]).await?;
-            events += apply_to_events(&mut tx, remedy, &rows).await?;
+            events += apply_to_events(&mut tx, remedy, &rows).await?.cast_signed();
             tx.commit().await?;
+            progress(events);
             match rows.last() {
                 Some(&last) => after = last,
                 None => return Ok(events),
@@ -177,6 +133,10 @@ async fn apply(tx: &mut Tx<'_>, remedy: Remedy, runs: &[Run]) -> Result<()> {
         tx.execute(afresh, values![ids.as_slice()]).await?;
         return reopen(tx, &ids).await.map(drop);
     }
+    let note = "INSERT INTO outbox_discards (event_id, subscription_id)
+                SELECT member.value, subscription_id FROM outbox_jobs j, {each:j.events} AS member
+                WHERE j.id IN (SELECT value FROM {each:$1}) ON CONFLICT DO NOTHING";
+    tx.execute(note, values![ids.as_slice()]).await?;
     let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
     tx.execute(delete, values![ids.as_slice()]).await?;
     for run in runs {
@@ -201,7 +161,7 @@ async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Run>> {
         events: Vec<i64>,
     }
     let find = "
-        SELECT j.id, j.subscription_id, j.ordering_key, 1 AS size, {json:j.events} AS events
+        SELECT j.id, j.subscription_id, j.ordering_key, 1 AS size, j.error, {json:j.events} AS events
         FROM outbox_jobs j JOIN outbox_subscriptions s ON s.id = j.subscription_id
         WHERE j.first_event <= $1 AND j.last_event >= $1 AND j.state IN ('dead', 'missing')
           AND s.job_name = $3 AND $1 IN (SELECT value FROM {each:j.events})

@@ -24,7 +24,7 @@ impl Store {
     /// Makes a batch of a missing handler's jobs dead.
     pub async fn bury_missing(&self, subscription: i64) -> Result<u64> {
         let bury = "
-            UPDATE outbox_jobs SET state = 'missing', needs = NULL, error = (
+            UPDATE outbox_jobs SET state = 'missing', needs = NULL, due_at = {now}, error = (
                 SELECT 'handler ' || handler_id || ' is missing from the workers of service ' || service
                     || ': deploy it again, give its successor aliases = [\"' || handler_id
                     || '\"], or run `handlers retire ' || handler_id || '`'

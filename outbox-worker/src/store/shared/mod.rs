@@ -1,31 +1,36 @@
 //! Statements off the hot path, written once for every database.
 
-#[cfg(feature = "cli")]
+mod activity;
 mod backfill;
+mod census;
+mod checkup;
 mod chores;
-#[cfg(feature = "cli")]
 mod dead;
+mod dead_list;
 mod missing;
-#[cfg(feature = "cli")]
 mod overview;
-#[cfg(feature = "cli")]
 mod pause;
 mod prune;
 mod registry;
+mod story;
 #[cfg(feature = "testing")]
 mod testing;
 #[cfg(feature = "schedules")]
 mod ticks;
 mod workers;
 
-#[cfg(feature = "cli")]
+pub(crate) use activity::{Activity, Emission, Minute};
 pub(crate) use backfill::Backfill;
+pub(crate) use census::Precision;
+pub(crate) use checkup::BlockedKey;
 pub(crate) use chores::Chore;
-#[cfg(feature = "cli")]
-pub(crate) use dead::{DeadJob, Remedy};
-#[cfg(feature = "cli")]
-pub(crate) use overview::Named;
+pub(crate) use dead::Remedy;
+#[cfg(feature = "sentry")]
+pub(crate) use dead_list::cause_of;
+pub(crate) use dead_list::{Cause, DeadFilter, DeadJob, Page};
+pub(crate) use overview::{HandlerInfo, Named, Overview};
 pub(crate) use registry::Subscription;
+pub(crate) use story::{EventSummary, JobState, Story, event_of};
 #[cfg(feature = "testing")]
 pub(crate) use testing::HELD_BACK;
 pub(crate) use workers::{Enrolment, new_worker_id};

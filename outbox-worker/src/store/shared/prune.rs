@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::BATCH;
-use crate::store::sql::values;
+use crate::store::sql::{Access, values};
 use crate::store::{Result, Store, millis};
 
 #[derive(Deserialize)]
@@ -33,7 +33,12 @@ impl Store {
                 SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
                 WHERE j.first_event <= $2 AND j.last_event > $1
             ) AND id > $1 AND id <= $2";
-        self.write(delete, values![after, last, retention]).await?;
+        let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
+                        AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
+        let mut tx = self.begin(Access::Write).await?;
+        tx.execute(delete, values![after, last, retention]).await?;
+        tx.execute(discards, values![after, last]).await?;
+        tx.commit().await?;
         Ok(Some(last))
     }
 }

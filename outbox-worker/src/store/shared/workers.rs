@@ -5,7 +5,8 @@ use std::time::Duration;
 use outbox_core::__private::EventType;
 use serde::Deserialize;
 
-use super::Subscription;
+use super::dead_list::jobs_of;
+use super::{DeadJob, Subscription};
 use crate::store::model::*;
 use crate::store::sql::{Access, values};
 use crate::store::{Result, Store};
@@ -13,6 +14,8 @@ use crate::store::{Result, Store};
 /// What a worker says of itself.
 pub(crate) struct Enrolment {
     pub service: String,
+    pub relays: bool,
+    pub uses_redis: bool,
     /// Every handler that it has, and whether it serves that one's queue.
     pub handlers: Vec<(Subscription, bool)>,
 }
@@ -31,8 +34,13 @@ pub(crate) fn new_worker_id() -> WorkerId {
 impl Store {
     pub async fn enrol(&self, worker: WorkerId, enrolment: &Enrolment) -> Result<()> {
         let mut tx = self.begin(Access::Write).await?;
-        let add = "INSERT INTO outbox_workers (id, service, lease_ms, seen_at) VALUES ($1, $2, $3, {now})";
-        tx.execute(add, values![worker, enrolment.service.as_str(), millis(self.lease)]).await?;
+        let add = "INSERT INTO outbox_workers (id, service, host, pid, relays, uses_redis, lease_ms, started_at, seen_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, {now}, {now})";
+        let Enrolment { ref service, relays, uses_redis, .. } = *enrolment;
+        let (host, pid) = (gethostname::gethostname(), i64::from(std::process::id()));
+        let (host, lease) = (host.to_string_lossy(), millis(self.lease));
+        tx.execute(add, values![worker, service.as_str(), &*host, pid, relays, uses_redis, lease])
+            .await?;
         for (subscription, serves) in &enrolment.handlers {
             for &EventType { name, version } in subscription.handler.event_types {
                 let add = "INSERT INTO outbox_worker_handlers (worker_id, subscription_id, event_type, version, serves)
@@ -92,30 +100,31 @@ impl Store {
         Ok(evicted)
     }
 
-    /// Frees the jobs of workers that have no lease. Returns the handler of each job that has now
-    /// been in too many crashes, and is dead.
-    pub async fn recover_orphans(&self) -> Result<Vec<String>> {
+    /// Frees the jobs of workers that have no lease. Returns those that have now been in too many
+    /// crashes, and are dead.
+    pub async fn recover_orphans(&self) -> Result<Vec<DeadJob>> {
         let recover = "
             UPDATE outbox_jobs SET
                 state = CASE WHEN size = 0 THEN 'ready' WHEN crashes + 1 >= $2 THEN 'dead'
                              WHEN crashes + 1 >= $1 THEN 'suspect' ELSE 'ready' END,
                 error = CASE WHEN crashes + 1 >= $2 THEN $3 ELSE error END,
+                due_at = CASE WHEN crashes + 1 >= $2 THEN {now} ELSE due_at END,
                 crashes = crashes + 1, owner = NULL, generation = NULL
             WHERE id IN (SELECT id FROM outbox_jobs
                          WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers)
                          {skip_locked})
-            RETURNING CASE WHEN state = 'dead' THEN (
-                SELECT handler_id FROM outbox_subscriptions s WHERE s.id = subscription_id) END";
+            RETURNING CASE WHEN state = 'dead' THEN id END";
         let error = format!(
             "its worker crashed or froze each of the {CRASHES_TO_DIE} times that this job ran, \
              the last {} with no other job in the process",
             CRASHES_TO_DIE - CRASHES_TO_ISOLATE
         );
         let mut tx = self.begin(Access::Write).await?;
-        let dead: Vec<Option<String>> =
+        let dead: Vec<Option<i64>> =
             tx.column(recover, values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str()]).await?;
+        let dead = jobs_of(&mut tx, &Vec::from_iter(dead.into_iter().flatten())).await?;
         tx.commit().await?;
-        Ok(dead.into_iter().flatten().collect())
+        Ok(dead)
     }
 
     /// Whether, in one snapshot, no event is due and the worker has nothing to run or wait for.

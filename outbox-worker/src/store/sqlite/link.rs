@@ -71,8 +71,9 @@ impl Links {
 pub(super) struct SqliteSession<'s> {
     sqlite: &'s Sqlite,
     connection: Held<SqliteConnection>,
-    /// A reader has none: each of its statements stands alone.
-    turn: Option<Turn>,
+    access: Access,
+    /// Only a writer has one.
+    _turn: Option<Turn>,
 }
 
 impl Sqlite {
@@ -80,9 +81,10 @@ impl Sqlite {
         let mut connection = self.links.take().await?;
         let turn = match access {
             Access::Read => None,
+            Access::Snapshot => connection.execute("BEGIN").await.map(|_| None)?,
             Access::Write => Some(self.links.turns.begin(&mut connection).await?),
         };
-        Ok(SqliteSession { sqlite: self, connection, turn })
+        Ok(SqliteSession { sqlite: self, connection, access, _turn: turn })
     }
 
     pub(super) async fn read<T>(&self, sql: &'static str, values: &[Value]) -> Result<Vec<T>>
@@ -113,7 +115,7 @@ impl SqliteSession<'_> {
     }
 
     pub async fn end(mut self) -> Result<()> {
-        if self.turn.is_some() {
+        if self.access != Access::Read {
             self.connection.execute("COMMIT").await?;
         }
         self.connection.release();

@@ -53,6 +53,7 @@ impl Backend for Sqlite {
             ("timestamp", "") => "datetime('now', 'subsec')".into(),
             ("timestamp", ms) => format!("datetime(({ms}) / 1000.0, 'unixepoch', 'subsec')"),
             ("is_due", _) => format!("due_ms <= {NOW}"),
+            ("due" | "due_ms", _) => "due_ms".into(),
             ("each", ids) => format!("json_each({ids})"),
             ("ids" | "json", list) => list.into(),
             ("gather", id) => format!("json_group_array({id} ORDER BY {id})"),

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::streams::StreamReadReply;
-use redis::{AsyncConnectionConfig, Client, Pipeline, RedisResult, Value};
+use redis::{AsyncConnectionConfig, Client, InfoDict, Pipeline, RedisResult, Value};
 
 use super::{Result, Transport};
 use crate::store::{Offer, RUN_LENGTH};
@@ -99,6 +99,30 @@ fn runs_in(reply: Value) -> Result<Vec<i64>> {
 
 #[async_trait]
 impl Transport for Streams {
+    async fn examine(&self) -> Result<Vec<[String; 2]>> {
+        let key = format!("{}examined", self.prefix);
+        let mut pipeline = redis::pipe();
+        pipeline.cmd("INFO").arg("memory").xadd(&key, "*", &[(FIELD, "[]")]).del(&key);
+        let info = self.run(&mut pipeline, &[]).await?.into_iter().next().unwrap_or(Value::Nil);
+        let info: InfoDict = redis::from_redis_value(info)?;
+        let [used, most] = ["used_memory", "maxmemory"].map(|name| info.get(name).unwrap_or(0_u64));
+        let policy: String = info.get("maxmemory_policy").unwrap_or_default();
+        let mut notes = Vec::new();
+        if most > 0 && used > most / 10 * 9 {
+            let state = format!("Redis uses {}% of its maxmemory", used * 100 / most);
+            notes.push([
+                state,
+                "raise maxmemory; while Redis is full, workers claim from SQL".into(),
+            ]);
+        }
+        if most > 0 && policy != "noeviction" {
+            let state =
+                format!("Redis may evict offers ({policy}), which delays their jobs by seconds");
+            notes.push([state, "set maxmemory-policy noeviction".into()]);
+        }
+        Ok(notes)
+    }
+
     async fn offer(&self, offers: &[Offer]) -> Result<()> {
         let mut pipeline = redis::pipe();
         for offers in offers.chunk_by(|one, next| one.subscription == next.subscription) {

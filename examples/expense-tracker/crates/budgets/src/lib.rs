@@ -6,6 +6,7 @@ use anyhow::Result;
 use database::{Page, Pool};
 use outbox_core::DomainEvent;
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use transactions::{Amount, Category};
 
@@ -13,8 +14,8 @@ use transactions::{Amount, Category};
 pub const SCHEMA: &str = include_str!("schema.sql");
 
 /// A change took a category's spending from below a threshold to at or above it.
-#[derive(Debug, Serialize, Deserialize, DomainEvent)]
-#[domain_event("budget.threshold_reached")]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[domain_event("budget.threshold_reached", schema)]
 pub struct ThresholdReached {
     /// Whose budget it is.
     pub category: Category,

@@ -4,13 +4,14 @@
 //! Each event therefore carries everything as it was when the change was made.
 
 use outbox_core::DomainEvent;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{TotalChange, Transaction};
 
 /// A transaction was recorded.
-#[derive(Debug, Serialize, Deserialize, DomainEvent)]
-#[domain_event("transaction.created")]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[domain_event("transaction.created", schema)]
 pub struct TransactionCreated {
     /// The new transaction.
     pub after: Transaction,
@@ -19,8 +20,8 @@ pub struct TransactionCreated {
 }
 
 /// A transaction was edited.
-#[derive(Debug, Serialize, Deserialize, DomainEvent)]
-#[domain_event("transaction.updated")]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[domain_event("transaction.updated", schema)]
 pub struct TransactionUpdated {
     /// The transaction as it was.
     pub before: Transaction,
@@ -31,8 +32,8 @@ pub struct TransactionUpdated {
 }
 
 /// A transaction was removed.
-#[derive(Debug, Serialize, Deserialize, DomainEvent)]
-#[domain_event("transaction.deleted")]
+#[derive(Debug, Serialize, Deserialize, JsonSchema, DomainEvent)]
+#[domain_event("transaction.deleted", schema)]
 pub struct TransactionDeleted {
     /// The transaction as it was.
     pub before: Transaction,

@@ -9,6 +9,7 @@ mod values;
 use anyhow::Result;
 use database::{Db, Pool};
 use outbox_core::{current_tx, publish, unit_of_work};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use events::{TransactionCreated, TransactionDeleted, TransactionUpdated};
@@ -33,7 +34,7 @@ pub struct Purchase {
 }
 
 /// A recorded purchase.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Transaction {
     /// Never used again, even after a deletion.
     pub id: i64,

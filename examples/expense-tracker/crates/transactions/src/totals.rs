@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use database::{Db, Pool};
 use outbox_core::current_tx;
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Category, Transaction};
 
 /// One step of a category's total. The steps of a category join up without gap or overlap: each
 /// starts where the one committed before it ended.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TotalChange {
     /// Whose total it is.
     pub category: Category,

@@ -5,10 +5,11 @@ use std::str::FromStr;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use rust_decimal::Decimal;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A sum of money from 0.01 to 1,000,000,000. In JSON it is a string, so no float ever holds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Amount(Decimal);
 
@@ -49,7 +50,7 @@ impl FromStr for Amount {
 }
 
 /// What money is spent on: one line of 1 to 64 characters.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Category(String);
 
@@ -71,7 +72,7 @@ impl FromStr for Category {
 }
 
 /// A note on a transaction: one line of up to 200 characters.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Description(String);
 

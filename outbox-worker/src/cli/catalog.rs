@@ -1,0 +1,59 @@
+//! `catalog` and `catalog check`.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use outbox_core::__private::{described, registered};
+use serde_json::{Value, json};
+
+use super::arguments::{CatalogAction, CatalogFormat, CatalogOptions};
+use super::output::{CheckFailed, Output, inert, print};
+use crate::catalog::{Catalog, asyncapi, breaks, mermaid};
+use crate::checks;
+use crate::settings::Settings;
+
+const MOST_BYTES: u64 = 16 << 20;
+
+pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()> {
+    let (handlers, events) = (registered(), described());
+    checks::names(&handlers)?;
+    if let (None, CatalogFormat::Mermaid) = (&options.action, options.format) {
+        return output.show(&mermaid(&events, &handlers), String::clone);
+    }
+    let current = asyncapi(&Settings::default().service, events, &handlers);
+    let Some(CatalogAction::Check { file }) = options.action else {
+        return print(&serde_json::to_string_pretty(&current)?);
+    };
+
+    let name = inert(&file.display().to_string());
+    let unreadable = || format!("cannot read the catalog {name}");
+    let committed = read(&file).with_context(unreadable)?;
+    let breaks =
+        breaks(&Catalog::read(&committed).with_context(unreadable)?, &Catalog::read(&current)?);
+    let up_to_date = ["channels", "operations", "components", "x-schedules"]
+        .iter()
+        .all(|part| committed[part] == current[part]);
+    let result =
+        json!({ "compatible": breaks.is_empty(), "up_to_date": up_to_date, "breaks": breaks });
+    output.show(&result, |_| {
+        let each = breaks.iter().map(|found| format!("{}\n  remedy: {}\n", inert(&found.problem), inert(&found.remedy)));
+        match (breaks.is_empty(), up_to_date) {
+            (true, true) => format!("compatible with {name}"),
+            (true, false) => format!("compatible with {name}, which lacks the latest changes: write it anew with `catalog`"),
+            _ => each.collect::<String>() + &format!("If all this is intended, write {name} anew with `catalog`."),
+        }
+    })?;
+    if breaks.is_empty() { Ok(()) } else { Err(CheckFailed.into()) }
+}
+
+fn read(file: &Path) -> anyhow::Result<Value> {
+    let mut bytes = Vec::new();
+    File::open(file)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MOST_BYTES, "it is over the limit of 16 MiB");
+    // It heeds a byte order mark, as PowerShell's `>` writes UTF-16.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not valid {}", encoding.name());
+    serde_json::from_str(&text).context("it is not the JSON that `catalog` prints")
+}
