@@ -16,6 +16,12 @@ mod pages {
     struct Context;
     #[doc = include_str!("workers.md")]
     struct Workers;
+    #[doc = include_str!("dashboard.md")]
+    struct Dashboard;
+    #[doc = include_str!("telemetry.md")]
+    struct Telemetry;
+    #[doc = include_str!("catalog.md")]
+    struct Catalog;
 }
 
 #[test]

@@ -33,6 +33,8 @@ enum Scenario {
     Backlog,
     Payloads,
     Steady,
+    Features,
+    Pages,
     Compile,
 }
 

@@ -16,8 +16,29 @@ pub struct Job {
     pub url: String,
     pub redis_url: Option<String>,
     pub events: usize,
-    /// Whether it takes the program that has the `ordered` handler.
-    pub ordered: bool,
+    pub program: Program,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Program {
+    Plain,
+    /// It has the `ordered` handler too.
+    Ordered,
+    /// It has every cargo feature on, and records metrics.
+    Everything,
+    /// The command line, with every cargo feature on.
+    Commands,
+}
+
+impl Program {
+    pub fn command(self) -> Result<Command> {
+        Ok(Command::new(std::env::current_exe()?.with_file_name(match self {
+            Self::Plain => "outbox-bench",
+            Self::Ordered => "ordered-worker",
+            Self::Everything => "everything/outbox-bench",
+            Self::Commands => "everything/idle-worker",
+        })))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +57,24 @@ pub fn on_postgres(pool: PgPool, redis_url: Option<&str>) -> Builder {
     }
 }
 
+/// As `--metrics-listen` does.
+#[cfg(feature = "everything")]
+fn record_metrics() -> Result<()> {
+    let buckets = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 2.5, 10.0, 60.0, 300.0];
+    let builder = metrics_exporter_prometheus::PrometheusBuilder::new().set_buckets(&buckets)?;
+    let metrics = builder.install_recorder()?;
+    std::thread::spawn(move || {
+        loop {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            metrics.run_upkeep();
+        }
+    });
+    Ok(())
+}
+
 pub async fn serve(job: Job) -> Result<()> {
+    #[cfg(feature = "everything")]
+    record_metrics()?;
     let tally = Tally::new(job.events, false);
     let builder = if job.url.starts_with("sqlite") {
         Worker::builder(SqlitePool::connect(&job.url).await?).queues(["default"])
@@ -61,12 +99,16 @@ pub async fn serve(job: Job) -> Result<()> {
 
 impl Job {
     pub fn at(site: &Site, events: usize) -> Self {
-        Self { url: site.url.clone(), redis_url: site.redis_url.clone(), events, ordered: false }
+        Self {
+            url: site.url.clone(),
+            redis_url: site.redis_url.clone(),
+            events,
+            program: Program::Plain,
+        }
     }
 
     pub fn start(&self) -> Result<Child> {
-        let program = if self.ordered { "ordered-worker" } else { "outbox-bench" };
-        let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
+        let mut command = self.program.command()?;
         command.args(["--worker", &serde_json::to_string(self)?]);
         Ok(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
     }

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Finds or installs faketime and PgBouncer, which a few fault tests need. Sourced by scripts/test.
+# Finds or installs faketime, PgBouncer, Chromium and Node, which a few tests need. Sourced by
+# scripts/test.
 
 is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
 
@@ -46,12 +47,33 @@ install_pgbouncer() {
     fi
 }
 
+find_node() {
+    local program
+    for program in "$(command -v node)" "$conda_root/node/bin/node"; do
+        if [[ -x $program && $("$program" --version) =~ ^v([0-9]+) ]] && ((BASH_REMATCH[1] >= 20)); then
+            [[ $program == "$(command -v node)" ]] || export PATH=${program%/*}:$PATH
+            return
+        fi
+    done
+    return 1
+}
+
+provide_node_packages() {
+    local folder=$root/tests/node
+    find_node || { has micromamba && conda_install micromamba node nodejs && find_node; } || return
+    [[ $folder/node_modules -nt $folder/package-lock.json ]] ||
+        npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel error
+}
+
 # A test whose tool is still missing fails on Debian, and is left out elsewhere.
 provide_tools() {
     if can_use_apt; then
         has faketime || apt_install faketime >&2 || say "cannot install faketime"
         find_pgbouncer || install_pgbouncer >&2 || say "cannot install PgBouncer 1.21 or later"
+        # Elsewhere apt's Chromium may be a snap.
+        has chromium || ! is_debian || apt_install chromium >&2 || say "cannot install Chromium"
     fi
+    provide_node_packages >&2 || say "cannot install the packages of tests/node with Node 20 or later"
     find_pgbouncer || true
     ! is_debian || export TEST_REQUIRE_TOOLS=1
 }

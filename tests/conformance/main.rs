@@ -3,10 +3,16 @@
 mod backfill;
 mod bad_input;
 mod batches;
+mod browser;
+mod catalog;
 mod commands;
+mod dashboard;
+mod dead_causes;
+mod doctor;
 mod embedding;
 mod erasure;
 mod failures;
+mod health;
 mod jobs;
 mod limits;
 mod lineage;
@@ -21,8 +27,11 @@ mod retention;
 mod schedules;
 mod shutdown;
 mod start_up;
+mod status;
+mod stories;
 mod subscriptions;
 mod support;
+mod telemetry;
 mod test_kit;
 mod timing;
 mod transactions;
@@ -38,10 +47,16 @@ fn main() -> std::process::ExitCode {
             backfill::CASES,
             bad_input::CASES,
             batches::CASES,
+            browser::CASES,
+            catalog::CASES,
             commands::CASES,
+            dashboard::CASES,
+            dead_causes::CASES,
+            doctor::CASES,
             embedding::CASES,
             erasure::CASES,
             failures::CASES,
+            health::CASES,
             jobs::CASES,
             limits::CASES,
             lineage::CASES,
@@ -56,7 +71,10 @@ fn main() -> std::process::ExitCode {
             schedules::CASES,
             shutdown::CASES,
             start_up::CASES,
+            status::CASES,
+            stories::CASES,
             subscriptions::CASES,
+            telemetry::CASES,
             test_kit::CASES,
             timing::CASES,
             transactions::CASES,

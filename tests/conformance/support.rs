@@ -3,16 +3,22 @@
 pub use std::time::Duration;
 
 pub use anyhow::{Context as _, Result};
-use outbox_tests::Command;
 pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
-pub use outbox_tests::{EventCounts, JobCounts, Outbox, cases, holds_for, on_pool, wait_until};
+use outbox_tests::{Command, Process, wait_for};
+pub use outbox_tests::{
+    EventCounts, JobCounts, Outbox, Site, cases, holds_for, on_pool, wait_until,
+};
+use serde_json::Value;
 
 pub const WORKER: &str = env!("CARGO_BIN_EXE_fixture-worker");
 /// The release after [`WORKER`].
 pub const NEXT: &str = env!("CARGO_BIN_EXE_fixture-next");
 /// `outbox-worker`.
 pub const STANDALONE: &str = env!("CARGO_BIN_EXE_fixture-standalone");
+
+/// Steers a terminal and a page, unless it stays text.
+pub const HOSTILE: &str = "\x1b[2J\u{9b}31m\u{202e}<img src=x onerror=alert(1)>\"'</script>";
 
 pub fn basic(label: &str) -> Basic {
     Basic(Script::new(label))
@@ -56,6 +62,49 @@ pub async fn age_events(outbox: &Outbox, label: &str, age: &str) -> Result<()> {
          WHERE CAST(payload AS text) LIKE '%{label}%'"
     );
     Ok(database.execute(&sql).await?)
+}
+
+/// Starts `dashboard` on a free port.
+pub async fn dashboard(command: Command<'_>) -> Result<(Process, Site)> {
+    let mut process = command.env("OUTBOX_LISTEN", "127.0.0.1:0").spawn()?;
+    let url = wait_for("the dashboard's address", async || {
+        anyhow::ensure!(process.is_running()?, "it ended first");
+        let said = process.results()?;
+        Ok(said
+            .strip_prefix("the dashboard is at ")
+            .and_then(|url| url.strip_suffix('\n'))
+            .map(Site::at))
+    })
+    .await?;
+    Ok((process, url))
+}
+
+/// Starts a worker that serves its metrics and probes on a free port.
+pub async fn monitored(worker: Command<'_>) -> Result<(Process, Site)> {
+    let worker = worker.args(["--metrics-listen", "127.0.0.1:0"]).start().await?;
+    let log = worker.log()?;
+    let (_, rest) = log.split_once("address=").context("it logged no address")?;
+    let address = rest.split_whitespace().next().unwrap_or_default();
+    Ok((worker, Site::at(format!("http://{address}/"))))
+}
+
+/// The first element of a JSON list that has this value in this field.
+pub fn element<'v>(list: &'v Value, field: &str, value: &str) -> Result<&'v Value> {
+    let found = list.as_array().into_iter().flatten().find(|element| element[field] == value);
+    found.with_context(|| format!("no {field} is {value} in {list:.2000}"))
+}
+
+pub fn json_lines(text: &str) -> Result<Value> {
+    let parse =
+        |line| serde_json::from_str::<Value>(line).with_context(|| format!("not JSON: {line}"));
+    text.lines().map(parse).collect()
+}
+
+#[track_caller]
+pub fn assert_inert(text: &str) {
+    let steers =
+        |character: char| character != '\n' && character.is_control() || character == '\u{202e}';
+    assert!(!text.contains(steers), "{text:?}");
 }
 
 #[track_caller]

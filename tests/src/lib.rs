@@ -7,6 +7,7 @@
 mod command;
 mod database;
 pub mod fixture;
+mod http;
 mod outbox;
 mod process;
 mod program;
@@ -17,6 +18,7 @@ mod wait;
 
 pub use command::Command;
 pub use database::{Database, Pool, Tx};
+pub use http::{Reply, Site};
 pub use outbox::Outbox;
 pub use process::{Output, Process, Signal};
 pub use report::{DeadJob, EventCounts, HandlerRow, JobCounts, Status};

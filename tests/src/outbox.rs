@@ -11,6 +11,7 @@ use tempfile::TempDir;
 
 use crate::fixture::Journal;
 use crate::process::Transcript;
+use crate::program::NODE_FOLDER;
 use crate::{Command, Database, DeadJob, HandlerRow, Setup, Status, wait_for};
 
 const LOG_LINES_SHOWN: usize = 40;
@@ -132,6 +133,11 @@ impl Outbox {
     /// A command of `outbox-worker`, which has no handlers.
     pub fn cli<const N: usize>(&self, args: [&str; N]) -> Command<'_> {
         self.command(&self.standalone).args(args)
+    }
+
+    /// A script of `tests/node`.
+    pub fn node(&self, script: &str) -> Command<'_> {
+        self.command("node").args([Path::new(NODE_FOLDER).join(script)])
     }
 
     /// `status --json`.

@@ -65,6 +65,11 @@ impl Process {
         self.transcript.stderr()
     }
 
+    /// What it has written to standard output so far.
+    pub fn results(&self) -> Result<String> {
+        self.transcript.stdout()
+    }
+
     /// Whether it has not ended.
     pub fn is_running(&mut self) -> Result<bool> {
         Ok(self.child.try_wait()?.is_none())

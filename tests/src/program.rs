@@ -1,6 +1,7 @@
 //! Programs that some cases start themselves.
 
 use std::env;
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,13 @@ pub(crate) enum Program {
     Redis,
     Faketime,
     PgBouncer,
+    /// With the packages of `tests/node`.
+    Node,
+    /// And Node, which drives it.
+    Chromium,
 }
+
+pub(crate) const NODE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/node");
 
 /// The first with `max_prepared_statements`.
 const OLDEST_PGBOUNCER: [u32; 2] = [1, 21];
@@ -23,7 +30,7 @@ impl Program {
     pub fn is_required(self) -> bool {
         let variable = match self {
             Self::Postgres | Self::Redis => "TEST_REQUIRE_SERVERS",
-            Self::Faketime | Self::PgBouncer => "TEST_REQUIRE_TOOLS",
+            _ => "TEST_REQUIRE_TOOLS",
         };
         env::var_os(variable).is_some()
     }
@@ -35,6 +42,8 @@ impl Program {
             Self::Redis => "redis-server",
             Self::Faketime => "faketime",
             Self::PgBouncer => "pgbouncer",
+            Self::Node => "node",
+            Self::Chromium => "chromium",
         };
         let output = Command::new(name).arg("--version").output();
         let output = output.with_context(|| format!("{name} is not on PATH"))?;
@@ -45,6 +54,10 @@ impl Program {
                 version.split('.').map_while(|part| part.parse().ok()).collect();
             ensure!(numbers[..] >= OLDEST_PGBOUNCER[..], "pgbouncer {version} is older than 1.21");
         }
-        Ok(())
+        if self == Self::Node {
+            let installed = Path::new(NODE_FOLDER).join("node_modules").exists();
+            ensure!(installed, "`npm ci` has not been run in tests/node");
+        }
+        if self == Self::Chromium { Self::Node.check() } else { Ok(()) }
     }
 }

@@ -94,6 +94,16 @@ impl Case {
         Self { needs: Some(Program::PgBouncer), ..self }
     }
 
+    /// Runs a script of `tests/node`.
+    pub const fn needs_node(self) -> Self {
+        Self { needs: Some(Program::Node), ..self }
+    }
+
+    /// Runs a script of `tests/node` that drives Chromium.
+    pub const fn needs_chromium(self) -> Self {
+        Self { needs: Some(Program::Chromium), ..self }
+    }
+
     fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
         let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
         Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {

@@ -9,7 +9,7 @@ use sqlx::{Connection, Executor, PgConnection, SqlitePool};
 
 use crate::lab::{Lab, Setup, Site};
 use crate::report::Report;
-use crate::worker::{Drained, Job, finish};
+use crate::worker::{Drained, Job, Program, finish};
 use crate::workload::*;
 
 /// The size of sqlx's default pool, and so how many `tx` handlers run at once.
@@ -26,13 +26,22 @@ pub async fn plain(lab: &Lab, setup: Setup, events: usize) -> Result<Drained> {
     Job::at(&seeded::<Created>(lab, setup, events).await?, events).drain(HANDLERS)
 }
 
+pub async fn features(lab: &Lab, report: &mut Report) -> Result<()> {
+    let (setup, events) = (Setup::Postgres, 200_000);
+    let usual = plain(lab, setup, events).await?.rate();
+    let job = Job::at(&seeded::<Created>(lab, setup, events).await?, events);
+    let rate = Job { program: Program::Everything, ..job }.drain(HANDLERS)?.rate();
+    report.add("drain with every cargo feature and metrics ÷ without", setup.name(), rate / usual);
+    Ok(())
+}
+
 pub async fn sqlite(report: &mut Report) -> Result<()> {
     let (folder, events) = (tempfile::tempdir()?, 50_000);
     let url = format!("sqlite://{}/bench.db?mode=rwc", folder.path().display());
     let pool = SqlitePool::connect(&url).await?;
     outbox_core::migrate(&pool).await?;
     seed::<Created, _>(&pool, events).await?;
-    let drained = Job { url, redis_url: None, events, ordered: false }.drain(HANDLERS)?;
+    let drained = Job { url, redis_url: None, events, program: Program::Plain }.drain(HANDLERS)?;
     report.add("drain of 50000 events, runs/s", "domain-outbox on SQLite", drained.rate());
     Ok(())
 }

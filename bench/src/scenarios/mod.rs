@@ -5,6 +5,7 @@ mod drain;
 mod idle;
 mod latency;
 mod order;
+mod pages;
 mod publish;
 mod steady;
 
@@ -24,7 +25,11 @@ pub async fn run(
 ) -> Result<()> {
     let is_long = matches!(
         scenario,
-        Scenario::Backlog | Scenario::Steady | Scenario::Idle | Scenario::Payloads
+        Scenario::Backlog
+            | Scenario::Steady
+            | Scenario::Idle
+            | Scenario::Payloads
+            | Scenario::Pages
     );
     let setups = &options.setups;
     for _ in 0..if is_long { 1 } else { options.rounds } {
@@ -65,6 +70,8 @@ pub async fn run(
                 }
             }
             Scenario::Sqlite => drain::sqlite(report).await?,
+            Scenario::Features => drain::features(lab, report).await?,
+            Scenario::Pages => pages::measure(lab, report).await?,
             Scenario::Compile => compile::measure(report)?,
             Scenario::Transactions => drain::transactions(lab, setups, report).await?,
             Scenario::Batches => drain::batches(lab, setups, report).await?,

@@ -7,7 +7,7 @@ use sqlx::Executor;
 use super::drain::seeded;
 use crate::lab::{Lab, Setup};
 use crate::report::Report;
-use crate::worker::Job;
+use crate::worker::{Job, Program};
 use crate::workload::{Booked, Numbered, Queued};
 
 const EVENTS: usize = 200_000;
@@ -25,7 +25,7 @@ async fn ordered(lab: &Lab, setup: Setup, events: usize, keys: usize) -> Result<
         tx.commit().await?;
     }
     site.pool.execute("VACUUM ANALYZE").await?;
-    Ok(Job { ordered: true, ..Job::at(&site, events) }.drain(1)?.rate())
+    Ok(Job { program: Program::Ordered, ..Job::at(&site, events) }.drain(1)?.rate())
 }
 
 pub async fn measure(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {

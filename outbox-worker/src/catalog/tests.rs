@@ -61,7 +61,7 @@ fn one_that_they_do_not_is_named_by_its_place() {
         (misfit::<Noted, Priced>(), r#"the field "cents" is now required"#),
         (misfit::<Order<u8>, Order<String>>(), "in `lines[]`, integer is no longer accepted"),
         (misfit::<Order<Option<u8>>, Order<u8>>(), "in `lines[]`, null is no longer accepted"),
-        (misfit::<Tree<i64>, Tree<u64>>(), "in `value`, the range of numbers is narrower"),
+        (misfit::<Tree<i64>, Tree<u64>>(), "in `left.value`, the range of numbers is narrower"),
         (misfit::<u64, i64>(), "the range of numbers is narrower"),
         (misfit::<f64, i128>(), "number is no longer accepted"),
         (misfit::<Noted, Strict>(), r#"the field "rush" is no longer accepted"#),

@@ -1,0 +1,7 @@
+use outbox_core::DomainEvent;
+
+#[derive(DomainEvent)]
+#[domain_event("user.registered", schema)]
+struct UserRegistered;
+
+fn main() {}
