@@ -43,7 +43,6 @@ mod diagnosis;
 mod error;
 #[cfg(feature = "telemetry")]
 mod health;
-#[cfg(any(feature = "cli", feature = "dashboard"))]
 mod phrases;
 mod provisions;
 mod runtime;

@@ -1,4 +1,4 @@
-//! Numbers as people say them.
+//! Numbers and stored text, for people to read.
 
 use crate::store::duration;
 
@@ -14,6 +14,7 @@ pub(crate) fn age(ms: i64) -> String {
 }
 
 /// Indented if it is JSON of a modest size. Its numbers keep every digit.
+#[cfg(any(feature = "cli", feature = "dashboard"))]
 pub(crate) fn readable_json(text: &str) -> String {
     // Parsing refuses deep nesting, whose indentation would dwarf the text.
     if text.len() <= 1 << 20 && serde_json::from_str::<serde_json::Value>(text).is_ok() {
@@ -21,4 +22,10 @@ pub(crate) fn readable_json(text: &str) -> String {
     } else {
         text.to_owned()
     }
+}
+
+/// Whether a character would be invisible on a page, or turn the text around it backwards.
+pub(crate) fn is_deceptive(character: char) -> bool {
+    character.is_control() && !character.is_ascii_whitespace()
+        || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -51,6 +51,7 @@ async fn every_page_answers_and_stored_text_stays_text(outbox: &Outbox) -> Resul
         assert_eq!(reply.status, status, "{path}");
         assert_mentions(&reply.text, &[text]);
         assert!(!reply.text.contains("<img src=x"), "{path}");
+        assert_inert(&reply.text);
         assert_mentions(
             reply.headers["content-security-policy"].to_str()?,
             &["default-src 'none'"],

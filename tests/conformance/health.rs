@@ -17,11 +17,14 @@ async fn wait_for_answer(site: &Site, path: &str, status: u16, text: &str) -> Re
 }
 
 async fn handlers_that_block_every_thread_fail_liveness(outbox: &Outbox) -> Result<()> {
-    let worker = outbox.worker(WORKER).args(["--lease", "1s"]).env("TOKIO_WORKER_THREADS", "1");
+    let jobs = std::thread::available_parallelism()?.get().max(4) + 2;
+    let worker = outbox.worker(WORKER).args(["--lease", "1s", "--concurrency", &jobs.to_string()]);
     let (_worker, site) = monitored(worker).await?;
     wait_for_answer(&site, "readyz", 200, "ok").await?;
 
-    outbox.publish(Basic(Script::new("a").then(Step::BlockAt("free".into())))).await?;
+    outbox
+        .publish_all(vec![Basic(Script::new("a").then(Step::BlockAt("free".into()))); jobs])
+        .await?;
     wait_for_answer(&site, "livez", 503, "the handlers' runtime is stuck").await?;
     assert_eq!(site.get("readyz").await?.status, 503);
     outbox.journal().open_gate("free")?;

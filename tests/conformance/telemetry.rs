@@ -65,10 +65,10 @@ async fn json_logs_are_all_json_and_hold_no_payload(outbox: &Outbox) -> Result<(
     let (lines, dead) = (json_lines(&log)?, outbox.dead_jobs().await?);
     assert_eq!(dead.len(), 2);
     for job in dead {
-        let line = element(&lines, "job_id", &job.job_id)?;
+        let line = element(&lines, "event_id", &job.event_id)?;
         assert_eq!(
-            json!([line["level"], line["message"], line["handler"], line["event_id"]]),
-            json!(["ERROR", "job is dead", job.handler_id, job.event_id])
+            json!([line["level"], line["message"], line["handler"], line["job_id"]]),
+            json!(["ERROR", "job is dead", job.handler_id, job.job_id])
         );
     }
     Ok(())

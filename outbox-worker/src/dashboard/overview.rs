@@ -3,12 +3,13 @@
 use axum::extract::{Query, State};
 use maud::{Markup, html};
 use serde::Deserialize;
+use thousands::Separable;
 
 use super::App;
 use super::chart::{Range, charts};
 use super::page::{Answer, badge, count_cell, empty, link, number, page, table};
 use crate::diagnosis::{Findings, Level};
-use crate::phrases::age;
+use crate::phrases::{age, counted};
 use crate::store::{HandlerInfo, Overview, Precision};
 
 #[derive(Deserialize)]
@@ -92,7 +93,11 @@ fn tiles(Overview { events, jobs, handlers, workers }: &Overview) -> Markup {
             "dead",
             "Dead jobs",
             number(jobs.dead),
-            format!("{}{} unhandled events", about("dead"), number(events.dead)),
+            format!(
+                "{}{}",
+                about("dead"),
+                counted(events.dead, "unhandled event").separate_with_commas()
+            ),
         ),
         ("workers", "Live workers", workers.len().to_string(), format!("{relays} relaying")),
     ];

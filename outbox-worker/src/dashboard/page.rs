@@ -6,6 +6,7 @@ use maud::{DOCTYPE, Markup, html};
 use serde::Serialize;
 use thousands::Separable;
 
+use crate::phrases::is_deceptive;
 use crate::store::{Moment, StoreError};
 
 const SECTIONS: [(&str, &str); 5] = [
@@ -49,7 +50,15 @@ pub(super) fn page(section: &str, title: &str, content: Markup) -> Html<String> 
             }
         }
     };
-    Html(document.into_string())
+    let mut legible = String::new();
+    for character in document.into_string().chars() {
+        if is_deceptive(character) {
+            legible.extend(character.escape_unicode());
+        } else {
+            legible.push(character);
+        }
+    }
+    Html(legible)
 }
 
 pub(super) struct Problem {

@@ -7,6 +7,7 @@ use outbox_core::__private::{EventId, JobId};
 use serde::{Deserialize, Serialize};
 
 use super::BATCH;
+use crate::phrases::is_deceptive;
 use crate::store::model::{Moment, to_i64, to_usize};
 use crate::store::sql::{Access, Tx, values};
 use crate::store::{Result, Store, millis};
@@ -46,11 +47,12 @@ impl DeadFilter {
 pub(crate) fn cause_of(error: &str) -> String {
     let start: String = error.chars().take(to_usize(CAUSE_CHARACTERS)).collect();
     let ends_word = |character: char| !character.is_alphanumeric() && character != '-';
+    let is_unseen = |character: char| character.is_control() || is_deceptive(character);
     let mask = |piece: &str| {
         let word = piece.trim_end_matches(ends_word);
         let kept =
             if word.contains(|character: char| character.is_ascii_digit()) { "#" } else { word };
-        kept.to_owned() + &piece[word.len()..].replace(char::is_control, " ")
+        kept.to_owned() + &piece[word.len()..].replace(is_unseen, " ")
     };
     start.split_inclusive(ends_word).map(mask).collect::<String>().trim().to_owned()
 }
