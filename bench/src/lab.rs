@@ -23,7 +23,7 @@ impl Setup {
 
 pub struct Lab {
     postgres: Postgres,
-    redis: Redis,
+    pub redis: Redis,
 }
 
 pub struct Site {

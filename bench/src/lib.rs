@@ -35,6 +35,7 @@ enum Scenario {
     Steady,
     Features,
     Pages,
+    Bullmq,
     Compile,
 }
 

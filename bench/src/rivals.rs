@@ -45,19 +45,38 @@ impl Rivals {
             command.current_dir(&self.folder).args([name, scenario, "--preset", "tuned"]);
             command
                 .args(events.iter().flat_map(|events| ["--events".to_owned(), events.to_string()]));
-            command.env("DATABASE_URL", lab.admin_url()).env("REDIS_URL", lab.redis_url());
-            lab.clear().await?;
-            let output = command
-                .stderr(Stdio::inherit())
-                .output()
-                .with_context(|| format!("cannot run {name}"))?;
-            ensure!(output.status.success(), "{name} failed");
-            let figures = String::from_utf8(output.stdout)?;
-            let figures = serde_json::from_str(figures.lines().last().context("no output")?)?;
-            results.push((format!("{name}, tuned"), figures));
+            results.push((format!("{name}, tuned"), figures(lab, name, command).await?));
         }
         Ok(results)
     }
+
+    /// Runs a script of ours on one rival's modules, if that rival was chosen.
+    pub async fn script(
+        &self,
+        lab: &Lab,
+        name: &str,
+        script: &str,
+        events: usize,
+    ) -> Result<Option<Value>> {
+        if !self.names.iter().any(|chosen| chosen == name) {
+            return Ok(None);
+        }
+        let mut node = Command::new("node");
+        node.current_dir(&self.folder).args(["--input-type=module", "--eval", script]);
+        node.env("EVENTS", events.to_string());
+        figures(lab, name, node).await.map(Some)
+    }
+}
+
+async fn figures(lab: &Lab, name: &str, mut command: Command) -> Result<Value> {
+    command.env("DATABASE_URL", lab.admin_url()).env("REDIS_URL", lab.redis_url());
+    lab.clear().await?;
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.with_context(|| format!("cannot run {name}"))?;
+    ensure!(output.status.success(), "{name} failed");
+    Ok(serde_json::from_str(
+        String::from_utf8(output.stdout)?.lines().last().context("no output")?,
+    )?)
 }
 
 pub fn figure(figures: &Value, name: &str) -> Result<f64> {

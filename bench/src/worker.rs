@@ -26,7 +26,7 @@ pub enum Program {
     Ordered,
     /// It has every cargo feature on, and records metrics.
     Everything,
-    /// The command line, with every cargo feature on.
+    /// `outbox-worker`, with every cargo feature on.
     Commands,
 }
 
@@ -36,7 +36,7 @@ impl Program {
             Self::Plain => "outbox-bench",
             Self::Ordered => "ordered-worker",
             Self::Everything => "everything/outbox-bench",
-            Self::Commands => "everything/idle-worker",
+            Self::Commands => "everything/standalone-worker",
         })))
     }
 }

@@ -59,7 +59,8 @@ pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, State, 
 pub use migrate::{MigrateError, Migration, migrate, migrations};
 pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
 pub use publish::{
-    Publish, PublishAll, PublishError, Published, PublishedAll, publish, publish_all,
+    Enqueue, Publish, PublishAll, PublishError, Published, PublishedAll, Statement,
+    StatementBuilder, enqueue, publish, publish_all, statement,
 };
 pub use remove::{cancel, erase};
 pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
@@ -74,7 +75,7 @@ pub mod __private {
     pub use crate::event_id::{EventId, JobId};
     pub use crate::handler::argument::{Argument, Invocation, Need, States};
     pub use crate::handler::context::new_context;
-    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom};
+    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom, without_value};
     pub use crate::handler::middleware::BoxedMiddleware;
     pub use crate::handler::output::{HandlerFuture, Output, boxed};
     pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
@@ -83,6 +84,7 @@ pub mod __private {
     pub use crate::lineage::Lineage;
     #[cfg(feature = "sqlite")]
     pub use crate::migrate::is_sqlite_busy;
+    pub use crate::publish::{BULLMQ, check_bullmq_queue};
     #[cfg(feature = "opentelemetry")]
     pub use crate::trace::published_in;
     pub use inventory;

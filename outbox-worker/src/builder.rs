@@ -14,10 +14,12 @@ use crate::{Error, Worker, checks, transport};
 /// Sets up a [`Worker`]. Made by [`Worker::builder`].
 #[must_use = "a builder does nothing until `build` is awaited"]
 pub struct Builder {
-    pool: AnyPool,
+    pub(crate) pool: AnyPool,
     pub(crate) provisions: Provisions,
     pub(crate) settings: Settings,
     pub(crate) redis_url: Option<String>,
+    #[cfg(feature = "bullmq")]
+    bullmq: Option<crate::BullMq>,
     pub(crate) vitals: Arc<Vitals>,
 }
 
@@ -36,6 +38,8 @@ impl Builder {
             provisions,
             settings: Settings::default(),
             redis_url: None,
+            #[cfg(feature = "bullmq")]
+            bullmq: None,
             vitals: Arc::default(),
         }
     }
@@ -76,6 +80,14 @@ impl Builder {
     #[cfg(feature = "redis")]
     pub fn redis_url(mut self, url: impl Into<String>) -> Self {
         self.redis_url = Some(url.into());
+        self
+    }
+
+    /// Hands jobs and events over to these BullMQ queues, whichever [`queues`](Self::queues) it
+    /// serves. Such a worker needs no handlers of its own.
+    #[cfg(feature = "bullmq")]
+    pub fn bullmq(mut self, bullmq: crate::BullMq) -> Self {
+        self.bullmq = Some(bullmq);
         self
     }
 
@@ -124,11 +136,24 @@ impl Builder {
     /// an id, or one that this worker would run lacks its `State` or takes another database's `tx`.
     pub async fn build(self) -> Result<Worker, Error> {
         let handlers = registered();
+        #[cfg(feature = "bullmq")]
+        if handlers.is_empty() && self.bullmq.is_some() {
+            return self.build_with(&[]).await;
+        }
         checks::names(&handlers)?;
         self.build_with(&handlers).await
     }
 
     pub(crate) async fn build_with(self, handlers: &[&'static Handler]) -> Result<Worker, Error> {
+        #[cfg(feature = "bullmq")]
+        if let Some(bullmq) = self.bullmq.clone() {
+            use crate::bullmq::routes;
+            let mut builder = self;
+            let Self { settings, provisions, .. } = &mut builder;
+            let routes = routes::handlers(&bullmq, settings.lease, &mut provisions.states)?;
+            settings.queues.iter_mut().for_each(|queues| queues.push(routes::QUEUE.into()));
+            return Ok(Worker::new(builder.plan(&[handlers, &routes].concat(), None).await?));
+        }
         Ok(Worker::new(self.plan(handlers, None).await?))
     }
 

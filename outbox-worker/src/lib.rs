@@ -15,6 +15,8 @@
 //! |---|---|---|
 //! | `postgres`, `sqlite` | on | the databases. At least one is needed |
 //! | `redis` | on | offers through Redis Streams, with Postgres |
+//! | `tls` | on | TLS to Postgres and Redis, through rustls |
+//! | `bullmq` | on | [`BullMq`] and `--bullmq`: jobs and events for BullMQ's workers |
 //! | `cli` | on | [`main!`] and the `outbox-worker` binary |
 //! | `catalog` | on | the `catalog` command |
 //! | `dashboard` | on | [`Dashboard`] and the `dashboard` command |
@@ -31,6 +33,8 @@
 )]
 
 mod builder;
+#[cfg(feature = "bullmq")]
+mod bullmq;
 #[cfg(feature = "catalog")]
 mod catalog;
 mod checks;
@@ -55,6 +59,8 @@ mod timetable;
 mod transport;
 mod worker;
 
+#[cfg(feature = "bullmq")]
+pub use self::bullmq::BullMq;
 pub use builder::Builder;
 #[cfg(feature = "dashboard")]
 pub use dashboard::Dashboard;

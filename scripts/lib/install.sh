@@ -45,8 +45,8 @@ apt_install() {
 }
 
 conda_install() {
-    say "installing $3 from conda-forge into $conda_root/$2 with $1"
-    "$1" create --yes --quiet --prefix "$conda_root/$2" --override-channels -c conda-forge "$3"
+    say "installing ${*:3} from conda-forge into $conda_root/$2 with $1"
+    "$1" create --yes --quiet --prefix "$conda_root/$2" --override-channels -c conda-forge "${@:3}"
 }
 
 # Tries the installers that need no password first.

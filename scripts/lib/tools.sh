@@ -1,6 +1,5 @@
 # shellcheck shell=bash
-# Finds or installs faketime, PgBouncer, Chromium and Node, which a few tests need. Sourced by
-# scripts/test.
+# Finds or installs the programs that only a few tests need. Sourced by scripts/test.
 
 is_debian() { grep -qsx 'ID=debian' /etc/os-release; }
 
@@ -59,21 +58,36 @@ find_node() {
 }
 
 provide_node_packages() {
-    local folder=$root/tests/node
+    local folder
     find_node || { has micromamba && conda_install micromamba node nodejs && find_node; } || return
-    [[ $folder/node_modules -nt $folder/package-lock.json ]] ||
-        npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel error
+    for folder in "$root/tests/node" "$root/examples/node-bullmq"; do
+        [[ $folder/node_modules -nt $folder/package-lock.json ]] ||
+            npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel error || return
+    done
+}
+
+# These stay off PATH, where they would stand in for the usual servers.
+provide_conda_servers() {
+    local programs=$conda_root/newest/bin
+    if has micromamba; then
+        export TEST_REQUIRE_CONDA_SERVERS=1
+        [[ -x $programs/postgres ]] || conda_install micromamba newest 'postgresql>=18' valkey-server
+    fi
+    [[ ! -x $programs/postgres ]] || export TEST_NEWEST_POSTGRES=${TEST_NEWEST_POSTGRES:-$programs}
+    [[ ! -x $programs/valkey-server ]] || export TEST_VALKEY=${TEST_VALKEY:-$programs/valkey-server}
 }
 
 # A test whose tool is still missing fails on Debian, and is left out elsewhere.
 provide_tools() {
     if can_use_apt; then
         has faketime || apt_install faketime >&2 || say "cannot install faketime"
+        has openssl || apt_install openssl >&2 || say "cannot install openssl"
         find_pgbouncer || install_pgbouncer >&2 || say "cannot install PgBouncer 1.21 or later"
         # Elsewhere apt's Chromium may be a snap.
         has chromium || ! is_debian || apt_install chromium >&2 || say "cannot install Chromium"
     fi
-    provide_node_packages >&2 || say "cannot install the packages of tests/node with Node 20 or later"
+    provide_node_packages >&2 || say "cannot install the Node packages with Node 20 or later"
+    provide_conda_servers >&2
     find_pgbouncer || true
     ! is_debian || export TEST_REQUIRE_TOOLS=1
 }

@@ -4,6 +4,7 @@ mod backfill;
 mod bad_input;
 mod batches;
 mod browser;
+mod bullmq;
 mod catalog;
 mod commands;
 mod dashboard;
@@ -20,6 +21,7 @@ mod middleware;
 mod migrations;
 mod missing_handler;
 mod order;
+mod other_libraries;
 mod pausing;
 mod plain_insert;
 mod publishing;
@@ -48,6 +50,7 @@ fn main() -> std::process::ExitCode {
             bad_input::CASES,
             batches::CASES,
             browser::CASES,
+            bullmq::CASES,
             catalog::CASES,
             commands::CASES,
             dashboard::CASES,
@@ -64,6 +67,7 @@ fn main() -> std::process::ExitCode {
             migrations::CASES,
             missing_handler::CASES,
             order::CASES,
+            other_libraries::CASES,
             pausing::CASES,
             plain_insert::CASES,
             publishing::CASES,

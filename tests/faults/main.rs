@@ -1,13 +1,17 @@
 //! The promises under faults: servers and workers are killed, frozen, cut off and overfilled.
 
 mod backlog;
+mod bullmq;
 mod clocks;
 mod deploys;
 mod load;
 mod ownership;
 mod pgbouncer;
 mod postgres;
+mod production_postgres;
+mod production_redis;
 mod redis;
+mod scene;
 mod sqlite;
 mod streams;
 mod support;
@@ -22,6 +26,9 @@ fn main() -> std::process::ExitCode {
             backlog::CASES,
             postgres::CASES,
             workers::CASES,
+            production_redis::CASES,
+            production_postgres::CASES,
+            bullmq::CASES,
             clocks::CASES,
             deploys::CASES,
             ownership::CASES,

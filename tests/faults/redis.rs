@@ -2,6 +2,7 @@
 
 use outbox_rig::{Proxy, Redis};
 
+use crate::scene::Scene;
 use crate::streams::*;
 use crate::support::*;
 
@@ -19,45 +20,6 @@ cases![
     an_idle_worker_logs_no_complaint: redis_only,
     restarts_leave_nothing_behind: own_redis,
 ];
-
-/// A relay, and a worker that learns of jobs through Redis alone.
-struct Scene<'a> {
-    outbox: &'a Outbox,
-    load: Load<'a>,
-    processes: [Process; 2],
-}
-
-impl<'a> Scene<'a> {
-    async fn start(outbox: &'a Outbox, redis_url: &str) -> Result<Self> {
-        let options = ["--no-relay", "--concurrency", "4"];
-        let worker = worker(outbox).args(options).env("REDIS_URL", redis_url).start().await?;
-        let relay = relay(outbox).env("REDIS_URL", redis_url).start().await?;
-        Ok(Self { outbox, load: Load::new(outbox).await?, processes: [worker, relay] })
-    }
-
-    /// Leaves the worker busy, and offers waiting that a fault can lose.
-    async fn back_up(&mut self, redis: &Redis) -> Result<()> {
-        self.load.publish(8, &[wait_at("go")]).await?;
-        self.outbox.journal().wait_for_runs("once", 1).await?;
-        self.load.publish(8, &[wait_at("go")]).await?;
-        wait_for_offers(redis).await
-    }
-
-    /// The jobs that were waiting run, and so do new ones.
-    async fn work_goes_on(&mut self) -> Result<()> {
-        self.outbox.journal().open_gate("go")?;
-        self.load.publish(5, &[]).await?;
-        self.load.all_done_without_repeats().await
-    }
-
-    async fn returns_to(mut self, redis: &Redis, after: &str) -> Result<()> {
-        let back = Instant::now();
-        self.load.during(wait_until_in_use(redis)).await?;
-        note_time(self.outbox, &format!("Redis is in use again after {after}"), back);
-        self.load.all_done_without_repeats().await?;
-        stop_with_short_logs(self.processes).await
-    }
-}
 
 fn url_of(proxy: &Proxy) -> String {
     format!("redis://127.0.0.1:{}", proxy.port())

@@ -21,6 +21,7 @@ pub use database::{Database, Pool, Tx};
 pub use http::{Reply, Site};
 pub use outbox::Outbox;
 pub use process::{Output, Process, Signal};
+pub use program::{NODE_EXAMPLE, valkey};
 pub use report::{DeadJob, EventCounts, HandlerRow, JobCounts, Status};
 pub use setup::Setup;
 pub use suite::{Case, run_suite};

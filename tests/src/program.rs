@@ -1,7 +1,7 @@
 //! Programs that some cases start themselves.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +13,9 @@ pub(crate) enum Program {
     Redis,
     Faketime,
     PgBouncer,
-    /// With the packages of `tests/node`.
+    Valkey,
+    NewestPostgres,
+    /// With the packages of `tests/node` and of the BullMQ example.
     Node,
     /// And Node, which drives it.
     Chromium,
@@ -21,15 +23,29 @@ pub(crate) enum Program {
 
 pub(crate) const NODE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/node");
 
+/// The folder of the example whose scripts use BullMQ.
+pub const NODE_EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/node-bullmq");
+
+/// The folder with the programs of the newest Postgres.
+pub(crate) fn newest_postgres() -> Result<PathBuf> {
+    Ok(env::var_os("TEST_NEWEST_POSTGRES").context("TEST_NEWEST_POSTGRES is not set")?.into())
+}
+
+/// Valkey's server.
+pub fn valkey() -> Result<PathBuf> {
+    Ok(env::var_os("TEST_VALKEY").context("TEST_VALKEY is not set")?.into())
+}
+
 /// The first with `max_prepared_statements`.
 const OLDEST_PGBOUNCER: [u32; 2] = [1, 21];
 
 impl Program {
     /// Whether its absence is a failure. `scripts/test` installs the servers anywhere, and the
-    /// others on Debian.
+    /// tools on Debian, and the two from conda-forge wherever it finds micromamba.
     pub fn is_required(self) -> bool {
         let variable = match self {
             Self::Postgres | Self::Redis => "TEST_REQUIRE_SERVERS",
+            Self::Valkey | Self::NewestPostgres => "TEST_REQUIRE_CONDA_SERVERS",
             _ => "TEST_REQUIRE_TOOLS",
         };
         env::var_os(variable).is_some()
@@ -42,6 +58,8 @@ impl Program {
             Self::Redis => "redis-server",
             Self::Faketime => "faketime",
             Self::PgBouncer => "pgbouncer",
+            Self::Valkey => return valkey().map(drop),
+            Self::NewestPostgres => return newest_postgres().map(drop),
             Self::Node => "node",
             Self::Chromium => "chromium",
         };
@@ -55,8 +73,10 @@ impl Program {
             ensure!(numbers[..] >= OLDEST_PGBOUNCER[..], "pgbouncer {version} is older than 1.21");
         }
         if self == Self::Node {
-            let installed = Path::new(NODE_FOLDER).join("node_modules").exists();
-            ensure!(installed, "`npm ci` has not been run in tests/node");
+            for folder in [NODE_FOLDER, NODE_EXAMPLE] {
+                let installed = Path::new(folder).join("node_modules").exists();
+                ensure!(installed, "`npm ci` has not been run in {folder}");
+            }
         }
         if self == Self::Chromium { Self::Node.check() } else { Ok(()) }
     }

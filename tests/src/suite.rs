@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
 use outbox_rig::Postgres;
 
-use crate::program::Program;
+use crate::program::{Program, newest_postgres};
 use crate::{Outbox, Setup};
 
 /// Cases mostly wait, so more run at once than a small machine has cores.
@@ -84,6 +84,16 @@ impl Case {
         Self { needs: Some(Program::Redis), ..self.redis_only() }
     }
 
+    /// Runs on a server of its own, of the newest Postgres.
+    pub const fn newest_postgres(self) -> Self {
+        Self { needs: Some(Program::NewestPostgres), ..self.postgres_only() }
+    }
+
+    /// Starts a Valkey of its own.
+    pub const fn own_valkey(self) -> Self {
+        Self { needs: Some(Program::Valkey), ..self.redis_only() }
+    }
+
     /// Runs `faketime`.
     pub const fn needs_faketime(self) -> Self {
         Self { needs: Some(Program::Faketime), ..self }
@@ -118,6 +128,9 @@ impl Case {
         self.needs.map_or(Ok(()), Program::check)?;
         let own_postgres = match self.needs {
             Some(Program::Postgres) => Some(Postgres::start(&["fsync=off"]).await?),
+            Some(Program::NewestPostgres) => {
+                Some(Postgres::start_from(&newest_postgres()?, &["fsync=off"]).await?)
+            }
             _ => None,
         };
         let outbox = Outbox::create_on(own_postgres, setup, standalone.into()).await?;

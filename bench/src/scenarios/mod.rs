@@ -1,5 +1,6 @@
 //! What is measured. Within a round the contenders take turns, so that a slow minute hits them all.
 
+mod bullmq;
 mod compile;
 mod drain;
 mod idle;
@@ -72,6 +73,7 @@ pub async fn run(
             Scenario::Sqlite => drain::sqlite(report).await?,
             Scenario::Features => drain::features(lab, report).await?,
             Scenario::Pages => pages::measure(lab, report).await?,
+            Scenario::Bullmq => bullmq::measure(lab, rivals, report).await?,
             Scenario::Compile => compile::measure(report)?,
             Scenario::Transactions => drain::transactions(lab, setups, report).await?,
             Scenario::Batches => drain::batches(lab, setups, report).await?,

@@ -61,7 +61,8 @@ pub struct Invocation<'a> {
     /// The handler's part of the job id.
     pub job_name: &'a str,
     pub attempt: u32,
-    pub replay: bool,
+    /// When the backfill that made these jobs began, if one did.
+    pub replay: Option<i64>,
     pub states: &'a States,
     pub transaction: Option<AnyTransaction<'a>>,
 }

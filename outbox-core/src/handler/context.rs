@@ -35,7 +35,7 @@ impl Context {
         let (event, lineage) = (invocation.first_event()?.id, Lineage::shared(events)?);
         Ok(Self {
             batch: events.len() > 1,
-            ..new_context(event, job_name, attempt, lineage, replay)
+            ..new_context(event, job_name, attempt, lineage, replay.is_some())
         })
     }
 

@@ -46,7 +46,8 @@ impl<E: DomainEvent + DeserializeOwned> Readable for E {
 }
 
 /// serde quotes the value that it did not expect, and this text is logged.
-fn without_value(error: &serde_json::Error) -> String {
+#[doc(hidden)]
+pub fn without_value(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let quotes = ["invalid type: ", "invalid value: ", "unknown variant "];
     match (text.find(['`', '"']), text.rfind(", expected ")) {

@@ -1,12 +1,13 @@
 //! The job that the current task is running, for the functions that its handler calls.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::HandlerResult;
 use super::argument::Invocation;
 use super::middleware::{BoxedMiddleware, Job};
-use super::registry::Handler;
+use super::registry::{Handler, HandlerName};
 use crate::Context;
 use crate::event::StoredEvent;
 use crate::lineage::Lineage;
@@ -25,15 +26,15 @@ struct Running {
 /// The event types that one handler has been seen to publish.
 #[derive(Clone, Default)]
 #[doc(hidden)]
-pub struct Emissions(Arc<Mutex<BTreeSet<&'static str>>>);
+pub struct Emissions(Arc<Mutex<BTreeSet<Cow<'static, str>>>>);
 
 #[doc(hidden)]
 impl Emissions {
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<Cow<'static, str>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn take(&self) -> BTreeSet<&'static str> {
+    pub fn take(&self) -> BTreeSet<Cow<'static, str>> {
         std::mem::take(&mut self.lock())
     }
 }
@@ -55,7 +56,7 @@ pub async fn invoke(
         emissions: emissions.clone(),
     };
     let call = async {
-        if middleware.is_empty() {
+        if middleware.is_empty() || matches!(handler.name, HandlerName::BuiltIn(_)) {
             return (handler.call)(invocation)?.await;
         }
         let context = Context::of(&invocation)?;
@@ -65,7 +66,7 @@ pub async fn invoke(
 }
 
 /// Notes that an event of this type is published now, and gives the lineage that it inherits.
-pub(crate) fn emit(event_type: &'static str) -> Lineage {
+pub(crate) fn emit(event_type: Cow<'static, str>) -> Lineage {
     let inherit = |Running { events, emissions, .. }: &Running| {
         emissions.lock().insert(event_type);
         let cause = if let [event] = &events[..] { Some(event.id.to_string()) } else { None };

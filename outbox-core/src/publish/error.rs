@@ -15,7 +15,7 @@ pub enum PublishError {
     #[non_exhaustive]
     Refused {
         /// The event's name.
-        event_type: &'static str,
+        event_type: String,
         /// What is wrong with it.
         reason: String,
     },

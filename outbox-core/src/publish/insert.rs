@@ -23,6 +23,7 @@ macro_rules! skip_duplicates {
         " ON CONFLICT (dedupe_key, event_type) WHERE dedupe_key IS NOT NULL DO NOTHING"
     };
 }
+pub(super) use skip_duplicates;
 
 /// Returns how many rows were written.
 pub(super) async fn rows(
@@ -40,7 +41,7 @@ pub(super) async fn rows(
     macro_rules! typed {
         ($sql:expr) => {
             sqlx::query($sql)
-                .bind(envelope.event_type)
+                .bind(&*envelope.event_type)
                 .bind(envelope.allow_unhandled)
                 .bind(envelope.version)
         };

@@ -1,5 +1,6 @@
 //! Writing events in the caller's transaction.
 
+mod enqueue;
 mod error;
 mod finite;
 mod insert;
@@ -8,10 +9,13 @@ mod one;
 mod options;
 mod payload;
 mod row;
+mod statement;
 
+pub use enqueue::{BULLMQ, Enqueue, check_bullmq_queue, enqueue};
 pub use error::PublishError;
 pub use many::{PublishAll, PublishedAll, publish_all};
 pub use one::{Publish, Published, publish};
+pub use statement::{Statement, StatementBuilder, statement};
 
 type PublishFuture<'c, T> =
     std::pin::Pin<Box<dyn Future<Output = Result<T, PublishError>> + Send + 'c>>;

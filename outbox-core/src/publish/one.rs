@@ -83,7 +83,7 @@ impl fmt::Debug for Publish<'_> {
 /// What [`publish`] did.
 #[derive(Clone, Debug)]
 pub struct Published {
-    duplicate: bool,
+    pub(super) duplicate: bool,
 }
 
 impl Published {

@@ -1,5 +1,6 @@
 //! Events checked against the limits and ready to be inserted.
 
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
@@ -27,6 +28,11 @@ impl Row {
             check_key("ordering key", key)?;
         }
         Ok(Self { payload: payload::encode(event)?, ordering_key, dedupe_key: None })
+    }
+
+    pub fn with_ordering_key(self, key: String) -> Result<Self, String> {
+        check_key("key", &key)?;
+        Ok(Self { ordering_key: Some(key), ..self })
     }
 
     pub fn with_dedupe_key(self, key: String) -> Result<Self, String> {
@@ -58,7 +64,7 @@ pub(super) enum Due {
 
 /// What the rows of one statement share.
 pub(super) struct Envelope {
-    pub event_type: &'static str,
+    pub event_type: Cow<'static, str>,
     pub allow_unhandled: bool,
     pub version: i32,
     pub due: Due,
@@ -67,16 +73,15 @@ pub(super) struct Envelope {
 
 impl Envelope {
     pub fn of<E: DomainEvent>() -> Self {
-        let lineage = running::emit(E::NAME);
+        let version = i32::try_from(E::VERSION).unwrap_or(i32::MAX);
+        Self { allow_unhandled: E::ALLOW_UNHANDLED, version, ..Self::named(E::NAME.into()) }
+    }
+
+    pub fn named(event_type: Cow<'static, str>) -> Self {
+        let lineage = running::emit(event_type.clone());
         #[cfg(feature = "opentelemetry")]
         let lineage = crate::trace::with_current_context(lineage);
-        Self {
-            event_type: E::NAME,
-            allow_unhandled: E::ALLOW_UNHANDLED,
-            version: i32::try_from(E::VERSION).unwrap_or(i32::MAX),
-            due: Due::Now,
-            lineage,
-        }
+        Self { event_type, allow_unhandled: false, version: 1, due: Due::Now, lineage }
     }
 
     /// The correlation id, and the headers as JSON.
@@ -98,7 +103,7 @@ impl Envelope {
     }
 
     pub fn refuse(&self, reason: String) -> PublishError {
-        PublishError::Refused { event_type: self.event_type, reason }
+        PublishError::Refused { event_type: self.event_type.to_string(), reason }
     }
 
     /// Seconds from the database's present, and seconds from 1970. At most one is set.

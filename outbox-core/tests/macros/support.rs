@@ -42,7 +42,7 @@ pub async fn call(
         handler_id: id,
         job_name: id,
         attempt: 3,
-        replay: false,
+        replay: None,
         states,
         transaction,
     };

@@ -103,6 +103,9 @@ pub(super) struct DoctorOptions {
     /// Name the transactions that have been open for this long
     #[arg(long, value_parser = duration, value_name = "DURATION", default_value = "5m")]
     pub old_transaction: Duration,
+    #[cfg(feature = "bullmq")]
+    #[command(flatten)]
+    pub bullmq: super::bullmq::BullMqOptions,
 }
 
 #[derive(Subcommand)]
@@ -208,6 +211,10 @@ pub(super) struct RelayOptions {
     #[cfg(feature = "telemetry")]
     #[arg(long, env = "OUTBOX_METRICS_LISTEN", value_name = "ADDRESS")]
     pub metrics_listen: Option<SocketAddr>,
+
+    #[cfg(feature = "bullmq")]
+    #[command(flatten)]
+    pub bullmq: super::bullmq::BullMqOptions,
 }
 
 #[derive(Args)]

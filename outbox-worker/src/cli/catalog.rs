@@ -1,20 +1,19 @@
 //! `catalog` and `catalog check`.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use outbox_core::__private::{described, registered};
 use serde_json::{Value, json};
 
 use super::arguments::{CatalogAction, CatalogFormat, CatalogOptions};
 use super::output::{CheckFailed, Output, inert, print};
+use super::text_file;
 use crate::catalog::{Catalog, asyncapi, breaks, mermaid};
 use crate::checks;
 use crate::settings::Settings;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MOST_FILE_MIB: u64 = 16;
 
 pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()> {
     let (handlers, events) = (registered(), described());
@@ -49,11 +48,6 @@ pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()>
 }
 
 fn read(file: &Path) -> anyhow::Result<Value> {
-    let mut bytes = Vec::new();
-    File::open(file)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MOST_BYTES, "it is over the limit of 16 MiB");
-    // It heeds a byte order mark, as PowerShell's `>` writes UTF-16.
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed, "it is not valid {}", encoding.name());
+    let text = text_file::read(file, MOST_FILE_MIB)?;
     serde_json::from_str(&text).context("it is not the JSON that `catalog` prints")
 }

@@ -68,7 +68,15 @@ async fn examine(
     findings.otherwise("schema", format!("version {}", store.schema_version().await?));
 
     let overview = store.overview(Precision::Quick).await?;
-    match options.redis_url.as_deref().filter(|url| !url.trim().is_empty()) {
+    let redis_url = options.redis_url.as_deref().filter(|url| !url.trim().is_empty());
+    #[cfg(feature = "bullmq")]
+    let redis_url = {
+        let mut routes = overview.handlers.iter().filter(|handler| !handler.retired);
+        let is_recorded = routes.any(|route| route.id.starts_with(outbox_core::__private::BULLMQ));
+        let in_use = options.bullmq.examine(is_recorded, redis_url, findings).await?;
+        redis_url.filter(|_| !(in_use && store.is_embedded()))
+    };
+    match redis_url {
         Some(url) => redis(url, pool, &store, findings).await,
         None if overview.workers.iter().any(|worker| worker.uses_redis) => {
             let text = "workers use Redis, which was not checked".into();

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod backfill;
+#[cfg(feature = "bullmq")]
+mod bullmq;
 #[cfg(feature = "catalog")]
 mod catalog;
 #[cfg(feature = "dashboard")]
@@ -21,6 +23,8 @@ mod pause;
 mod run;
 #[cfg(feature = "telemetry")]
 mod telemetry;
+#[cfg(any(feature = "bullmq", feature = "catalog"))]
+mod text_file;
 
 use std::any::Any;
 use std::process::ExitCode;

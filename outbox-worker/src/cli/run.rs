@@ -37,7 +37,9 @@ pub(super) async fn work(
         let mut provisions = Setup(std::mem::take(&mut builder.provisions));
         setup(&mut provisions).await.context("cannot make the worker's state")?;
         builder.provisions = provisions.0;
-        Ok(builder.build().await?)
+        let handlers = registered();
+        checks::names(&handlers)?;
+        Ok(builder.build_with(&handlers).await?)
     };
     serve(start, until).await
 }
@@ -56,6 +58,8 @@ impl RelayOptions {
     }
 
     async fn builder(&self, database: &DatabaseUrl, pool_size: u32) -> anyhow::Result<Builder> {
+        #[cfg(feature = "bullmq")]
+        let bullmq = self.bullmq.settings(self.redis_url.as_deref())?;
         let mut builder =
             builder(database.connect(Missing::Create, pool_size).await?, self.service.clone());
         #[cfg(feature = "telemetry")]
@@ -63,6 +67,13 @@ impl RelayOptions {
             super::telemetry::serve(address, &crate::Health::new(&builder.vitals))?;
         }
         builder.redis_url = self.redis_url.clone().filter(|url| !url.trim().is_empty());
+        #[cfg(feature = "bullmq")]
+        if let Some(bullmq) = bullmq {
+            // SQLite makes no offers, so there REDIS_URL can only be meant for BullMQ.
+            let is_embedded = Store::patient(&builder.pool).is_embedded();
+            builder.redis_url.take_if(|_| is_embedded);
+            builder = builder.bullmq(bullmq);
+        }
         let settings = &mut builder.settings;
         settings.lease = self.lease.unwrap_or(settings.lease);
         settings.retention = self.retention.unwrap_or(settings.retention);

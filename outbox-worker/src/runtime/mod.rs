@@ -32,7 +32,7 @@ use offers::Broker;
 use runner::Board;
 #[cfg(feature = "testing")]
 pub(crate) use runner::{Inline, Setback};
-use trouble::Trouble;
+pub(crate) use trouble::Trouble;
 use vitals::Phase;
 pub(crate) use vitals::Vitals;
 

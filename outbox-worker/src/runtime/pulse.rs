@@ -1,5 +1,6 @@
 //! Every few seconds: how far behind the outbox is, and what this worker has done.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,7 +46,7 @@ async fn measure(shared: &Shared, gauges: &mut Gauges) -> Result<()> {
 pub(super) struct Report {
     reporter: i64,
     sent: Mutex<Activity>,
-    emissions: Mutex<HashMap<(i64, &'static str), Instant>>,
+    emissions: Mutex<HashMap<(i64, Cow<'static, str>), Instant>>,
 }
 
 impl Default for Report {
@@ -66,14 +67,14 @@ impl Report {
             shared.store.report_activity(self.reporter, news).await?;
             *self.sent.lock() = total;
         }
-        for emission @ (subscription, event_type) in shared.board.take_emissions() {
+        for emission in shared.board.take_emissions() {
             if self
                 .emissions
                 .lock()
                 .get(&emission)
                 .is_none_or(|at| at.elapsed() >= REPEAT_EMISSIONS)
             {
-                shared.store.report_emission(subscription, event_type).await?;
+                shared.store.report_emission(emission.0, &emission.1).await?;
                 self.emissions.lock().insert(emission, Instant::now());
             }
         }

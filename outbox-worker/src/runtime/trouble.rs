@@ -8,7 +8,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 
 /// How a loop bears a failing server: it warns, without flooding the log, and backs off.
-pub(super) struct Trouble {
+pub(crate) struct Trouble {
     task: &'static str,
     longest_pause: Duration,
     failures: u32,

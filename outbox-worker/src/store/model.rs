@@ -103,8 +103,8 @@ pub(crate) struct ClaimedRun {
     pub events: Vec<i64>,
     /// Its jobs share an ordering key, and run one after the other.
     pub keyed: bool,
-    /// A backfill made it.
-    pub replay: bool,
+    /// When the backfill that made it began.
+    pub replay: Option<i64>,
     pub attempts: i64,
     pub crashes: i64,
 }

@@ -1,8 +1,14 @@
 //! Carries offers from relays to workers. An offer is only the id of a run: the claim in SQL decides
 //! who gets it, so a transport may lose, repeat or reorder whatever it likes.
+//!
+//! BullMQ is no such carrier, but a place where jobs end. It is here for the Redis commands it needs.
 
+#[cfg(feature = "bullmq")]
+pub(crate) mod bullmq;
 #[cfg(all(feature = "redis", feature = "postgres"))]
 mod redis;
+#[cfg(any(all(feature = "redis", feature = "postgres"), feature = "bullmq"))]
+mod servers;
 
 use std::convert::Infallible;
 
@@ -39,7 +45,7 @@ pub(crate) trait Transport: Send + Sync {
 /// A broker's URL that has been checked.
 pub(crate) enum Address {
     #[cfg(all(feature = "redis", feature = "postgres"))]
-    Redis(::redis::Client),
+    Redis(servers::Servers),
 }
 
 impl Address {
@@ -47,7 +53,7 @@ impl Address {
     pub fn parse(url: &str, pool: &AnyPool) -> Result<Self, Error> {
         match pool {
             #[cfg(all(feature = "redis", feature = "postgres"))]
-            AnyPool::Postgres(_) => ::redis::Client::open(url.trim())
+            AnyPool::Postgres(_) => servers::Servers::parse(url)
                 .map(Self::Redis)
                 .map_err(|error| Error::new(format!("the Redis URL is not valid: {error}"))),
             #[cfg(all(not(feature = "redis"), feature = "postgres"))]
@@ -66,8 +72,8 @@ impl Address {
     pub async fn open(self, store: &Store) -> Result<Box<dyn Transport>, Error> {
         match self {
             #[cfg(all(feature = "redis", feature = "postgres"))]
-            Self::Redis(client) => {
-                Ok(Box::new(redis::Streams::new(client, &store.installation().await?)))
+            Self::Redis(servers) => {
+                Ok(Box::new(redis::Streams::new(servers, &store.installation().await?)))
             }
         }
     }

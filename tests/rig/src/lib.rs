@@ -3,11 +3,13 @@
 //! They listen on loopback and end when dropped. Their programs must be on `PATH`, where
 //! `scripts/test` puts them.
 
+mod certificates;
 mod postgres;
 mod proxy;
 mod redis;
 mod server;
 
+pub use certificates::Certificates;
 pub use postgres::Postgres;
 pub use proxy::Proxy;
 pub use redis::Redis;

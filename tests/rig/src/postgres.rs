@@ -1,3 +1,5 @@
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -8,6 +10,7 @@ use crate::server::{Server, free_port, unprivileged};
 #[derive(Debug)]
 pub struct Postgres {
     server: Option<Server>,
+    programs: PathBuf,
     port: u16,
     settings: Vec<String>,
     folder: TempDir,
@@ -16,9 +19,14 @@ pub struct Postgres {
 impl Postgres {
     /// Makes a cluster and starts it with these settings, such as `fsync=off`.
     pub async fn start(settings: &[&str]) -> Result<Self> {
+        Self::start_from(Path::new(""), settings).await
+    }
+
+    /// The same with the programs in a folder, and not those on `PATH`.
+    pub async fn start_from(programs: &Path, settings: &[&str]) -> Result<Self> {
         // Root's own temporary folder may be closed to the user that Postgres runs as.
         let folder = TempDir::with_prefix_in("outbox-postgres.", "/tmp")?;
-        let mut initdb = unprivileged("initdb", folder.path())?;
+        let mut initdb = unprivileged(programs.join("initdb"), folder.path())?;
         initdb.args([
             "-D",
             "data",
@@ -36,7 +44,13 @@ impl Postgres {
         ensure!(made.status.success(), "initdb failed: {}", String::from_utf8_lossy(&made.stderr));
 
         let settings = settings.iter().map(|&setting| setting.to_owned()).collect();
-        let mut postgres = Self { server: None, port: free_port()?, settings, folder };
+        let mut postgres = Self {
+            server: None,
+            programs: programs.to_owned(),
+            port: free_port()?,
+            settings,
+            folder,
+        };
         postgres.resume().await?;
         Ok(postgres)
     }
@@ -63,7 +77,7 @@ impl Postgres {
 
     /// Starts it after a crash or a stop, and waits until it has recovered.
     pub async fn resume(&mut self) -> Result<()> {
-        let mut command = unprivileged("postgres", self.folder.path())?;
+        let mut command = unprivileged(self.programs.join("postgres"), self.folder.path())?;
         command.args(["-D", "data", "-p", &self.port.to_string(), "-h", "127.0.0.1", "-k", ""]);
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         let log = self.folder.path().join("log");

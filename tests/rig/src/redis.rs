@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -11,17 +12,47 @@ use crate::server::{Server, free_port};
 #[derive(Debug)]
 pub struct Redis {
     server: Option<Server>,
+    program: PathBuf,
+    arguments: Vec<String>,
+    password: Option<String>,
     port: u16,
     folder: TempDir,
 }
 
+const SETTINGS_FILE: &str = "settings.conf";
+
 impl Redis {
     /// Starts an empty server.
     pub async fn start() -> Result<Self> {
+        Self::start_with("").await
+    }
+
+    /// Starts an empty server with these lines in its settings file.
+    pub async fn start_with(settings: &str) -> Result<Self> {
+        Self::launch("redis-server".into(), settings, &[]).await
+    }
+
+    /// Starts a server that speaks Redis's protocol and takes its flags, such as Valkey.
+    pub async fn start_program(program: PathBuf) -> Result<Self> {
+        Self::launch(program, "", &[]).await
+    }
+
+    /// Starts a sentinel with these lines in its settings file.
+    pub async fn start_sentinel(settings: &str) -> Result<Self> {
+        Self::launch("redis-server".into(), settings, &["--sentinel"]).await
+    }
+
+    async fn launch(program: PathBuf, settings: &str, arguments: &[&str]) -> Result<Self> {
+        let folder = TempDir::with_prefix("outbox-redis.")?;
+        std::fs::write(folder.path().join(SETTINGS_FILE), settings)?;
+        let password = settings.lines().find_map(|line| line.trim().strip_prefix("requirepass "));
         let mut redis = Self {
             server: None,
+            program,
+            arguments: arguments.iter().map(|&argument| argument.to_owned()).collect(),
+            password: password.map(str::to_owned),
             port: free_port()?,
-            folder: TempDir::with_prefix("outbox-redis.")?,
+            folder,
         };
         redis.resume().await?;
         Ok(redis)
@@ -41,6 +72,7 @@ impl Redis {
     pub async fn command(&self, words: &[&str]) -> Result<String> {
         let mut command = Command::new("redis-cli");
         command.args(["-e", "-h", "127.0.0.1", "-p", &self.port.to_string()]).args(words);
+        command.envs(self.password.iter().map(|password| ("REDISCLI_AUTH", password)));
         let run = tokio::task::spawn_blocking(move || command.output());
         let output = tokio::time::timeout(Duration::from_secs(30), run).await???;
         let reply = String::from_utf8_lossy(&output.stdout).trim().to_owned();
@@ -65,12 +97,13 @@ impl Redis {
 
     /// Starts it again, empty.
     pub async fn resume(&mut self) -> Result<()> {
-        let mut command = Command::new("redis-server");
-        command.current_dir(self.folder.path());
+        let mut command = Command::new(&self.program);
+        command.current_dir(self.folder.path()).arg(SETTINGS_FILE).args(&self.arguments);
         command.args(["--bind", "127.0.0.1", "--port", &self.port.to_string(), "--save", ""]);
         let log = self.folder.path().join("log");
-        self.server =
-            Some(Server::start(command, log, "ready to accept connections", Signal::KILL).await?);
+        let ready =
+            if self.arguments.is_empty() { "ready to accept connections" } else { "+monitor" };
+        self.server = Some(Server::start(command, log, ready, Signal::KILL).await?);
         Ok(())
     }
 }

@@ -1,3 +1,4 @@
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
@@ -26,7 +27,7 @@ pub fn free_port() -> Result<u16> {
 }
 
 /// A command for a program that refuses to run as root, and gets `folder` to itself.
-pub fn unprivileged(program: &str, folder: &Path) -> Result<Command> {
+pub fn unprivileged(program: impl AsRef<OsStr>, folder: &Path) -> Result<Command> {
     let mut command = Command::new(program);
     command.current_dir(folder);
     if geteuid().is_root() {

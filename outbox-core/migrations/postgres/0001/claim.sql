@@ -9,7 +9,7 @@
 -- If the jobs are few, a last row has their events `loaded`, which saves a round trip.
 CREATE FUNCTION outbox_claim(sender bigint, worker bigint, hand_out bigint, requests jsonb)
 RETURNS TABLE (
-    subscription bigint, job bigint, members bigint[], keyed boolean, replayed boolean, spent bigint,
+    subscription bigint, job bigint, members bigint[], keyed boolean, replayed bigint, spent bigint,
     crashed bigint, max_attempts bigint, backoff bigint, timeout bigint, limited boolean,
     refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql

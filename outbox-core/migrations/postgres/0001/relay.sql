@@ -77,7 +77,10 @@ BEGIN
             status = CASE WHEN allow_unhandled OR event_type IN (SELECT event_type FROM routes)
                           THEN 'dispatched' ELSE 'dead' END,
             last_error = CASE WHEN allow_unhandled OR event_type IN (SELECT event_type FROM routes)
-                              THEN NULL ELSE 'no handler subscribes to ' || event_type END
+                              THEN NULL
+                              WHEN event_type LIKE 'bullmq:%'
+                              THEN 'no relay has registered the BullMQ queue ' || substr(event_type, 8)
+                              ELSE 'no handler subscribes to ' || event_type END
         WHERE ctid = ANY (picked)
         RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due
     ), by_type AS (

@@ -143,7 +143,8 @@ CREATE TABLE outbox_jobs (
     offered_at      bigint,
     needs_version   bigint,
     size            bigint GENERATED ALWAYS AS (cardinality(events)) STORED,
-    replay          boolean NOT NULL DEFAULT false,
+    -- When the backfill that made it began.
+    replay          bigint,
     -- ready, running, blocked (behind its key), suspect (of ending its process),
     -- parked (until a worker has what it `needs`), dead, or missing (dead for want of a handler).
     state           text NOT NULL,

@@ -131,7 +131,7 @@ CREATE TABLE outbox_jobs (
     generation      INTEGER,
     offered_at      INTEGER,
     needs_version   INTEGER,
-    replay          INTEGER NOT NULL DEFAULT 0,
+    replay          INTEGER,
     size            INTEGER GENERATED ALWAYS AS (json_array_length(events)) STORED,
     state           TEXT NOT NULL,
     ordering_key    TEXT,

@@ -17,7 +17,7 @@ use crate::provisions::Provisions;
 pub(super) struct Delivery<'a> {
     pub events: &'a [Arc<StoredEvent>],
     pub attempt: i64,
-    pub replay: bool,
+    pub replay: Option<i64>,
 }
 
 impl Route {

@@ -64,7 +64,7 @@ pub(super) struct Lane {
     /// A batch that is not full yet, and when it starts all the same.
     pub gathering: Vec<Job>,
     pub gather_until: Option<Instant>,
-    gathering_replays: bool,
+    gathering_replays: Option<i64>,
     /// When the database is next worth asking.
     pub ask_at: Option<Instant>,
     /// A limit refuses everything until then.

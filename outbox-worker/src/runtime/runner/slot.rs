@@ -19,7 +19,7 @@ pub(super) struct Assignment {
     /// Of the first job.
     pub event: EventId,
     pub attempt: i64,
-    pub replay: bool,
+    pub replay: Option<i64>,
     pub policy: Policy,
     /// For a `tx` handler.
     pub fence: Option<JobFence>,

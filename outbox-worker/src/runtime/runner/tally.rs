@@ -51,7 +51,7 @@ impl Board {
     }
 
     /// The event types that each subscription's handler has published since the last call.
-    pub fn take_emissions(&self) -> Vec<(i64, &'static str)> {
+    pub fn take_emissions(&self) -> Vec<(i64, std::borrow::Cow<'static, str>)> {
         let emissions = self.routes.iter().flat_map(|route| {
             route.emissions.take().into_iter().map(|event_type| (route.subscription, event_type))
         });

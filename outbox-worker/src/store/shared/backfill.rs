@@ -202,12 +202,17 @@ impl Backfill {
         let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
         tx.execute(afresh, values![dead_runs.as_slice()]).await?;
         reopen(tx, &dead_runs).await?;
-        make_jobs(tx, subscription, &Vec::from_iter(events)).await
+        make_jobs(tx, subscription, started_at, &Vec::from_iter(events)).await
     }
 }
 
 /// Those of an `ordered` handler join the end of their key. Needs the order lock.
-async fn make_jobs(tx: &mut Tx<'_>, subscription: i64, events: &[i64]) -> Result<()> {
+async fn make_jobs(
+    tx: &mut Tx<'_>,
+    subscription: i64,
+    started_at: i64,
+    events: &[i64],
+) -> Result<()> {
     let adopt = "UPDATE outbox_events SET status = 'dispatched', last_error = NULL
                  WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";
     tx.execute(adopt, values![events]).await?;
@@ -217,7 +222,7 @@ async fn make_jobs(tx: &mut Tx<'_>, subscription: i64, events: &[i64]) -> Result
     let insert = "
         INSERT INTO outbox_jobs
             (id, subscription_id, ordering_key, events, first_event, last_event, due_at, replay, state)
-        SELECT {new_run:first_event}, $1, run_key, members, first_event, last_event, {now}, TRUE,
+        SELECT {new_run:first_event}, $1, run_key, members, first_event, last_event, {now}, $4,
                CASE WHEN run_key IS NULL THEN 'ready'
                     WHEN piece > 0 OR (SELECT TRUE FROM outbox_jobs
                                        WHERE ordering_key = run_key AND subscription_id = $1
@@ -231,5 +236,7 @@ async fn make_jobs(tx: &mut Tx<'_>, subscription: i64, events: &[i64]) -> Result
                          ) AS keyed
                    ) AS pieces GROUP BY run_key, piece
              ) AS runs ORDER BY first_event";
-    tx.execute(insert, values![subscription, events, to_i64(RUN_LENGTH)]).await.map(drop)
+    tx.execute(insert, values![subscription, events, to_i64(RUN_LENGTH), started_at])
+        .await
+        .map(drop)
 }

@@ -24,7 +24,7 @@ FROM outbox_subscriptions s LEFT JOIN (
            min(first_due) FILTER (WHERE state NOT IN ('dead', 'missing')) AS first_due,
            min(first_event) FILTER (WHERE state NOT IN ('dead', 'missing')) AS first_event
     FROM (SELECT subscription_id, state, sum(size) AS jobs, sum(size) FILTER (WHERE attempts > 0) AS retrying,
-                 min(due_at) AS first_due, min(first_event) FILTER (WHERE NOT replay) AS first_event
+                 min(due_at) AS first_due, min(first_event) FILTER (WHERE replay IS NULL) AS first_event
           FROM outbox_jobs GROUP BY subscription_id, state) AS by_state
     JOIN outbox_subscriptions o ON o.id = subscription_id
     GROUP BY 1

@@ -34,8 +34,7 @@ struct Waiting {
     events: Vec<i64>,
     #[serde(deserialize_with = "flag")]
     keyed: bool,
-    #[serde(deserialize_with = "flag")]
-    replay: bool,
+    replay: Option<i64>,
     attempts: i64,
     crashes: i64,
 }

@@ -17,7 +17,7 @@ struct Held {
     subscription_id: i64,
     ordering_key: Option<String>,
     due_at: i64,
-    replay: i64,
+    replay: Option<i64>,
     error: Option<String>,
     #[serde(deserialize_with = "ids")]
     events: Vec<i64>,

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use redis::aio::MultiplexedConnection;
 use redis::streams::StreamReadReply;
-use redis::{AsyncConnectionConfig, Client, InfoDict, Pipeline, RedisResult, Value};
+use redis::{InfoDict, Pipeline, RedisResult, Value};
 
+use super::servers::{Connection, Servers, explain};
 use super::{Result, Transport};
 use crate::store::{Offer, RUN_LENGTH};
 
@@ -28,26 +28,23 @@ const DEADLINE: Duration = Duration::from_secs(2);
 const BLOCK: Duration = Duration::from_secs(1);
 
 pub(super) struct Streams {
-    client: Client,
+    servers: Servers,
     prefix: String,
-    connection: Mutex<Option<MultiplexedConnection>>,
+    connection: Mutex<Option<Connection>>,
 }
 
 impl Streams {
-    pub fn new(client: Client, installation: &str) -> Self {
+    pub fn new(servers: Servers, installation: &str) -> Self {
         // The braces keep an outbox's keys in one slot of a cluster.
-        Self { client, prefix: format!("outbox:{{{installation}}}:"), connection: Mutex::default() }
+        Self {
+            servers,
+            prefix: format!("outbox:{{{installation}}}:"),
+            connection: Mutex::default(),
+        }
     }
 
     fn key(&self, subscription: i64) -> String {
         format!("{}{subscription}", self.prefix)
-    }
-
-    async fn connect(&self, deadline: Duration) -> RedisResult<MultiplexedConnection> {
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(DEADLINE))
-            .set_response_timeout(Some(deadline));
-        self.client.get_multiplexed_async_connection_with_config(&config).await
     }
 
     /// Runs a pipeline, whose replies may be errors with one of the `expected` codes. Any other
@@ -56,7 +53,7 @@ impl Streams {
         let kept = self.connection.lock().clone();
         let mut connection = match kept {
             Some(connection) => connection,
-            None => self.connect(DEADLINE).await?,
+            None => self.servers.connect(DEADLINE).await?,
         };
         let replies = pipeline.ignore_errors().query_async::<Vec<Value>>(&mut connection).await;
         let replies = replies.and_then(|replies| {
@@ -67,7 +64,7 @@ impl Streams {
             checked.collect::<RedisResult<Vec<_>>>()
         });
         *self.connection.lock() = replies.is_ok().then_some(connection);
-        Ok(replies?)
+        replies.map_err(explain)
     }
 
     async fn read(&self, wants: &[(i64, usize)]) -> Result<Vec<Value>> {
@@ -176,7 +173,7 @@ impl Transport for Streams {
         subscriptions: &[i64],
         hear: &(dyn for<'s> Fn(&'s [i64]) + Sync),
     ) -> Result<Infallible> {
-        let mut connection = self.connect(BLOCK + DEADLINE).await?;
+        let mut connection = self.servers.connect(BLOCK + DEADLINE).await?;
         let keys: Vec<String> =
             subscriptions.iter().map(|&subscription| self.key(subscription)).collect();
         let places: HashMap<&String, usize> = keys.iter().zip(0..).collect();
@@ -186,7 +183,7 @@ impl Transport for Streams {
             if probed.is_none_or(|at| at.elapsed() >= BLOCK) {
                 // A Redis that is full or read-only answers reads, but takes no offers.
                 let probe = redis::Cmd::set_ex(format!("{}probe", self.prefix), 1, 10);
-                probe.exec_async(&mut connection).await?;
+                probe.exec_async(&mut connection).await.map_err(explain)?;
                 if probed.replace(Instant::now()).is_none() {
                     hear(subscriptions);
                 }

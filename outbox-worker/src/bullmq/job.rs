@@ -1,0 +1,127 @@
+//! From a stored event to a BullMQ job. No I/O here.
+
+use bullmq::types::{BackoffStrategy, KeepJobs, RemoveOnFinish};
+use bullmq::{BulkJob, JobOptions};
+use outbox_core::__private::{BULLMQ, StoredEvent, without_value};
+use serde::Deserialize;
+use serde_json::Value;
+
+const LOWEST_PRIORITY: u32 = 1 << 21;
+
+/// The options that a row or a queue's settings may give, spelt as in BullMQ for Node.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(super) struct Options {
+    delay: Option<u64>,
+    priority: Option<Priority>,
+    lifo: Option<bool>,
+    attempts: Option<u32>,
+    backoff: Option<Backoff>,
+    remove_on_complete: Option<Removal>,
+    remove_on_fail: Option<Removal>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "u32")]
+struct Priority(u32);
+
+impl TryFrom<u32> for Priority {
+    type Error = String;
+
+    fn try_from(priority: u32) -> Result<Self, String> {
+        let too_low = || format!("a priority is at most {LOWEST_PRIORITY}");
+        (priority <= LOWEST_PRIORITY).then_some(Self(priority)).ok_or_else(too_low)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "a backoff is milliseconds, or a `type` (fixed or exponential) and a `delay`")]
+enum Backoff {
+    Millis(u64),
+    Strategy { r#type: Growth, delay: u64 },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Growth {
+    Fixed,
+    Exponential,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "what to remove is true, false, a count, or an `age` in seconds and a `count`")]
+enum Removal {
+    All(bool),
+    Beyond(usize),
+    Keep { age: Option<u64>, count: Option<usize> },
+}
+
+impl From<Backoff> for BackoffStrategy {
+    fn from(backoff: Backoff) -> Self {
+        match backoff {
+            Backoff::Strategy { r#type: Growth::Exponential, delay } => Self::Exponential(delay),
+            Backoff::Strategy { delay, .. } | Backoff::Millis(delay) => Self::Fixed(delay),
+        }
+    }
+}
+
+impl From<Removal> for RemoveOnFinish {
+    fn from(removal: Removal) -> Self {
+        match removal {
+            Removal::All(remove) => Self::Bool(remove),
+            Removal::Beyond(count) => Self::Count(count),
+            Removal::Keep { age, count } => Self::Options(KeepJobs { age, count, limit: None }),
+        }
+    }
+}
+
+/// The payload of a row that names its queue.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a `name`, and perhaps `data` and `opts`")]
+struct Enqueued {
+    name: String,
+    #[serde(default = "no_data")]
+    data: Value,
+    opts: Option<Options>,
+}
+
+fn no_data() -> Value {
+    Value::Object(<_>::default())
+}
+
+/// BullMQ ignores an id that it knows. So a job that is sent twice has one id, and each backfill
+/// gives it another.
+pub(super) fn of(
+    event: &StoredEvent,
+    replay: Option<i64>,
+    defaults: Options,
+) -> Result<BulkJob, String> {
+    let StoredEvent { id, event_type, payload, .. } = event;
+    let job = if event_type.starts_with(BULLMQ) {
+        serde_json::from_str(payload)
+    } else {
+        serde_json::from_str(payload).map(|data| Enqueued {
+            name: event_type.clone(),
+            data,
+            opts: None,
+        })
+    };
+    let Enqueued { name, data, opts } = job.map_err(|error| {
+        format!("the {event_type} payload does not decode: {}", without_value(&error))
+    })?;
+    let own = opts.unwrap_or_default();
+    let options = JobOptions {
+        job_id: Some(replay.map_or_else(|| id.to_string(), |began| format!("{id}-{began}"))),
+        delay: own.delay.or(defaults.delay),
+        priority: own.priority.or(defaults.priority).map(|Priority(priority)| priority),
+        lifo: own.lifo.or(defaults.lifo),
+        attempts: own.attempts.or(defaults.attempts),
+        backoff: own.backoff.or(defaults.backoff).map(Into::into),
+        remove_on_complete: own.remove_on_complete.or(defaults.remove_on_complete).map(Into::into),
+        remove_on_fail: own.remove_on_fail.or(defaults.remove_on_fail).map(Into::into),
+        ..JobOptions::default()
+    };
+    Ok(BulkJob::with_options(name, data, options))
+}

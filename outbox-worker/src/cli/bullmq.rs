@@ -1,0 +1,111 @@
+//! The flags and the file that set up BullMQ, and `doctor`'s look at its Redis.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::Args;
+
+use super::output::inert;
+use super::text_file;
+use crate::BullMq;
+use crate::diagnosis::{Findings, Level};
+use crate::transport::bullmq::Queues;
+
+const MOST_FILE_MIB: u64 = 1;
+
+#[derive(Args)]
+pub(super) struct BullMqOptions {
+    /// Feed a BullMQ queue with the jobs enqueued for it, and with the events of a type; repeat it
+    /// or separate them by commas
+    #[arg(long, env = "OUTBOX_BULLMQ", value_delimiter = ',', value_name = "[EVENT_TYPE=]QUEUE")]
+    bullmq: Vec<String>,
+
+    /// A TOML file of BullMQ queues, with their event types and job options
+    #[arg(long, env = "OUTBOX_BULLMQ_CONFIG", value_name = "FILE")]
+    bullmq_config: Option<PathBuf>,
+
+    /// BullMQ's Redis, which must be durable [default: REDIS_URL]
+    #[arg(long, env = "OUTBOX_BULLMQ_URL", hide_env_values = true, value_name = "URL")]
+    bullmq_url: Option<String>,
+
+    /// The prefix of BullMQ's keys [default: bull]
+    #[arg(long, env = "OUTBOX_BULLMQ_PREFIX", value_name = "PREFIX")]
+    bullmq_prefix: Option<String>,
+}
+
+fn given(value: Option<&str>) -> Option<&str> {
+    value.map(str::trim).filter(|value| !value.is_empty())
+}
+
+impl BullMqOptions {
+    fn routes(&self) -> impl Iterator<Item = &str> {
+        self.bullmq.iter().filter_map(|route| given(Some(route)))
+    }
+
+    fn names_queues(&self) -> bool {
+        self.routes().next().is_some() || self.bullmq_config.is_some()
+    }
+
+    /// Flags hold over the file. The URL is empty if nothing gives one.
+    fn read(&self, redis_url: Option<&str>) -> anyhow::Result<BullMq> {
+        let mut bullmq = BullMq::new(given(redis_url).unwrap_or_default());
+        if let Some(file) = &self.bullmq_config {
+            let read = || anyhow::Ok(bullmq.toml(&text_file::read(file, MOST_FILE_MIB)?)?);
+            let name = inert(&file.display().to_string());
+            bullmq = read().with_context(|| format!("cannot read {name}"))?;
+        }
+        if let Some(url) = given(self.bullmq_url.as_deref()) {
+            url.clone_into(&mut bullmq.url);
+        }
+        if let Some(prefix) = given(self.bullmq_prefix.as_deref()) {
+            bullmq = bullmq.prefix(prefix);
+        }
+        Ok(self.routes().fold(bullmq, |bullmq, route| match route.split_once('=') {
+            Some((event_type, queue)) => bullmq.route(event_type.trim(), queue.trim()),
+            None => bullmq.queue(route),
+        }))
+    }
+
+    /// `None` if this process is to feed no queue.
+    pub fn settings(&self, redis_url: Option<&str>) -> anyhow::Result<Option<BullMq>> {
+        if !self.names_queues() {
+            return Ok(None);
+        }
+        let bullmq = self.read(redis_url)?;
+        ensure!(!bullmq.url.is_empty(), "BullMQ needs its Redis: give --bullmq-url or REDIS_URL");
+        Ok(Some(bullmq))
+    }
+
+    /// Returns whether BullMQ is in use: `is_recorded` in the database, or named by these options.
+    pub async fn examine(
+        &self,
+        is_recorded: bool,
+        redis_url: Option<&str>,
+        findings: &mut Findings,
+    ) -> anyhow::Result<bool> {
+        if !is_recorded && !self.names_queues() && given(self.bullmq_url.as_deref()).is_none() {
+            return Ok(false);
+        }
+        let url = self.read(redis_url)?.url;
+        if url.is_empty() {
+            let text = "relays feed BullMQ, whose Redis was not checked".into();
+            findings.add("bullmq", Level::Warning, text, "give `doctor` their --bullmq-url");
+            return Ok(true);
+        }
+        match async { Queues::new(&url, "")?.examine().await }.await {
+            Ok(risks) => {
+                for [risk, remedy] in risks {
+                    findings.add("bullmq", Level::Problem, format!("its Redis {risk}"), remedy);
+                }
+            }
+            Err(error) => findings.add(
+                "bullmq",
+                Level::Problem,
+                format!("cannot reach its Redis: {error}"),
+                "check --bullmq-url; meanwhile its jobs wait in the database",
+            ),
+        }
+        findings.otherwise("bullmq", "its Redis is durable");
+        Ok(true)
+    }
+}
