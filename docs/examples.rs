@@ -22,6 +22,8 @@ mod pages {
     struct Telemetry;
     #[doc = include_str!("catalog.md")]
     struct Catalog;
+    #[doc = include_str!("bullmq.md")]
+    struct BullMq;
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub enum DatabaseKind {
 
 impl fmt::Display for DatabaseKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
+        formatter.write_str(match *self {
             #[cfg(feature = "postgres")]
             Self::Postgres => "Postgres",
             #[cfg(feature = "sqlite")]
@@ -75,7 +75,7 @@ impl AnyPool {
     }
 
     pub fn kind(&self) -> DatabaseKind {
-        match self {
+        match *self {
             #[cfg(feature = "postgres")]
             Self::Postgres(_) => DatabaseKind::Postgres,
             #[cfg(feature = "sqlite")]
@@ -90,6 +90,8 @@ pub enum AnyTransaction<'a> {
     Postgres(&'a mut Transaction<'static, Postgres>),
     #[cfg(feature = "sqlite")]
     Sqlite(&'a mut Transaction<'static, Sqlite>),
+    #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+    Never(&'a std::convert::Infallible),
 }
 
 impl AnyTransaction<'_> {
@@ -99,6 +101,8 @@ impl AnyTransaction<'_> {
             Self::Postgres(tx) => AnyTransaction::Postgres(tx),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(tx) => AnyTransaction::Sqlite(tx),
+            #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+            Self::Never(never) => match **never {},
         }
     }
 }
@@ -108,6 +112,8 @@ pub enum AnyConnection<'a> {
     Postgres(&'a mut PgConnection),
     #[cfg(feature = "sqlite")]
     Sqlite(&'a mut SqliteConnection),
+    #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+    Never(std::convert::Infallible, &'a ()),
 }
 
 impl AnyConnection<'_> {
@@ -117,6 +123,8 @@ impl AnyConnection<'_> {
             Self::Postgres(connection) => connection.is_in_transaction(),
             #[cfg(feature = "sqlite")]
             Self::Sqlite(connection) => connection.is_in_transaction(),
+            #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+            Self::Never(never, _) => match *never {},
         };
         if is_open { Ok(()) } else { Err(PublishError::NoTransaction) }
     }

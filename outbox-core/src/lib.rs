@@ -32,12 +32,13 @@
 //!
 //! | feature | gives |
 //! |---|---|
-//! | `postgres`, `sqlite` | the databases. Both are on by default, and at least one must be |
+//! | `postgres`, `sqlite` | the databases. Both are on by default. A crate that only defines events needs neither |
 //! | `schemars` | `#[domain_event("…", schema)]`, which puts an event's JSON Schema in the catalog |
 //! | `opentelemetry` | the current trace context in the headers of each published event |
 
-#[cfg(not(any(feature = "postgres", feature = "sqlite")))]
-compile_error!("turn on the `postgres` or the `sqlite` feature of domain-outbox-core");
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// With no database, nothing can be called that would reach one.
+#![cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused, unreachable_code))]
 
 mod catalog;
 mod check;

@@ -90,16 +90,15 @@ pub async fn migrate<DB: Database>(pool: &Pool<DB>) -> Result<(), MigrateError> 
 impl AnyPool {
     pub async fn migrate(&self) -> Result<(), MigrateError> {
         let migrating = async {
-            match self {
+            match *self {
                 #[cfg(feature = "postgres")]
-                Self::Postgres(pool) => migrate_postgres(pool).await,
+                Self::Postgres(ref pool) => migrate_postgres(pool).await,
                 #[cfg(feature = "sqlite")]
-                Self::Sqlite(pool) => migrate_sqlite(pool).await,
+                Self::Sqlite(ref pool) => migrate_sqlite(pool).await,
             }
         };
-        Ok(tokio::time::timeout(DEADLINE, migrating)
-            .await
-            .map_err(|_| MigrateError::TimedOut)??)
+        let migrated: Result<sqlx::Result<()>, _> = tokio::time::timeout(DEADLINE, migrating).await;
+        Ok(migrated.map_err(|_| MigrateError::TimedOut)??)
     }
 }
 

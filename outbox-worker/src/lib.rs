@@ -13,7 +13,7 @@
 //!
 //! | feature | default | gives |
 //! |---|---|---|
-//! | `postgres`, `sqlite` | on | the databases. At least one is needed |
+//! | `postgres`, `sqlite` | on | the databases |
 //! | `redis` | on | offers through Redis Streams, with Postgres |
 //! | `tls` | on | TLS to Postgres and Redis, through rustls |
 //! | `bullmq` | on | [`BullMq`] and `--bullmq`: jobs and events for BullMQ's workers |
@@ -26,6 +26,9 @@
 //! | `opentelemetry` | off | a job's span continues the trace that published its event |
 //! | `sentry` | off | each dead job is reported to Sentry |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// With no database, nothing can be called that would reach one.
+#![cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused, unreachable_code))]
 // The store has one set of statements, and each of these features uses a part of it.
 #![cfg_attr(
     not(all(feature = "cli", feature = "dashboard", feature = "telemetry")),

@@ -25,6 +25,7 @@ mod other_libraries;
 mod pausing;
 mod plain_insert;
 mod publishing;
+mod released;
 mod retention;
 mod schedules;
 mod shutdown;
@@ -71,6 +72,7 @@ fn main() -> std::process::ExitCode {
             pausing::CASES,
             plain_insert::CASES,
             publishing::CASES,
+            released::CASES,
             retention::CASES,
             schedules::CASES,
             shutdown::CASES,

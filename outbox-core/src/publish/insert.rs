@@ -57,7 +57,7 @@ pub(super) async fn rows(
         };
     }
 
-    let written = match connection {
+    let written: u64 = match connection {
         #[cfg(feature = "postgres")]
         AnyConnection::Postgres(connection) => {
             macro_rules! postgres {

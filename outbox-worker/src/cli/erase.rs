@@ -30,11 +30,11 @@ pub(super) async fn run(
         yes || kept == 0 || confirm(&format!("Erase {events} for good?"))? == Some(true),
         "nothing was erased; to erase {events} without being asked, add --yes"
     );
-    let erased = match &pool {
+    let erased: u64 = match pool {
         #[cfg(feature = "postgres")]
-        AnyPool::Postgres(pool) => erase(pool, key).await?,
+        AnyPool::Postgres(pool) => erase(&pool, key).await?,
         #[cfg(feature = "sqlite")]
-        AnyPool::Sqlite(pool) => erase(pool, key).await?,
+        AnyPool::Sqlite(pool) => erase(&pool, key).await?,
     };
     output.show(&json!({ "erased": erased }), |_| format!("erased {}", counted(erased, "event")))
 }

@@ -41,11 +41,11 @@ impl Store {
     /// Connections are opened as needed, with the pool's options but outside it, so that handlers
     /// which hold the whole pool hold up nothing here. They belong to the runtime that opens them.
     pub fn new(pool: &AnyPool, lease: Duration) -> Self {
-        let backend: Arc<dyn Backend> = match pool {
+        let backend: Arc<dyn Backend> = match *pool {
             #[cfg(feature = "postgres")]
-            AnyPool::Postgres(pool) => Arc::new(postgres::Postgres::new(pool, lease)),
+            AnyPool::Postgres(ref pool) => Arc::new(postgres::Postgres::new(pool, lease)),
             #[cfg(feature = "sqlite")]
-            AnyPool::Sqlite(pool) => Arc::new(sqlite::Sqlite::new(pool)),
+            AnyPool::Sqlite(ref pool) => Arc::new(sqlite::Sqlite::new(pool)),
         };
         // An embedded database is never away, only busy, and that is a wait.
         let deadline = if backend.is_embedded() {

@@ -51,7 +51,7 @@ pub(crate) enum Address {
 impl Address {
     #[cfg_attr(not(all(feature = "redis", feature = "postgres")), allow(unused_variables))]
     pub fn parse(url: &str, pool: &AnyPool) -> Result<Self, Error> {
-        match pool {
+        match *pool {
             #[cfg(all(feature = "redis", feature = "postgres"))]
             AnyPool::Postgres(_) => servers::Servers::parse(url)
                 .map(Self::Redis)

@@ -1,4 +1,4 @@
-//! Feeds a server 10,000 transactions while two workers run, and recomputes what should result.
+//! Feeds a server transactions while two workers run, and recomputes what should result.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -7,11 +7,15 @@ use std::time::Duration;
 use crate::support::{App, Client, Process, wait_until};
 
 const SHOPPERS: u64 = 4;
-const PURCHASES_EACH: usize = 2_500;
 const CATEGORIES_EACH: usize = 20;
 
 /// All shoppers spend 1.00 at a time here, so the alerts are the same in any order of commits.
 const SHARED: &str = "shared";
+
+/// How many transactions: `TEST_THOUSANDS` thousand, or else three.
+fn thousands() -> i64 {
+    std::env::var("TEST_THOUSANDS").map_or(3, |thousands| thousands.parse().unwrap())
+}
 
 #[cfg(not(feature = "postgres"))]
 #[test]
@@ -36,7 +40,8 @@ fn feed_and_compare(redis_url: Option<&str>) {
     let mut workers = [(); 2].map(|()| {
         Process::spawn(app.worker(&["run"]).envs(redis_url.map(|url| ("REDIS_URL", url))))
     });
-    app.api.set_budget(SHARED, "500");
+    let limit = thousands() * 5_000;
+    app.api.set_budget(SHARED, &money(limit));
 
     let api = &app.api;
     let shoppers: Vec<_> = thread::scope(|scope| {
@@ -52,14 +57,15 @@ fn feed_and_compare(redis_url: Option<&str>) {
     let log = workers[0].log();
     assert!(log.contains(&format!("redis={}", redis_url.is_some())), "{log}");
 
-    let mut alerts = vec![alert(SHARED, 80, 40_000, 50_000), alert(SHARED, 100, 50_000, 50_000)];
+    let mut alerts =
+        vec![alert(SHARED, 80, limit / 5 * 4, limit), alert(SHARED, 100, limit, limit)];
     let mut activity = BTreeMap::new();
     for shopper in shoppers {
         alerts.extend(shopper.alerts);
         activity.extend(shopper.activity);
     }
     alerts.sort();
-    assert_eq!(activity.len(), 10_000);
+    assert_eq!(activity.len() as i64, thousands() * 1000);
     assert!(alerts.len() > 2 * SHOPPERS as usize * CATEGORIES_EACH, "no line was crossed again");
 
     assert_eq!(app.alerts(), alerts);
@@ -93,7 +99,7 @@ impl Shopper {
     fn shop(api: &Client, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let categories: Vec<_> = (0..CATEGORIES_EACH)
-            .map(|index| (format!("c{seed}-{index}"), random.i64(5_000..200_000)))
+            .map(|index| (format!("c{seed}-{index}"), random.i64(5_000..thousands() * 20_000)))
             .collect();
         for (name, limit) in &categories {
             api.set_budget(name, &money(*limit));
@@ -101,7 +107,7 @@ impl Shopper {
         let (purchases, spent, alerts, activity) = Default::default();
         let mut shopper = Self { categories, purchases, spent, alerts, activity };
 
-        for count in 0..PURCHASES_EACH {
+        for count in 0..thousands() * 1000 / SHOPPERS as i64 {
             if count % 10 == 0 {
                 let id = api.create(SHARED, "1");
                 shopper.activity.insert(id, vec![format!("added 1.00 in {SHARED}")]);

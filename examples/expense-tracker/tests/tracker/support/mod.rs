@@ -33,7 +33,8 @@ pub struct App {
 impl App {
     /// Starts the server and no worker, so events wait until a test runs one.
     pub fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let scratch = std::env::var_os("TEST_SCRATCH").unwrap_or(std::env::temp_dir().into());
+        let folder = tempfile::tempdir_in(scratch).unwrap();
         let storage = Storage::create(folder.path());
         let mut serve = command(SERVER);
         serve.args(["serve", "--listen", "127.0.0.1:0", "--database-url", &storage.url]);

@@ -1,0 +1,79 @@
+//! What a release stored opens whole in every later one.
+//!
+//! `tests/released` has the rows of a populated database for each version of the schema. They are
+//! loaded into that version, which its checksum pins, and then migrated.
+
+use outbox_core::{Migration, cancel, migrations};
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+cases![a_database_of_version_1_opens_whole: unmigrated];
+
+const POSTGRES_1: [&str; 2] = [
+    "f62ffb98ded547e546bce589e8bcdab562cfa77d5bb6a380ca86fb094e19701e",
+    include_str!("../released/0001/postgres.sql"),
+];
+const SQLITE_1: [&str; 2] = [
+    "4c95892d0e3472897e0db52c61c7b9128836654934565faf3a221cee0cfbd92f",
+    include_str!("../released/0001/sqlite.sql"),
+];
+
+async fn restore_version_1(outbox: &Outbox) -> Result<()> {
+    let database = outbox.database();
+    let all: &[Migration] =
+        database.pick(migrations::<sqlx::Postgres>(), migrations::<sqlx::Sqlite>());
+    let [checksum, rows] = database.pick(POSTGRES_1, SQLITE_1);
+    let schema = all[0].sql();
+    assert_eq!(format!("{:x}", Sha256::digest(schema)), checksum, "a released migration changed");
+    database.execute(schema).await?;
+    database.execute(rows).await?;
+    database.migrate().await
+}
+
+async fn a_database_of_version_1_opens_whole(outbox: &Outbox) -> Result<()> {
+    restore_version_1(outbox).await?;
+    let (database, journal) = (outbox.database(), outbox.journal());
+    let status = outbox.status().await?;
+    assert_eq!(status.events, EventCounts { pending: 2, dispatched: 9, dead: 1 });
+    assert_eq!(status.jobs, JobCounts { open: 7, dead: 2 });
+    let dead = outbox.dead_jobs().await?;
+    let dead_ids: Vec<_> = dead.iter().map(|job| job.job_id.as_str()).collect();
+    let stored_id = database.pick(
+        "evt:0028a443-9db6-815c-beec-c9d1cabf8c8e:once",
+        "evt:36365005-2354-86e1-b64b-3401a8bdcc77:once",
+    );
+    assert!(dead_ids.contains(&stored_id), "{dead_ids:?}");
+    assert!(dead.iter().all(|job| job.error == "the gate mended is shut"));
+
+    journal.open_gate("mended")?;
+    let worker = || outbox.worker(WORKER).args(["--retention", "99y", "--lease", "2s"]);
+    worker().drain().await?;
+    // One was held by a worker that had been killed.
+    assert_eq!(journal.successes("basic")?, ["pending", "running"]);
+    let runs = journal.runs("basic")?;
+    let pending = runs.iter().find(|run| run.label == "pending").context("no run")?;
+    assert_eq!((&*pending.correlation_id, &*pending.headers["tenant"]), ("request", "é"));
+    assert_eq!(journal.attempts("plain")?, [2]);
+    assert!(journal.runs("ordered")?.is_empty() && journal.runs("patient")?.is_empty());
+
+    outbox.cli(["dead", "retry", "--all"]).run().await?;
+    outbox.cli(["resume", "--handler", "patient"]).run().await?;
+    worker().drain().await?;
+    let in_order: Vec<_> = journal.runs("ordered")?.into_iter().map(|run| run.label).collect();
+    assert_eq!(in_order, ["0", "1", "2", "3"]);
+    assert_eq!(journal.runs("once")?.pop().context("no run")?.job_id, stored_id);
+    assert!(journal.runs("patient")?.pop().context("no run")?.replay);
+
+    let mut tx = database.begin().await?;
+    let again = outbox_core::publish(tx.open(), &Patient(Script::new("again"))).dedupe_key("kept");
+    assert!(again.await?.is_duplicate());
+    assert!(cancel::<Basic>(tx.open(), "reminder").await?, "the delayed event was not waiting");
+    tx.commit().await?;
+    outbox.publish(basic("new")).await?;
+    worker().drain().await?;
+    assert_eq!(journal.successes("basic")?, ["new", "pending", "running"]);
+    // The job for BullMQ waits for a relay that has its queue.
+    assert_eq!(outbox.status().await?.jobs, JobCounts { open: 1, dead: 0 });
+    Ok(())
+}
