@@ -76,7 +76,7 @@ pub mod __private {
     pub use crate::event_id::{EventId, JobId};
     pub use crate::handler::argument::{Argument, Invocation, Need, States};
     pub use crate::handler::context::new_context;
-    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom, without_value};
+    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom, explain_decoding};
     pub use crate::handler::middleware::BoxedMiddleware;
     pub use crate::handler::output::{HandlerFuture, Output, boxed};
     pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use outbox_core::__private::BULLMQ;
 use serde::Serialize;
 
 use crate::phrases::{age, counted};
@@ -121,12 +122,12 @@ impl Findings {
             if unserved.len() == handlers.len() {
                 let text =
                     format!("queue {queue} of {service} has no worker, and {waiting} waiting");
-                self.add(
-                    "queues",
-                    level,
-                    text,
-                    format!("start a worker of {service} that serves it: `run --queue {queue}`"),
-                );
+                let remedy = if handlers.iter().all(|handler| handler.id.starts_with(BULLMQ)) {
+                    format!("start a relay of {service} with its --bullmq settings")
+                } else {
+                    format!("start a worker of {service} that serves it: `run --queue {queue}`")
+                };
+                self.add("queues", level, text, remedy);
             } else if !unserved.is_empty() {
                 let ids: Vec<_> = unserved.iter().map(|handler| handler.id.as_str()).collect();
                 let text = format!(
@@ -185,6 +186,13 @@ impl Findings {
                 text,
                 "deploy a worker that knows their type and version",
             );
+        } else if let Some(oldest) = handler.oldest_ms.filter(|&oldest| oldest > LONG_WAIT_MS)
+            && handler.workers > 0
+            && id.starts_with(BULLMQ)
+        {
+            let text =
+                format!("{id} has {waiting} waiting for BullMQ, the oldest for {}", age(oldest));
+            self.add("handlers", Level::Warning, text, "a relay's log has the cause");
         } else if handler.workers > 0 && handler.lag_ms > LONG_WAIT_MS {
             let text = format!("{id} is {} behind, with {waiting} waiting", age(handler.lag_ms));
             self.add(
@@ -226,7 +234,7 @@ impl Findings {
                 "dead",
                 Level::Warning,
                 text,
-                "deploy a handler, and `dead retry --events --all`",
+                "deploy a handler or register the BullMQ queue, and `dead retry --events --all`",
             );
         }
         self.otherwise("dead", "no job or event is dead");

@@ -163,12 +163,17 @@ async fn a_row_that_is_no_job_dies_alone(outbox: &Outbox) -> Result<()> {
         (r#"{"data": "secret"}"#, "missing field `name`"),
         (r#"{"name": "a", "opts": {"atempts": 1}}"#, "unknown field `atempts`"),
         (r#"{"name": "a", "opts": {"priority": 3000000}}"#, "at most 2097152"),
+        (r#"{"name": "a", "opts": {"delay": 1e19}}"#, "opts.delay: a wait is at most 10 years"),
+        (r#"{"name": "a", "data": {"cut": "\ud83d"}}"#, "data.cut"),
         (
             r#"{"name": "a", "opts": {"backoff": {"type": "x", "delay": 1}}}"#,
             "fixed or exponential",
         ),
     ];
-    let good = [r#"{"name": "good"}"#, r#"{"name": "good", "data": null, "opts": null}"#];
+    let good = [
+        r#"{"name": "good", "opts": {"delay": -1.5}}"#,
+        r#"{"name": "good", "data": null, "opts": null}"#,
+    ];
     for payload in [good[0]].into_iter().chain(broken.map(|(row, _)| row)).chain([good[1]]) {
         let columns = "outbox_events (event_type, payload)";
         let insert = format!("INSERT INTO {columns} VALUES ('bullmq:mail', '{payload}')");
@@ -211,6 +216,8 @@ async fn doctor_asks_for_a_durable_redis(outbox: &Outbox) -> Result<()> {
     assert_eq!(found.status.code(), Some(3));
     assert_mentions(&found.stdout, &["appendonly yes", "allkeys-lru", "noeviction"]);
     assert_mentions(&doctor(&durable).run().await?.stdout, &["its Redis is durable"]);
+    durable.command(&["ACL", "SETUSER", "default", "-@scripting"]).await?;
+    assert_mentions(&doctor(&durable).output().await?.stdout, &["takes no jobs", "no permissions"]);
     assert_mentions(&outbox.cli(["doctor"]).run().await?.stdout, &["not checked", "--bullmq-url"]);
     Ok(())
 }
@@ -242,6 +249,7 @@ async fn bad_settings_are_refused_with_their_cause(outbox: &Outbox) -> Result<()
     let mut commands = vec![
         (relay(&["--bullmq", "mail"]).without_env("REDIS_URL"), "--bullmq-url"),
         (relay(&["--bullmq", "mail", "--bullmq-url", "http://:secret@h"]), "must start with"),
+        (relay(&["--bullmq", "redis://:secret@h"]), "goes in --bullmq-url"),
         (relay(&["--bullmq", "a.b="]), "1 to 200 bytes"),
         (relay(&["--bullmq", "=mail"]), "cannot route"),
         (relay(&["--bullmq", "a.*=mail"]), "one type exactly"),

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use outbox_rig::Redis;
+use outbox_rig::{Proxy, Redis};
 use outbox_tests::{Command, NODE_EXAMPLE, Signal};
 use serde_json::Value;
 
+use crate::streams::info;
 use crate::support::*;
 
 cases![
     the_relay_is_killed_between_the_add_and_the_mark: postgres_alone needs_node,
     redis_hangs_and_then_is_away: postgres_alone needs_node,
+    a_slow_link_carries_a_large_batch_once: own_redis,
 ];
 
 struct Example<'a> {
@@ -92,7 +94,7 @@ async fn redis_hangs_and_then_is_away(outbox: &Outbox) -> Result<()> {
 
     example.redis.freeze(true)?;
     example.publish(20).await?;
-    relay.wait_for_log("took no jobs").await?;
+    relay.wait_for_log("did not answer").await?;
     assert_eq!(outbox.status().await?.jobs, JobCounts { open: 40, dead: 0 });
     example.redis.freeze(false)?;
     example.all_arrive_once().await?;
@@ -108,4 +110,20 @@ async fn redis_hangs_and_then_is_away(outbox: &Outbox) -> Result<()> {
     example.redis.resume().await?;
     example.all_arrive_once().await?;
     example.nothing_is_left().await
+}
+
+async fn a_slow_link_carries_a_large_batch_once(outbox: &Outbox) -> Result<()> {
+    let redis = Redis::start().await?;
+    let proxy = Proxy::throttled(redis.port(), 1 << 20).await?;
+    let mut tx = outbox.database().begin().await?;
+    for _ in 0..200 {
+        outbox_core::enqueue(tx.open(), "mail", "large", &"x".repeat(40_000)).await?;
+    }
+    tx.commit().await?;
+    let url = format!("redis://127.0.0.1:{}", proxy.port());
+    outbox.cli(["relay", "--bullmq", "mail", "--bullmq-url", &url]).drain().await?;
+
+    assert_eq!(redis.command(&["LLEN", "bull:mail:wait"]).await?, "200");
+    assert_eq!(info(&redis, "cmdstat_evalsha:calls=").await?, 200);
+    Ok(())
 }

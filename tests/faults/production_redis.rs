@@ -7,13 +7,15 @@ use outbox_rig::{Certificates, Redis, free_port};
 use outbox_tests::valkey;
 use serde_json::Value;
 
+use crate::load::alongside;
 use crate::scene::Scene;
 use crate::streams::*;
 use crate::support::*;
 
 cases![
     a_cluster_that_loses_a_master: own_redis,
-    sentinels_that_fail_over: own_redis,
+    sentinels_that_lose_their_master: own_redis,
+    sentinels_that_replace_a_live_master: own_redis,
     a_password_and_a_database: own_redis,
     a_user_with_the_documented_rights: own_redis,
     tls_with_client_certificates: own_redis,
@@ -167,9 +169,10 @@ async fn fail_over(
     scene.returns_to(replica, "a failover").await
 }
 
-async fn sentinels_that_fail_over(outbox: &Outbox) -> Result<()> {
+/// A master, its replica, three sentinels, and the URL of them all.
+async fn watched_pair() -> Result<(Redis, Redis, [Redis; 3], String)> {
     let settings = "requirepass secret\nmasterauth secret\nrepl-diskless-sync-delay 0";
-    let mut master = Redis::start_with(settings).await?;
+    let master = Redis::start_with(settings).await?;
     let port = master.port();
     let replica = Redis::start_with(&format!("{settings}\nreplicaof 127.0.0.1 {port}")).await?;
     wait_for_reply(&master, &["INFO", "replication"], "state=online").await?;
@@ -190,6 +193,29 @@ async fn sentinels_that_fail_over(outbox: &Outbox) -> Result<()> {
     }
 
     let url = format!("redis+sentinel://:secret@{hosts}/main?sentinel_password=watchful");
+    Ok((master, replica, sentinels, url))
+}
+
+/// The old master goes on taking writes for a while, and then drops them.
+async fn sentinels_that_replace_a_live_master(outbox: &Outbox) -> Result<()> {
+    let (master, replica, sentinels, url) = watched_pair().await?;
+    let feed = Feed::start(outbox, &url, "bull").await?;
+    feed.reaches("before", &master).await?;
+    let failover = async {
+        sentinels[2].command(&["SENTINEL", "FAILOVER", "main"]).await?;
+        let ask = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"];
+        wait_for_reply(&sentinels[0], &ask, &replica.port().to_string()).await
+    };
+    alongside(failover, async || feed.enqueue("meanwhile").await).await?;
+    feed.reaches("after", &replica).await?;
+
+    let enqueued = outbox.settled().await?.events.dispatched;
+    assert_eq!(replica.command(&["LLEN", "bull:mail:wait"]).await?, enqueued.to_string());
+    Ok(())
+}
+
+async fn sentinels_that_lose_their_master(outbox: &Outbox) -> Result<()> {
+    let (mut master, replica, _sentinels, url) = watched_pair().await?;
     let scene = Scene::start(outbox, &url).await?;
     let feed = Feed::start(outbox, &url, "bull").await?;
     fail_over(scene, feed, &mut master, &replica).await

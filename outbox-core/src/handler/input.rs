@@ -32,22 +32,26 @@ impl<E: DomainEvent + DeserializeOwned> Readable for E {
             return upgraded;
         }
         serde_json::from_str(&event.payload).map_err(|error| {
-            // Tracking the path slows decoding, so only a payload that failed pays for it.
-            let mut json = serde_json::Deserializer::from_str(&event.payload);
-            let cause = match serde_path_to_error::deserialize::<_, E>(&mut json) {
-                Err(located) if located.path().iter().len() > 0 => {
-                    format!("{}: {}", located.path(), without_value(located.inner()))
-                }
-                _ => without_value(&error),
-            };
+            let cause = explain_decoding::<E>(&event.payload, &error);
             HandlerError::unrecoverable(format!("the {} payload does not decode: {cause}", E::NAME))
         })
     }
 }
 
-/// serde quotes the value that it did not expect, and this text is logged.
+/// Names the field. Tracking the path slows decoding, so only a payload that failed pays for it.
 #[doc(hidden)]
-pub fn without_value(error: &serde_json::Error) -> String {
+pub fn explain_decoding<T: DeserializeOwned>(payload: &str, error: &serde_json::Error) -> String {
+    let mut json = serde_json::Deserializer::from_str(payload);
+    match serde_path_to_error::deserialize::<_, T>(&mut json) {
+        Err(located) if located.path().iter().len() > 0 => {
+            format!("{}: {}", located.path(), without_value(located.inner()))
+        }
+        _ => without_value(error),
+    }
+}
+
+/// serde quotes the value that it did not expect, and this text is logged.
+fn without_value(error: &serde_json::Error) -> String {
     let text = error.to_string();
     let quotes = ["invalid type: ", "invalid value: ", "unknown variant "];
     match (text.find(['`', '"']), text.rfind(", expected ")) {

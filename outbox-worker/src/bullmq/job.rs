@@ -2,23 +2,39 @@
 
 use bullmq::types::{BackoffStrategy, KeepJobs, RemoveOnFinish};
 use bullmq::{BulkJob, JobOptions};
-use outbox_core::__private::{BULLMQ, StoredEvent, without_value};
+use outbox_core::__private::{BULLMQ, StoredEvent, explain_decoding};
 use serde::Deserialize;
 use serde_json::Value;
 
 const LOWEST_PRIORITY: u32 = 1 << 21;
+const LONGEST_WAIT_MS: f64 = 10.0 * 365.0 * 24.0 * 3600.0 * 1000.0;
 
 /// The options that a row or a queue's settings may give, spelt as in BullMQ for Node.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Options {
-    delay: Option<u64>,
+    delay: Option<Millis>,
     priority: Option<Priority>,
     lifo: Option<bool>,
     attempts: Option<u32>,
     backoff: Option<Backoff>,
     remove_on_complete: Option<Removal>,
     remove_on_fail: Option<Removal>,
+}
+
+/// In JavaScript a difference of two times is easily negative, and a jittered one a fraction.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+struct Millis(u64);
+
+impl TryFrom<f64> for Millis {
+    type Error = &'static str;
+
+    fn try_from(millis: f64) -> Result<Self, Self::Error> {
+        (millis <= LONGEST_WAIT_MS)
+            .then(|| Self(millis.ceil() as u64))
+            .ok_or("a wait is at most 10 years")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -36,10 +52,12 @@ impl TryFrom<u32> for Priority {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(untagged, deny_unknown_fields)]
-#[serde(expecting = "a backoff is milliseconds, or a `type` (fixed or exponential) and a `delay`")]
+#[serde(
+    expecting = "a backoff is milliseconds, or a `type` (fixed or exponential) and a `delay`, with no `jitter`"
+)]
 enum Backoff {
-    Millis(u64),
-    Strategy { r#type: Growth, delay: u64 },
+    Plain(Millis),
+    Strategy { r#type: Growth, delay: Millis },
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -61,8 +79,8 @@ enum Removal {
 impl From<Backoff> for BackoffStrategy {
     fn from(backoff: Backoff) -> Self {
         match backoff {
-            Backoff::Strategy { r#type: Growth::Exponential, delay } => Self::Exponential(delay),
-            Backoff::Strategy { delay, .. } | Backoff::Millis(delay) => Self::Fixed(delay),
+            Backoff::Strategy { r#type: Growth::Exponential, delay } => Self::Exponential(delay.0),
+            Backoff::Strategy { delay, .. } | Backoff::Plain(delay) => Self::Fixed(delay.0),
         }
     }
 }
@@ -109,12 +127,17 @@ pub(super) fn of(
         })
     };
     let Enqueued { name, data, opts } = job.map_err(|error| {
-        format!("the {event_type} payload does not decode: {}", without_value(&error))
+        let cause = if event_type.starts_with(BULLMQ) {
+            explain_decoding::<Enqueued>(payload, &error)
+        } else {
+            explain_decoding::<Value>(payload, &error)
+        };
+        format!("the {event_type} payload does not decode: {cause}")
     })?;
     let own = opts.unwrap_or_default();
     let options = JobOptions {
         job_id: Some(replay.map_or_else(|| id.to_string(), |began| format!("{id}-{began}"))),
-        delay: own.delay.or(defaults.delay),
+        delay: own.delay.or(defaults.delay).map(|Millis(delay)| delay),
         priority: own.priority.or(defaults.priority).map(|Priority(priority)| priority),
         lifo: own.lifo.or(defaults.lifo),
         attempts: own.attempts.or(defaults.attempts),

@@ -26,7 +26,7 @@ const MAX_EVENT_TYPE_BYTES: usize = 512;
 #[must_use = "these settings do nothing until a worker's builder has them"]
 pub struct BullMq {
     pub(crate) url: String,
-    prefix: String,
+    pub(crate) prefix: String,
     queues: BTreeMap<String, Queue>,
 }
 
@@ -34,7 +34,7 @@ pub struct BullMq {
 #[serde(default, deny_unknown_fields)]
 struct Queue {
     events: BTreeSet<String>,
-    options: job::Options,
+    options: Option<job::Options>,
 }
 
 #[derive(Deserialize)]
@@ -88,7 +88,7 @@ impl BullMq {
         for (name, Queue { events, options }) in file.queues {
             let queue = self.queues.entry(name).or_default();
             queue.events.extend(events);
-            queue.options = options;
+            queue.options = options.or(queue.options);
         }
         Ok(self)
     }

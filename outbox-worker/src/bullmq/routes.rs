@@ -2,14 +2,16 @@
 //! and replay.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use outbox_core::__private::{
-    BULLMQ, Batch, EventType, Handler, HandlerFuture, HandlerName, Invocation, States,
+    BULLMQ, Batch, EventType, Handler, HandlerFuture, HandlerName, Invocation, States, StoredEvent,
 };
 use outbox_core::{HandlerError, HandlerResult};
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
 use super::BullMq;
 use super::job::{self, Options};
@@ -22,13 +24,20 @@ pub(crate) const QUEUE: &str = "bullmq";
 
 const BATCH: Batch = Batch { size: 500, wait: Duration::ZERO };
 /// How long a batch keeps trying. Going back at once would load a whole backlog again and again.
-const DEADLINE: Duration = Duration::from_secs(5);
+const KEEP_TRYING: Duration = Duration::from_secs(5);
+/// A batch goes in parts of this size, two at a time, so that even on a slow link each meets its
+/// deadline.
+const PART_BYTES: usize = 256 << 10;
+const TURNS: usize = 2;
 const AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 struct Outlet {
     queues: Queues,
     /// By handler id: the queue, and its default options.
     targets: HashMap<&'static str, (String, Options)>,
+    turns: Semaphore,
+    /// The batches that were waiting for a turn then go back too.
+    gave_up: Mutex<Option<Instant>>,
     trouble: Mutex<Trouble>,
 }
 
@@ -47,11 +56,17 @@ pub(crate) fn handlers(
         for (id, event_type) in routed.chain([(own.clone(), &own)]) {
             let id = &*id.leak();
             handlers.push(&*Box::leak(Box::new(handler(id, event_type.clone().leak()))));
-            targets.insert(id, (name.clone(), queue.options));
+            targets.insert(id, (name.clone(), queue.options.unwrap_or_default()));
         }
     }
     let trouble = Mutex::new(Trouble::new("adding jobs to BullMQ", lease));
-    states.insert(Outlet { queues, targets, trouble });
+    states.insert(Outlet {
+        queues,
+        targets,
+        turns: Semaphore::new(TURNS),
+        gave_up: Mutex::default(),
+        trouble,
+    });
     Ok(handlers)
 }
 
@@ -83,24 +98,38 @@ fn call(invocation: Invocation<'_>) -> Result<HandlerFuture<'_>, HandlerError> {
 /// Only a payload can fail here. Whatever is wrong with Redis is waited out, and spends no attempt.
 async fn hand_over(invocation: Invocation<'_>) -> HandlerResult {
     let Invocation { events, handler_id, replay, states, .. } = invocation;
-    let Outlet { queues, targets, trouble } = states.get().ok_or("BullMQ is not set up")?;
-    let (queue, defaults) = targets.get(handler_id).ok_or("the route is not set up")?;
-    let keep_trying = async {
-        loop {
-            let jobs = events.iter().map(|event| job::of(event, replay, *defaults));
-            let jobs = jobs.collect::<Result<_, _>>().map_err(HandlerError::unrecoverable)?;
-            let Err(error) = queues.add(queue, jobs).await else {
-                trouble.lock().recovered();
-                return Ok(());
-            };
-            queues.disconnect();
-            let pause = trouble.lock().note(error);
-            sleep(pause).await;
-        }
+    let outlet: &Outlet = states.get().ok_or("BullMQ is not set up")?;
+    let (queue, defaults) = outlet.targets.get(handler_id).ok_or("the route is not set up")?;
+    let jobs_of = |events: &[Arc<StoredEvent>]| {
+        let jobs = events.iter().map(|event| job::of(event, replay, *defaults));
+        jobs.collect::<Result<Vec<_>, _>>().map_err(HandlerError::unrecoverable)
     };
-    timeout(DEADLINE, keep_trying).await.unwrap_or_else(|_| {
-        queues.disconnect();
-        trouble.lock().note(format_args!("Redis took no jobs for {DEADLINE:?}"));
-        Err(HandlerError::retry_after(AGAIN_AFTER))
-    })
+
+    let arrived = Instant::now();
+    let _turn = outlet.turns.acquire().await?;
+    if outlet.gave_up.lock().is_some_and(|at| at > arrived) {
+        return Err(HandlerError::retry_after(AGAIN_AFTER));
+    }
+    let mut bytes = 0;
+    let parts = events.split_inclusive(|event| {
+        bytes += event.payload.len();
+        bytes >= PART_BYTES && std::mem::take(&mut bytes) > 0
+    });
+    // All are read before any is sent, so that splitting a batch around a bad row sends none twice.
+    let parts: Vec<_> =
+        parts.map(|part| Ok((part, jobs_of(part)?))).collect::<Result<_, HandlerError>>()?;
+    for (part, mut jobs) in parts {
+        let (bytes, started) = (part.iter().map(|event| event.payload.len()).sum(), Instant::now());
+        while let Err(error) = outlet.queues.add(queue, jobs, bytes).await {
+            let pause = outlet.trouble.lock().note(error);
+            if started.elapsed() >= KEEP_TRYING {
+                *outlet.gave_up.lock() = Some(Instant::now());
+                return Err(HandlerError::retry_after(AGAIN_AFTER));
+            }
+            sleep(pause).await;
+            jobs = jobs_of(part)?;
+        }
+        outlet.trouble.lock().recovered();
+    }
+    Ok(())
 }

@@ -48,6 +48,9 @@ impl BullMqOptions {
 
     /// Flags hold over the file. The URL is empty if nothing gives one.
     fn read(&self, redis_url: Option<&str>) -> anyhow::Result<BullMq> {
+        let file = self.bullmq_config.as_ref().map(|file| file.to_string_lossy());
+        let mut values = self.routes().chain(file.as_deref()).chain(self.bullmq_prefix.as_deref());
+        ensure!(!values.any(|value| value.contains("://")), "BullMQ's URL goes in --bullmq-url");
         let mut bullmq = BullMq::new(given(redis_url).unwrap_or_default());
         if let Some(file) = &self.bullmq_config {
             let read = || anyhow::Ok(bullmq.toml(&text_file::read(file, MOST_FILE_MIB)?)?);
@@ -86,13 +89,13 @@ impl BullMqOptions {
         if !is_recorded && !self.names_queues() && given(self.bullmq_url.as_deref()).is_none() {
             return Ok(false);
         }
-        let url = self.read(redis_url)?.url;
+        let BullMq { url, prefix, .. } = self.read(redis_url)?;
         if url.is_empty() {
             let text = "relays feed BullMQ, whose Redis was not checked".into();
             findings.add("bullmq", Level::Warning, text, "give `doctor` their --bullmq-url");
             return Ok(true);
         }
-        match async { Queues::new(&url, "")?.examine().await }.await {
+        match async { Queues::new(&url, &prefix)?.examine().await }.await {
             Ok(risks) => {
                 for [risk, remedy] in risks {
                     findings.add("bullmq", Level::Problem, format!("its Redis {risk}"), remedy);
@@ -101,8 +104,8 @@ impl BullMqOptions {
             Err(error) => findings.add(
                 "bullmq",
                 Level::Problem,
-                format!("cannot reach its Redis: {error}"),
-                "check --bullmq-url; meanwhile its jobs wait in the database",
+                format!("its Redis takes no jobs: {error}"),
+                "check --bullmq-url, --bullmq-prefix, its user's rights and its memory; meanwhile jobs wait in SQL",
             ),
         }
         findings.otherwise("bullmq", "its Redis is durable");

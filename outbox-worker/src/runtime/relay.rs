@@ -43,7 +43,7 @@ pub(super) async fn relay(shared: Arc<Shared>) {
             if reported.len() < MOST_TYPES_REMEMBERED && reported.insert(event_type.clone()) {
                 tracing::error!(
                     ?event_type,
-                    "no handler subscribes to this type; its events are parked as dead"
+                    "no handler subscribes to this type, and no BullMQ queue takes it; its events are parked as dead"
                 );
             }
         }

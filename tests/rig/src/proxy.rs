@@ -1,7 +1,8 @@
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::io::copy_bidirectional;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
@@ -17,6 +18,7 @@ pub struct Proxy {
 #[derive(Clone, Copy, Debug)]
 struct Control {
     target: u16,
+    rate: Option<u32>,
     cuts: u64,
     silencings: u64,
     silent: bool,
@@ -26,10 +28,20 @@ struct Control {
 impl Proxy {
     /// Starts forwarding to this port.
     pub async fn start(target: u16) -> Result<Self> {
+        Self::launch(target, None).await
+    }
+
+    /// The same, with a limit on the bytes a second that each connection carries to the server.
+    pub async fn throttled(target: u16, rate: u32) -> Result<Self> {
+        Self::launch(target, Some(rate)).await
+    }
+
+    async fn launch(target: u16, rate: Option<u32>) -> Result<Self> {
         let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let port = listener.local_addr()?.port();
         let (control, orders) = watch::channel(Control {
             target,
+            rate,
             cuts: 0,
             silencings: 0,
             silent: false,
@@ -98,9 +110,31 @@ async fn forward(mut client: TcpStream, mut orders: watch::Receiver<Control>) ->
             (now.cuts, now.silencings) != (born.cuts, born.silencings) || now.silent_port == port
         };
         tokio::select! {
-            copied = copy_bidirectional(&mut client, server) => return copied.map(drop),
+            copied = carry(&mut client, server, born.rate) => return copied,
             _ = orders.wait_for(is_over) => {}
         }
     }
     orders.wait_for(|now| now.cuts != born.cuts).await.map(drop).map_err(io::Error::other)
+}
+
+async fn carry(
+    client: &mut TcpStream,
+    server: &mut TcpStream,
+    rate: Option<u32>,
+) -> io::Result<()> {
+    let Some(rate) = rate else { return copy_bidirectional(client, server).await.map(drop) };
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.split(), server.split());
+    let slowly = async {
+        let mut buffer = vec![0; 64 << 10];
+        while let bytes @ 1.. = from_client.read(&mut buffer).await? {
+            tokio::time::sleep(Duration::from_secs_f64(bytes as f64 / f64::from(rate))).await;
+            to_server.write_all(&buffer[..bytes]).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        ended = slowly => ended,
+        ended = copy(&mut from_server, &mut to_client) => ended.map(drop),
+    }
 }

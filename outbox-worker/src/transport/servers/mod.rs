@@ -37,6 +37,9 @@ impl Servers {
         if url.tls && cfg!(not(feature = "tls")) {
             return Err("this program was built without the `tls` feature".into());
         }
+        if let Some(name) = url.unknown_parameter() {
+            tracing::warn!(name, "ignoring a parameter of a Redis URL");
+        }
         let servers = Self {
             #[cfg(feature = "tls")]
             certificates: tls::certificates(&url)?,
@@ -50,6 +53,11 @@ impl Servers {
 
     pub(super) fn is_cluster(&self) -> bool {
         self.url.layout == Layout::Cluster
+    }
+
+    #[cfg(feature = "bullmq")]
+    pub(super) fn has_sentinels(&self) -> bool {
+        matches!(self.url.layout, Layout::Sentinel { .. })
     }
 
     /// Plain URLs: that of the server which takes writes now, or those of a cluster's seeds.

@@ -47,14 +47,15 @@ impl RedisUrl {
 
         let (authority, rest) = cut_before(rest, &['/', '?', '#']);
         let (mut path, after_path) = cut_before(rest, &['?', '#']);
-        let (query, _) = cut_before(after_path, &['#']);
+        let (query, fragment) = cut_before(after_path, &['#']);
         if rest.split('=').next().is_some_and(|before_values| before_values.contains('@')) {
             return Err("percent-encode / ? # and @ in its password".into());
         }
         let (user, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
         url.hosts = hosts.split(',').map(|host| host.trim().to_owned()).collect();
-        url.parameters =
-            form_urlencoded::parse(query.trim_start_matches('?').as_bytes()).into_owned().collect();
+        // In a password or a path, a plus is no space.
+        let query = query.trim_start_matches('?').replace('+', "%2B");
+        url.parameters = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
         match layout {
             _ if url.hosts.len() > MOST_HOSTS => {
                 return Err(format!("it names more than {MOST_HOSTS} hosts"));
@@ -75,8 +76,16 @@ impl RedisUrl {
             }
             _ => {}
         }
-        url.around_host = [format!("{protocol}://{user}"), format!("{path}{after_path}")];
+        // The parameters are ours alone, and other crates log what they are given.
+        url.around_host = [format!("{protocol}://{user}"), format!("{path}{fragment}")];
         Ok(url)
+    }
+
+    /// Other clients that share the URL may have parameters of their own, so this is no error.
+    pub fn unknown_parameter(&self) -> Option<&str> {
+        let known = ["cacert", "cert", "key", "sentinel_username", "sentinel_password"];
+        let mut valued = self.parameters.iter().filter(|(_, value)| !value.is_empty());
+        valued.find(|(name, _)| !known.contains(&name.as_str())).map(|(name, _)| name.as_str())
     }
 
     /// The plain URL of one server, with this one's credentials and database.
@@ -104,8 +113,7 @@ mod tests {
 
     #[test]
     fn a_plain_url_stays_as_it_is() {
-        for text in ["redis://h", "rediss://u:p%40,@h:1/2?a=b@c#insecure", "redis+unix:///a,b?db=1"]
-        {
+        for text in ["redis://h", "rediss://u:p%40,@h:1/2#insecure", "redis+unix:///a,b?db=1"] {
             assert_eq!(servers(&format!(" {text}\n")), (Layout::Single, vec![text.to_owned()]));
         }
     }
@@ -115,11 +123,18 @@ mod tests {
         let (layout, urls) = servers("rediss+sentinel://u:p@a:1, b,[::1]/main/3?key=k");
         assert_eq!(layout, Layout::Sentinel { master: "main".into() });
         let hosts = ["a:1", "b:26379", "[::1]:26379"];
-        assert_eq!(urls, hosts.map(|host| format!("rediss://u:p@{host}/3?key=k")));
+        assert_eq!(urls, hosts.map(|host| format!("rediss://u:p@{host}/3")));
 
         let (layout, urls) = servers("Valkey+Cluster://a:1,b:2");
         assert_eq!(layout, Layout::Cluster);
         assert_eq!(urls, ["valkey://a:1", "valkey://b:2"]);
+    }
+
+    #[test]
+    fn parameters_are_read_as_typed() {
+        let url = RedisUrl::parse("redis://h?sentinel_password=a+b%26@c&cacrt=x").unwrap();
+        assert_eq!(url.parameters["sentinel_password"], "a+b&@c");
+        assert_eq!(url.unknown_parameter(), Some("cacrt"));
     }
 
     #[test]
