@@ -1,11 +1,10 @@
 //! How long `status` and the dashboard's pages take to answer about a large outbox.
 
-use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Deserializer, Value};
 use sqlx::Executor;
 
 use super::latency::milliseconds;
@@ -59,8 +58,8 @@ fn time_answers(site: &Site, measure: &str, report: &mut Report) -> Result<()> {
     let mut dashboard =
         command(site, &["dashboard", "--listen", "127.0.0.1:0"])?.stdout(Stdio::piped()).spawn()?;
     let timed = (|| {
-        let said = BufReader::new(dashboard.stdout.take().context("no output")?).lines().next();
-        let said: Value = serde_json::from_str(&said.context("the dashboard did not start")??)?;
+        let said = Deserializer::from_reader(dashboard.stdout.take().context("no output")?);
+        let said: Value = said.into_iter().next().context("the dashboard did not start")??;
         let url = said["url"].as_str().context("the dashboard gave no address")?;
         let config = ureq::config::Config::builder().proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(60))).build().new_agent();
