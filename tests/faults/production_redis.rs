@@ -105,7 +105,9 @@ async fn a_user_with_the_documented_rights(outbox: &Outbox) -> Result<()> {
     let more = ["ACL", "SETUSER", "outbox"].into_iter().chain(rights[1].split(' '));
     redis.command(&more.collect::<Vec<_>>()).await?;
     Feed::start(outbox, &url, "bull").await?.reaches("first", &redis).await?;
-    assert_eq!(info(&redis, "errorstat_NOPERM:count=").await?, 0);
+    // The client announces its version where it may, and needs no answer.
+    let refusals = redis.command(&["ACL", "LOG"]).await?.replace("object\nclient|setinfo", "");
+    assert!(!refusals.contains("object"), "{refusals}");
     Ok(())
 }
 
