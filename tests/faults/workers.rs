@@ -3,6 +3,7 @@
 use crate::support::*;
 
 cases![
+    a_worker_that_loses_its_first_lease_still_starts: postgres_alone,
     a_job_that_aborts_the_process_dies_alone,
     the_jobs_of_a_killed_worker_run_elsewhere,
     leases_are_kept_while_handlers_block_every_thread,
@@ -67,5 +68,17 @@ async fn leases_are_kept_while_handlers_block_every_thread(outbox: &Outbox) -> R
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
     assert_eq!(outbox.journal().attempts("once")?, vec![1; jobs]);
     assert!(!processes[1].log()?.contains(EVICTED_ANOTHER));
+    Ok(())
+}
+
+async fn a_worker_that_loses_its_first_lease_still_starts(outbox: &Outbox) -> Result<()> {
+    let miss_the_first_renewal = "
+        CREATE SEQUENCE renewals;
+        CREATE FUNCTION miss() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN IF nextval('renewals') = 1 THEN RETURN NULL; END IF; RETURN NEW; END $$;
+        CREATE TRIGGER miss BEFORE UPDATE ON outbox_workers FOR EACH ROW EXECUTE FUNCTION miss()";
+    outbox.database().execute(miss_the_first_renewal).await?;
+    let log = worker(outbox).start().await?.log()?;
+    assert!(log.contains(LOST_ITS_LEASE), "{log}");
     Ok(())
 }

@@ -29,13 +29,14 @@ pub(super) async fn keep(shared: Arc<Shared>) {
         if trouble.check(shared.store.enrol(worker, &shared.enrolment).await).await.is_none() {
             continue;
         }
-        renew_until_lost(&shared, worker, std::mem::take(&mut first)).await;
+        renew_until_lost(&shared, worker, &mut first).await;
         tracing::warn!("this worker lost its lease, and its jobs went to others; it starts afresh");
         shared.board.lose_lease();
     }
 }
 
-async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
+/// `first` lasts until a renewal has worked, as a lease can be lost before that.
+async fn renew_until_lost(shared: &Shared, worker: WorkerId, first: &mut bool) {
     let lease = shared.settings.lease;
     let mut trouble = shared.trouble("renewing the lease");
     let mut renewed: Option<Instant> = None;
@@ -49,7 +50,7 @@ async fn renew_until_lost(shared: &Shared, worker: WorkerId, mut first: bool) {
                 shared.board.hold_lease(worker, asked + lease);
                 let unbroken =
                     renewed.replace(asked).is_some_and(|last| last.elapsed() < lease / 2);
-                if std::mem::take(&mut first) {
+                if std::mem::take(first) {
                     *shared.standing.0.lock() = Some(asked + lease / 4);
                     let (service, handlers) =
                         (&shared.settings.service, shared.board.subscriptions().len());
