@@ -21,7 +21,9 @@ async fn an_operator_mends_a_dead_job_by_keyboard(outbox: &Outbox) -> Result<()>
     let (_server, site) = dashboard(outbox.cli(["dashboard"])).await?;
     let mut browser = outbox.node("operate.js").args([site.url]).spawn()?;
 
-    browser.wait_for_log("waiting for a worker").await?;
+    for step in ["paused", "found the dead job", "retried", "resumed", "waiting for a worker"] {
+        browser.wait_for_log(step).await?;
+    }
     outbox.journal().open_gate(&HOSTILE.replace('/', ""))?;
     let _worker = outbox.worker(WORKER).start().await?;
     browser.wait().await?.success()?;

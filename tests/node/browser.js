@@ -8,7 +8,7 @@ export const address = process.argv[2];
 // Fails if a page throws, opens a dialog or asks another server for anything.
 export async function inBrowser(visit) {
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
-  const browser = await chromium.launch({ executablePath });
+  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
   try {
     const page = await browser.newPage();
     const mishaps = [];

@@ -25,15 +25,19 @@ await inBrowser(async (page) => {
 
   await page.goto(address);
   await choose("Pause handler ordered");
+  console.error("paused");
   await openStory();
   await waitForState("dead");
   assert.match(await page.getByRole("region", { name: "Payload" }).textContent(), /<img src=x onerror=alert\(1\)>/);
   assert.equal(await page.locator("main img").count(), 0);
+  console.error("found the dead job");
 
   await choose("Retry ordered");
   assert.equal(await page.getByRole("status").textContent(), "Retried 1 dead letter.");
+  console.error("retried");
   await choose("Overview");
   await choose("Resume handler ordered");
+  console.error("resumed");
   await openStory();
   await waitForState("waiting");
 

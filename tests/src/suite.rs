@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -18,6 +19,10 @@ use crate::{Outbox, Setup};
 /// Cases mostly wait, so more run at once than a small machine has cores.
 const PARALLEL_CASES: usize = 10;
 const CASE_DEADLINE: Duration = Duration::from_secs(150);
+
+/// Read by each running case that has no browser. Chromium beside ten of them gets too little of a
+/// small machine to meet any deadline, so the browser cases come last and wait for these to end.
+static OTHER_CASES: RwLock<()> = RwLock::new(());
 
 type Body = for<'a> fn(&'a Outbox) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -114,9 +119,19 @@ impl Case {
         Self { needs: Some(Program::Chromium), ..self }
     }
 
+    fn has_browser(&self) -> bool {
+        matches!(self.needs, Some(Program::Chromium))
+    }
+
     fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
         let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
         Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {
+            let _running = if self.has_browser() {
+                drop(OTHER_CASES.write()?);
+                None
+            } else {
+                Some(OTHER_CASES.read()?)
+            };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime
                 .block_on(self.run(setup, standalone))
@@ -169,7 +184,9 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
     };
     let mut trials = Vec::new();
     let mut missing_programs = BTreeSet::new();
-    for case in modules.concat() {
+    let mut cases = modules.concat();
+    cases.sort_by_key(Case::has_browser);
+    for case in cases {
         let optional = case.needs.filter(|program| !program.is_required());
         let missing = optional.and_then(|program| program.check().err());
         missing_programs.extend(missing.as_ref().map(ToString::to_string));
