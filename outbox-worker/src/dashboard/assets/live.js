@@ -15,16 +15,19 @@ const scrollers = () => [...main.querySelectorAll(".scroll")];
 // What a control does, so that the focus never lands on another row's button.
 const identity = (control) =>
   [control.ariaLabel, control.getAttribute("href"), control.form && new URLSearchParams(new FormData(control.form))].join();
+// Several links of a page may lead to one place.
+const likeThis = (one) => controls().filter((control) => identity(control) === identity(one));
 
 function replaceContent(fresh) {
   const focused = controls().find((control) => control === document.activeElement);
+  const rank = focused && likeThis(focused).indexOf(focused);
   const offsets = scrollers().map((scroller) => [scroller.scrollLeft, scroller.scrollTop]);
   shown = fresh.innerHTML;
   main.replaceChildren(...fresh.childNodes);
   scrollers().forEach((scroller, place) => scroller.scrollTo(...(offsets[place] ?? [0, 0])));
   if (focused) {
-    const successor = controls().find((control) => identity(control) === identity(focused));
-    (successor ?? main).focus({ preventScroll: true });
+    const successors = likeThis(focused);
+    (successors[rank] ?? successors[0] ?? main).focus({ preventScroll: true });
   }
 }
 
