@@ -85,7 +85,7 @@ pub mod __private {
     pub use crate::lineage::Lineage;
     #[cfg(feature = "sqlite")]
     pub use crate::migrate::is_sqlite_busy;
-    pub use crate::publish::{BULLMQ, check_bullmq_queue};
+    pub use crate::publish::{BULLMQ, LOWEST_PRIORITY, MAX_WAIT, check_bullmq_queue};
     #[cfg(feature = "opentelemetry")]
     pub use crate::trace::published_in;
     pub use inventory;

@@ -16,9 +16,11 @@ use crate::connection::AnyConnection;
 pub const BULLMQ: &str = "bullmq:";
 
 const MAX_QUEUE_BYTES: usize = 200;
-const LOWEST_PRIORITY: u32 = 1 << 21;
+#[doc(hidden)]
+pub const LOWEST_PRIORITY: u32 = 1 << 21;
 /// BullMQ keeps a due time, multiplied by 4096, in a float.
-const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+#[doc(hidden)]
+pub const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 /// BullMQ forbids the colon, and the worker's flags give the other two a meaning.
 #[doc(hidden)]

@@ -11,7 +11,7 @@ mod payload;
 mod row;
 mod statement;
 
-pub use enqueue::{BULLMQ, Enqueue, check_bullmq_queue, enqueue};
+pub use enqueue::{BULLMQ, Enqueue, LOWEST_PRIORITY, MAX_WAIT, check_bullmq_queue, enqueue};
 pub use error::PublishError;
 pub use many::{PublishAll, PublishedAll, publish_all};
 pub use one::{Publish, Published, publish};

@@ -2,12 +2,9 @@
 
 use bullmq::types::{BackoffStrategy, KeepJobs, RemoveOnFinish};
 use bullmq::{BulkJob, JobOptions};
-use outbox_core::__private::{BULLMQ, StoredEvent, explain_decoding};
+use outbox_core::__private::{BULLMQ, LOWEST_PRIORITY, MAX_WAIT, StoredEvent, explain_decoding};
 use serde::Deserialize;
 use serde_json::Value;
-
-const LOWEST_PRIORITY: u32 = 1 << 21;
-const LONGEST_WAIT_MS: f64 = 10.0 * 365.0 * 24.0 * 3600.0 * 1000.0;
 
 /// The options that a row or a queue's settings may give, spelt as in BullMQ for Node.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -31,7 +28,7 @@ impl TryFrom<f64> for Millis {
     type Error = &'static str;
 
     fn try_from(millis: f64) -> Result<Self, Self::Error> {
-        (millis <= LONGEST_WAIT_MS)
+        (millis <= MAX_WAIT.as_millis() as f64)
             .then(|| Self(millis.ceil() as u64))
             .ok_or("a wait is at most 10 years")
     }

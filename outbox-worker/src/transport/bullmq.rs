@@ -88,12 +88,12 @@ impl Queues {
         let mut kept = self.link.lock().await;
         let mut link = match kept.take() {
             Some(link) => link,
-            None => self.connect().await?,
+            None => self.connect(self.servers.locate().await?).await?,
         };
         if self.servers.has_sentinels() {
             if link.located.elapsed() > LOCATE_EVERY {
                 match self.servers.locate().await {
-                    Ok(urls) if urls != link.master.urls => link = self.connect().await?,
+                    Ok(urls) if urls != link.master.urls => link = self.connect(urls).await?,
                     Ok(_) => {}
                     Err(error) => tracing::debug!(%error, "staying with the last known master"),
                 }
@@ -132,12 +132,11 @@ impl Queues {
         Ok(())
     }
 
-    async fn connect(&self) -> Result<Link> {
+    async fn connect(&self, urls: Vec<String>) -> Result<Link> {
         // The crate would try again for half a minute before it told the cause.
-        cmd("PING").exec_async(&mut self.servers.connect(PROBE).await?).await?;
+        cmd("PING").exec_async(&mut self.servers.connect_to(&urls, PROBE).await?).await?;
 
         let mut options = RedisConnectionOptions::default();
-        let urls = self.servers.locate().await?;
         if self.servers.is_cluster() {
             options.cluster_nodes.clone_from(&urls);
         } else {

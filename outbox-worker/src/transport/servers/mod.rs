@@ -80,8 +80,15 @@ impl Servers {
 
     /// Each request on the connection gets `deadline`.
     pub(super) async fn connect(&self, deadline: Duration) -> Result<Connection> {
-        let urls = self.locate().await?;
-        if let ([url], false) = (&urls[..], self.is_cluster()) {
+        self.connect_to(&self.locate().await?, deadline).await
+    }
+
+    pub(super) async fn connect_to(
+        &self,
+        urls: &[String],
+        deadline: Duration,
+    ) -> Result<Connection> {
+        if let ([url], false) = (urls, self.is_cluster()) {
             let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(Some(CONNECT))
                 .set_response_timeout(Some(deadline));
@@ -90,7 +97,7 @@ impl Servers {
             return Ok(Connection::Single(connection));
         }
         // Enough tries to follow a slot that has moved. After worse, the caller connects anew.
-        let builder = ClusterClient::builder(urls)
+        let builder = ClusterClient::builder(urls.iter().map(String::as_str))
             .retries(2)
             .connection_timeout(CONNECT)
             .response_timeout(deadline)
