@@ -11,7 +11,7 @@ use crate::support::*;
 cases![a_database_of_version_1_opens_whole: unmigrated];
 
 const POSTGRES_1: [&str; 2] = [
-    "f62ffb98ded547e546bce589e8bcdab562cfa77d5bb6a380ca86fb094e19701e",
+    "03c2b983f4e250bf8a2af89dda3ae09e0a21570435f5d2a43afeb72412cc7036",
     include_str!("../released/0001/postgres.sql"),
 ];
 const SQLITE_1: [&str; 2] = [

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Shared;
-use crate::store::Hint;
+use super::pace::Pace;
+use crate::store::{Hint, Result};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(1);
 
@@ -40,18 +41,27 @@ pub(super) async fn listen(shared: Arc<Shared>) {
 
 pub(super) async fn survey(shared: Arc<Shared>) {
     let subscriptions = shared.board.subscriptions();
-    if subscriptions.is_empty() {
-        return;
-    }
     let mut trouble = shared.minor_trouble("looking for jobs");
-    let every = SURVEY_EVERY.min(shared.settings.lease / 4);
+    let lease = shared.settings.lease;
+    let mut pace = Pace::default();
     loop {
-        if !shared.takes_offers() {
-            let Some(heads) = trouble.check(shared.store.survey(&subscriptions).await).await else {
-                continue;
-            };
-            shared.board.expect(heads);
+        let started = Instant::now();
+        if trouble.check(look(&shared, &subscriptions).await).await.is_some() {
+            let rest = pace.rest_after(started.elapsed());
+            let rest = rest.clamp(SURVEY_EVERY.min(lease / 4), lease / 2);
+            timeout(rest, shared.survey_due.notified()).await.ok();
         }
-        tokio::time::timeout(every, shared.survey_due.notified()).await.ok();
     }
+}
+
+async fn look(shared: &Shared, subscriptions: &[i64]) -> Result<()> {
+    if !subscriptions.is_empty() && !shared.takes_offers() {
+        shared.board.expect(shared.store.survey(subscriptions).await?);
+    }
+    if let Some(broker) = shared.broker.as_ref().filter(|_| shared.settings.relay)
+        && shared.store.survey_offers().await?
+    {
+        broker.offers_due.notify_one();
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@ mod hints;
 mod lease;
 mod meter;
 mod offers;
+mod pace;
 mod pulse;
 mod relay;
 mod runner;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
+use super::pace::Pace;
 use super::{Shared, meter};
 use crate::store::{Chore, Result, WorkerId, duration};
 
@@ -20,26 +21,43 @@ pub(super) async fn do_chores(shared: Arc<Shared>, first_round: oneshot::Sender<
     let mut trouble = shared.trouble("upkeep");
     let mut first_round = Some(first_round);
     let started = Instant::now();
+    let (mut orphans_at, mut pace) = (started, Pace::default());
     loop {
         shared.beat("upkeep");
         let Some(worker) = shared.board.worker() else {
             sleep(Duration::from_millis(2)).await;
             continue;
         };
-        if trouble.check(round(&shared, worker, started.elapsed()).await).await == Some(0) {
-            first_round.take();
-            sleep(every).await;
+        let began = Instant::now();
+        let with_orphans = orphans_at <= began;
+        let changed = round(&shared, worker, started.elapsed(), with_orphans).await;
+        if trouble.check(changed).await != Some(0) {
+            // It may have evicted a worker.
+            orphans_at = began;
+            continue;
         }
+        if with_orphans {
+            orphans_at = began + pace.rest_after(began.elapsed()).min(settings.lease);
+        }
+        first_round.take();
+        sleep(every).await;
     }
 }
 
 /// Returns how many things it changed. More may be waiting behind them.
-async fn round(shared: &Shared, worker: WorkerId, uptime: Duration) -> Result<u64> {
+async fn round(
+    shared: &Shared,
+    worker: WorkerId,
+    uptime: Duration,
+    with_orphans: bool,
+) -> Result<u64> {
     let Shared { store, settings, .. } = shared;
     let mut suspects = Vec::new();
     let mut revivable = BTreeMap::new();
     let mut changed = 0;
-    for chore in store.chores(worker, &settings.service, settings.missing_grace).await? {
+    for chore in
+        store.chores(worker, &settings.service, settings.missing_grace, with_orphans).await?
+    {
         shared.beat("upkeep");
         changed += match chore {
             Chore::Overdue { id, lease_ms } => {

@@ -29,6 +29,9 @@ pub(super) trait Backend: Send + Sync {
     /// Marks the runs at the head of each queue as offered, unless they were within `again`.
     async fn offer(&self, again: Duration) -> Result<Offered>;
 
+    /// Looks for ready jobs that `offer` has passed over. Returns whether it will now see more.
+    async fn survey_offers(&self) -> Result<bool>;
+
     /// Grants nothing to a worker that has lost its lease.
     async fn claim(&self, claim: &Claim) -> Result<Vec<Grant>>;
 

@@ -81,6 +81,10 @@ impl Store {
         within(self.deadline, self.backend.offer(again)).await
     }
 
+    pub async fn survey_offers(&self) -> Result<bool> {
+        within(self.deadline, self.backend.survey_offers()).await
+    }
+
     pub async fn claim(&self, claim: &Claim) -> Result<Vec<Grant>> {
         within(self.deadline, self.backend.claim(claim)).await
     }

@@ -1,8 +1,9 @@
 -- Records what became of a worker's jobs. `settlements` has, for each run: the jobs `leaving` it (all,
 -- if absent), the `parts` of those that go back as runs of their own, and whether this is the `last`.
 -- A run that is no longer the worker's is left alone, and saying the same twice changes nothing.
-CREATE FUNCTION outbox_settle(sender bigint, worker bigint, settlements jsonb)
-RETURNS void LANGUAGE plpgsql
+-- `returned_to` is the earliest due time of the jobs that went back to their old places.
+CREATE FUNCTION outbox_settle(sender bigint, worker bigint, settlements jsonb, OUT returned_to bigint)
+LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
 AS $$
@@ -34,6 +35,7 @@ BEGIN
             IF settlement.last THEN
                 -- A job is unaccounted for, so an earlier write was undone.
                 UPDATE outbox_jobs SET state = 'ready', owner = NULL, generation = NULL WHERE id = run.id;
+                returned_to := least(returned_to, run.due_at);
                 CONTINUE;
             END IF;
             UPDATE outbox_jobs SET events = ARRAY(
@@ -65,6 +67,9 @@ BEGIN
                        coalesce(part.error, run.error), part.needs, part.needs_version, run.replay
                 FROM unnest(members) AS member;
                 place := place + 1;
+                IF part.delay_ms IS NULL THEN
+                    returned_to := least(returned_to, run.due_at);
+                END IF;
             END LOOP;
             woken := array_remove(woken, run.subscription_id) || run.subscription_id;
         END IF;

@@ -7,42 +7,45 @@ use tokio::time::timeout_at;
 
 use super::intake::Intake;
 use super::payloads;
+use super::reconciler::Reconciler;
 use crate::runtime::Shared;
-use crate::store::{Claim, Request, Result, WorkerId};
+use crate::store::{Claim, Request, Result};
 
 pub(in crate::runtime) async fn claim(shared: Arc<Shared>) {
-    let board = &shared.board;
-    if board.routes.is_empty() {
+    if shared.board.routes.is_empty() {
         return;
     }
+    let reconciler = Reconciler::default();
+    tokio::select! {
+        () = keep_claiming(&shared, &reconciler) => {}
+        () = reconciler.run(&shared) => {}
+    }
+}
+
+async fn keep_claiming(shared: &Shared, reconciler: &Reconciler) {
+    let board = &shared.board;
     let mut trouble = shared.trouble("claiming jobs");
     let mut generation = 0;
-    let reconcile_every = shared.settings.lease / 2;
-    let mut reconcile_at = Instant::now() + reconcile_every;
     loop {
         shared.beat("the claimer");
         match board.intake() {
             Intake::Stop => return,
             Intake::Wait(until) => {
-                let until = until.map_or(reconcile_at, |until| until.min(reconcile_at));
+                let next_beat = Instant::now() + shared.settings.lease / 2;
+                let until = until.map_or(next_beat, |until| until.min(next_beat));
                 timeout_at(until.into(), board.claim_due.notified()).await.ok();
             }
             Intake::Ask(worker, requests) => {
                 let asked: Vec<i64> = requests.iter().map(|request| request.subscription).collect();
                 generation += 1;
                 let claim =
-                    Claim { worker, generation, requests: with_offers(&shared, requests).await };
-                if trouble.check(take(&shared, &claim).await).await.is_none() {
+                    Claim { worker, generation, requests: with_offers(shared, requests).await };
+                let failed = trouble.check(take(shared, &claim).await).await.is_none();
+                reconciler.claim_ended(generation, failed);
+                if failed {
                     board.expect(asked.into_iter().map(|id| (id, Duration::ZERO)));
-                    reconcile_at = Instant::now();
                 }
             }
-        }
-        if reconcile_at <= Instant::now() {
-            if let Some(worker) = board.worker() {
-                trouble.check(reconcile(&shared, worker).await).await;
-            }
-            reconcile_at = Instant::now() + reconcile_every;
         }
     }
 }
@@ -94,17 +97,6 @@ async fn take(shared: &Shared, claim: &Claim) -> Result<()> {
     let left_some = grants.iter().any(|grant| grant.offer_again);
     shared.board.admit(claim, grants, &payloads::by_row(events));
     if left_some {
-        shared.jobs_due(&[]);
-    }
-    Ok(())
-}
-
-/// A claim may commit while its answer is lost, and a failover may undo a settlement. Either leaves
-/// jobs with a live worker that does not know of them. No claim is under way while this runs.
-async fn reconcile(shared: &Shared, worker: WorkerId) -> Result<()> {
-    let held = shared.board.state.lock().ledger.row_ids();
-    if shared.store.release_unheld(worker, &held).await? > 0 {
-        shared.survey_due.notify_one();
         shared.jobs_due(&[]);
     }
     Ok(())

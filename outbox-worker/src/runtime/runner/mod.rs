@@ -13,6 +13,7 @@ mod intake;
 mod lane;
 mod ledger;
 mod payloads;
+mod reconciler;
 mod settler;
 mod slot;
 #[cfg(all(test, feature = "postgres", feature = "sqlite", feature = "cli"))]

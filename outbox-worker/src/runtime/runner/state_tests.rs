@@ -214,14 +214,17 @@ impl Walk {
 }
 
 /// A failover undoes the settlement of a run's first job, and the rest of the run then succeeds.
-async fn survive_a_lost_write(walk: &mut Walk, holder: &mut Holder) {
+/// The answer to the next claim is lost too.
+async fn survive_lost_writes(walk: &mut Walk, holder: &mut Holder) {
     walk.execute(
         "INSERT INTO outbox_events (event_type, payload) VALUES ('step', '0'), ('step', '0')"
             .into(),
     )
     .await;
     walk.store.relay().await.unwrap();
+    walk.execute("UPDATE outbox_jobs SET due_at = due_at - 60000".into()).await;
     let subscription = walk.enrolment.handlers[0].0.id;
+    walk.store.survey(&[subscription]).await.unwrap();
     let request = Request {
         subscription,
         want: 2,
@@ -240,8 +243,12 @@ async fn survive_a_lost_write(walk: &mut Walk, holder: &mut Holder) {
     holder.ledger.resolve(run, 1, &Fate::Done);
     walk.store.settle(holder.id, &holder.ledger.take_news().1).await.unwrap();
 
-    let again = walk.store.claim(&Claim { generation: -1, ..claim }).await.unwrap().remove(0);
+    let again = walk.store.claim(&Claim { generation: 1, ..claim }).await.unwrap().remove(0);
     assert_eq!(again.runs.iter().map(|run| run.events.len()).sum::<usize>(), 2);
+
+    let release = async |through| walk.store.release_unheld(holder.id, through, &[]).await.unwrap();
+    assert_eq!(release(0).await, 0, "that claim may still be under way");
+    assert_eq!(release(1).await, 1);
 }
 
 async fn walk(pool: AnyPool, seed: u64) {
@@ -295,7 +302,7 @@ async fn walk(pool: AnyPool, seed: u64) {
     }
     assert_eq!(walk.jobs, BTreeMap::new(), "these jobs were stranded");
     walk.check_counts().await;
-    survive_a_lost_write(&mut walk, holder).await;
+    survive_lost_writes(&mut walk, holder).await;
 }
 
 #[tokio::test]

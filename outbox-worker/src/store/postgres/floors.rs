@@ -2,7 +2,7 @@
 //!
 //! While any old snapshot is open, Postgres keeps the index entries of finished work, and a scan from
 //! the start of a queue grows slower by the second. So scans start at a floor. Floors are only
-//! hints: a scan from the start follows from time to time, and after every failure.
+//! hints: scans from the start, which nothing waits for, lower them to whatever they have missed.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,15 +14,37 @@ use crate::store::Result;
 
 /// Covers jobs that were stamped a little before they were committed.
 const SLACK_MS: i64 = 1000;
-const JOB_SWEEP: Duration = Duration::from_secs(1);
 const EVENT_SWEEP: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Floors {
     events: EventFloor,
-    claims: HashMap<i64, i64>,
-    offers: i64,
-    offers_swept: Option<Instant>,
+    claims: HashMap<i64, JobFloor>,
+    pub offers: JobFloor,
+}
+
+/// Milliseconds since 1970.
+#[derive(Default)]
+pub(super) struct JobFloor(i64);
+
+impl JobFloor {
+    pub fn get(&self) -> i64 {
+        self.0
+    }
+
+    /// After a scan that began at `from`. If the floor was lowered meanwhile, that is not undone.
+    pub fn raise(&mut self, from: i64, first_due: Option<i64>, now: i64) {
+        if self.0 >= from {
+            self.0 = first_due.map_or(now, |due| due.min(now)) - SLACK_MS;
+        }
+    }
+
+    /// Returns whether a job due then was out of sight.
+    pub fn lower(&mut self, due: i64) -> bool {
+        let was_above = self.0 > due;
+        self.0 = self.0.min(due);
+        was_above
+    }
 }
 
 #[derive(Clone, Default)]
@@ -38,10 +60,6 @@ struct EventFloor {
     sweep_at: Option<Instant>,
 }
 
-fn below(first_due: Option<i64>, now: i64) -> i64 {
-    first_due.map_or(now, |due| due.min(now)) - SLACK_MS
-}
-
 impl Floors {
     pub fn events(&mut self, failures: u64) -> f64 {
         if self.events.failures != failures {
@@ -54,41 +72,26 @@ impl Floors {
         self.events.moves_due = 2;
     }
 
-    pub fn claims(&self, subscription: i64) -> i64 {
-        self.claims.get(&subscription).copied().unwrap_or(0)
+    pub fn claims(&mut self, subscription: i64) -> &mut JobFloor {
+        self.claims.entry(subscription).or_default()
     }
 
-    /// A survey that lowered the floor while the claim was under way is not undone.
-    pub fn raise_claims(&mut self, subscription: i64, from: i64, first_due: Option<i64>, now: i64) {
-        if self.claims(subscription) >= from {
-            self.claims.insert(subscription, below(first_due, now));
+    pub fn lower_all_jobs(&mut self, due: i64) {
+        for floor in self.claims.values_mut().chain([&mut self.offers]) {
+            floor.lower(due);
         }
-    }
-
-    pub fn lower_claims(&mut self, subscription: i64, first_due: i64) {
-        self.claims.entry(subscription).and_modify(|floor| *floor = first_due.min(*floor));
-    }
-
-    /// For when jobs went back to their old places.
-    pub fn forget_jobs(&mut self) {
-        self.claims.clear();
-        self.offers_swept = None;
-    }
-
-    pub fn offers(&mut self) -> i64 {
-        if self.offers_swept.is_none_or(|at| at.elapsed() >= JOB_SWEEP) {
-            self.offers_swept = Some(Instant::now());
-            self.offers = 0;
-        }
-        self.offers
-    }
-
-    pub fn set_offers(&mut self, first_due: Option<i64>, now: i64) {
-        self.offers = below(first_due, now);
     }
 }
 
 impl Postgres {
+    pub(super) async fn lower_offer_floor(&self) -> Result<bool> {
+        let first = "SELECT first_due FROM outbox_survey(ARRAY(
+                         SELECT id FROM outbox_subscriptions EXCEPT SELECT id FROM outbox_paused))
+                     ORDER BY first_due LIMIT 1";
+        let Some(row) = self.links.fetch(sqlx::query(first)).await?.pop() else { return Ok(false) };
+        Ok(self.floors.lock().offers.lower(row.try_get("first_due")?))
+    }
+
     pub(super) async fn advance_relay_floor(&self) -> Result<()> {
         let started = Instant::now();
         let before = self.floors.lock().events.clone();
@@ -114,5 +117,22 @@ impl Postgres {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_that_was_under_way_does_not_undo_a_lowering() {
+        let mut floor = JobFloor(50_000);
+        assert!(floor.lower(7));
+        floor.raise(50_000, None, 60_000);
+        assert_eq!(floor.get(), 7);
+
+        floor.raise(7, Some(90_000), 60_000);
+        assert_eq!(floor.get(), 60_000 - SLACK_MS);
+        assert!(!floor.lower(60_000));
     }
 }

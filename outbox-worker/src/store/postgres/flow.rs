@@ -65,7 +65,7 @@ impl Postgres {
     }
 
     pub(super) async fn offer_heads(&self, again: Duration) -> Result<Offered> {
-        let since = self.floors.lock().offers();
+        let since = self.floors.lock().offers.get();
         let query = sqlx::query("SELECT * FROM outbox_offer($1, $2, $3)")
             .bind(OFFER_WINDOW)
             .bind(millis(again))
@@ -81,7 +81,7 @@ impl Postgres {
                 });
             } else {
                 let (first_due, now) = first_due(&row)?;
-                self.floors.lock().set_offers(first_due, now);
+                self.floors.lock().offers.raise(since, first_due, now);
                 offered.next_due = first_due.map(|due| duration(due - now));
             }
         }
@@ -90,10 +90,10 @@ impl Postgres {
 
     pub(super) async fn claim_runs(&self, claim: &Claim) -> Result<Vec<Grant>> {
         let requests: Vec<_> = {
-            let floors = self.floors.lock();
-            let floor = |request: &Request| match request.suspect {
+            let mut floors = self.floors.lock();
+            let mut floor = |request: &Request| match request.suspect {
                 Some(_) => 0,
-                None => floors.claims(request.subscription),
+                None => floors.claims(request.subscription).get(),
             };
             claim
                 .requests
@@ -134,7 +134,7 @@ impl Postgres {
                 && request.suspect.is_none()
                 && request.offers.is_none()
             {
-                self.floors.lock().raise_claims(subscription, *since, first_due, now);
+                self.floors.lock().claims(subscription).raise(*since, first_due, now);
             }
             grants.push(Grant {
                 subscription,
@@ -154,11 +154,31 @@ impl Postgres {
         Ok(grants)
     }
 
+    pub(super) async fn settle_runs(
+        &self,
+        worker: WorkerId,
+        settlements: &[Settlement],
+    ) -> Result<()> {
+        // `outbox_erase` locks runs in this order too, so the two cannot deadlock.
+        let mut in_order: Vec<_> = settlements.iter().collect();
+        in_order.sort_by_key(|settlement| settlement.job);
+        let query = sqlx::query("SELECT * FROM outbox_settle($1, $2, $3::jsonb)")
+            .bind(self.sender)
+            .bind(worker)
+            .bind(serde_json::to_string(&in_order)?);
+        for row in self.links.fetch(query).await? {
+            if let Some(due) = row.try_get("returned_to")? {
+                self.floors.lock().lower_all_jobs(due);
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn survey_heads(&self, subscriptions: &[i64]) -> Result<Vec<(i64, Duration)>> {
         let query = sqlx::query("SELECT * FROM outbox_survey($1)").bind(subscriptions);
         let head = |row: PgRow| {
             let (subscription, due, now): (i64, i64, i64) = sqlx::FromRow::from_row(&row)?;
-            self.floors.lock().lower_claims(subscription, due);
+            self.floors.lock().claims(subscription).lower(due);
             Ok((subscription, duration(due - now)))
         };
         self.links.fetch(query).await?.into_iter().map(head).collect()

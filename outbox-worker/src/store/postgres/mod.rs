@@ -92,6 +92,10 @@ impl Backend for Postgres {
         self.offer_heads(again).await
     }
 
+    async fn survey_offers(&self) -> Result<bool> {
+        self.lower_offer_floor().await
+    }
+
     async fn claim(&self, claim: &Claim) -> Result<Vec<Grant>> {
         self.claim_runs(claim).await
     }
@@ -101,19 +105,7 @@ impl Backend for Postgres {
     }
 
     async fn settle(&self, worker: WorkerId, settlements: &[Settlement]) -> Result<()> {
-        // `outbox_erase` locks runs in this order too, so the two cannot deadlock.
-        let mut in_order: Vec<_> = settlements.iter().collect();
-        in_order.sort_by_key(|settlement| settlement.job);
-        let query = sqlx::query("SELECT outbox_settle($1, $2, $3::jsonb)")
-            .bind(self.sender)
-            .bind(worker)
-            .bind(serde_json::to_string(&in_order)?);
-        self.links.fetch(query).await?;
-        let mut parts = settlements.iter().flat_map(|settlement| &settlement.parts);
-        if parts.any(|part| part.delay_ms.is_none()) {
-            self.floors.lock().forget_jobs();
-        }
-        Ok(())
+        self.settle_runs(worker, settlements).await
     }
 
     async fn survey(&self, subscriptions: &[i64]) -> Result<Vec<(i64, Duration)>> {

@@ -93,11 +93,12 @@ impl Store {
         worker: WorkerId,
         service: &str,
         grace: Duration,
+        with_orphans: bool,
     ) -> Result<Vec<Chore>> {
         let limits = [grace, MISSING_FOR_GOOD, HANDLER_IS_LATE_BY].map(millis);
         self.read(
             include_str!("chores.sql"),
-            values![worker, service, limits[0], limits[1], limits[2]],
+            values![worker, service, limits[0], limits[1], limits[2], with_orphans],
         )
         .await
     }

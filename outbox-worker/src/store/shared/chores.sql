@@ -1,6 +1,6 @@
 -- What needs upkeep, as seen by worker $1 of service $2. One read, so an idle worker writes nothing.
 -- $3 is the missing-handler grace, $4 how long a handler may be missing, and $5 how long an
--- unhandled event waits for its handler, all in milliseconds.
+-- unhandled event waits for its handler, all in milliseconds. $6 is whether to look for orphans.
 WITH mine AS (
     SELECT subscription_id, event_type, version, serves FROM outbox_worker_handlers WHERE worker_id = $1
 ), unattended AS (
@@ -11,7 +11,7 @@ WITH mine AS (
 SELECT 'overdue' AS chore, id, lease_ms AS number, '' AS name FROM outbox_workers
 WHERE id <> $1 AND seen_at + lease_ms < {now}
 UNION ALL
-SELECT 'orphans', 0, 0, '' WHERE EXISTS (
+SELECT 'orphans', 0, 0, '' WHERE $6 AND EXISTS (
     SELECT 1 FROM outbox_jobs
     WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers))
 UNION ALL

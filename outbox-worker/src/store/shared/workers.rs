@@ -61,21 +61,26 @@ impl Store {
 
     /// Ends a lease in good order: what the worker still holds is free at once, and unblamed.
     pub async fn resign(&self, worker: WorkerId) -> Result<()> {
-        self.release_unheld(worker, &[]).await?;
+        self.release_unheld(worker, i64::MAX, &[]).await?;
         self.write("DELETE FROM outbox_workers WHERE id = $1", values![worker]).await?;
         self.backend.forget(worker)
     }
 
     /// Frees the runs that the database takes for the worker's but the worker does not hold, such as
-    /// those of a claim whose answer was lost.
-    pub async fn release_unheld(&self, worker: WorkerId, held: &[i64]) -> Result<u64> {
+    /// those of a claim whose answer was lost. Claims after the generation `through` are left alone.
+    pub async fn release_unheld(
+        &self,
+        worker: WorkerId,
+        through: i64,
+        held: &[i64],
+    ) -> Result<u64> {
         #[derive(Deserialize)]
         struct Run {
             id: i64,
         }
         let unheld = "SELECT id FROM outbox_jobs WHERE state = 'running' AND owner = $1
-                      AND id NOT IN (SELECT value FROM {each:$2})";
-        let unheld: Vec<Run> = self.read(unheld, values![worker, held]).await?;
+                      AND id NOT IN (SELECT value FROM {each:$2}) AND generation <= $3";
+        let unheld: Vec<Run> = self.read(unheld, values![worker, held, through]).await?;
         if unheld.is_empty() {
             return Ok(0);
         }
@@ -83,8 +88,8 @@ impl Store {
         let release = "UPDATE outbox_jobs
                        SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END,
                            owner = NULL, generation = NULL
-                       WHERE owner = $1 AND id IN (SELECT value FROM {each:$2})";
-        self.write(release, values![worker, unheld.as_slice(), CRASHES_TO_SUSPECT]).await
+                       WHERE owner = $1 AND id IN (SELECT value FROM {each:$2}) AND generation <= $4";
+        self.write(release, values![worker, unheld.as_slice(), CRASHES_TO_SUSPECT, through]).await
     }
 
     /// Ends an overdue worker's lease, unless it has renewed it meanwhile. Returns whether it did.

@@ -82,6 +82,10 @@ impl Backend for Sqlite {
             .into())
     }
 
+    async fn survey_offers(&self) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn claim(&self, claim: &Claim) -> Result<Vec<Grant>> {
         self.claim_runs(claim).await
     }
