@@ -42,11 +42,14 @@ async fn measure(shared: &Shared, gauges: &mut Gauges) -> Result<()> {
     shared.report.send(shared, lag_ms).await
 }
 
+type Emission = (i64, Cow<'static, str>);
+
 /// What has been reported so far.
 pub(super) struct Report {
     reporter: i64,
     sent: Mutex<Activity>,
-    emissions: Mutex<HashMap<(i64, Cow<'static, str>), Instant>>,
+    /// When each was last reported. One stays here as `None` until it is, as a send may be cut short.
+    emissions: Mutex<HashMap<Emission, Option<Instant>>>,
 }
 
 impl Default for Report {
@@ -67,18 +70,20 @@ impl Report {
             shared.store.report_activity(self.reporter, news).await?;
             *self.sent.lock() = total;
         }
-        for emission in shared.board.take_emissions() {
-            if self
-                .emissions
-                .lock()
-                .get(&emission)
-                .is_none_or(|at| at.elapsed() >= REPEAT_EMISSIONS)
-            {
-                shared.store.report_emission(emission.0, &emission.1).await?;
-                self.emissions.lock().insert(emission, Instant::now());
-            }
+        for emission in self.unreported(shared.board.take_emissions()) {
+            shared.store.report_emission(emission.0, &emission.1).await?;
+            self.emissions.lock().insert(emission, Some(Instant::now()));
         }
         Ok(())
+    }
+
+    fn unreported(&self, seen: Vec<Emission>) -> Vec<Emission> {
+        let mut emissions = self.emissions.lock();
+        for emission in seen {
+            emissions.entry(emission).or_default().take_if(|at| at.elapsed() >= REPEAT_EMISSIONS);
+        }
+        let unreported = emissions.iter().filter(|(_, reported)| reported.is_none());
+        unreported.map(|(emission, _)| emission.clone()).collect()
     }
 }
 
@@ -91,5 +96,20 @@ pub(super) async fn probe_handlers(shared: Arc<Shared>) {
         if !shared.board.answers().await {
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_emission_is_kept_until_it_has_been_reported() {
+        let (report, emission) = (Report::default(), (1, Cow::from("order.placed")));
+        report.unreported(vec![emission.clone()]);
+        assert_eq!(report.unreported(Vec::new()), std::slice::from_ref(&emission));
+
+        report.emissions.lock().insert(emission.clone(), Some(Instant::now()));
+        assert_eq!(report.unreported(vec![emission]), []);
     }
 }
