@@ -37,7 +37,7 @@ pub(super) async fn do_chores(shared: Arc<Shared>, first_round: oneshot::Sender<
             continue;
         }
         if with_orphans {
-            orphans_at = began + pace.rest_after(began.elapsed()).min(settings.lease);
+            orphans_at = began + pace.rest_after(began.elapsed()).min(settings.lease / 4);
         }
         first_round.take();
         sleep(every).await;

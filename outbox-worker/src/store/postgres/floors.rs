@@ -25,24 +25,28 @@ pub(super) struct Floors {
 
 /// Milliseconds since 1970.
 #[derive(Default)]
-pub(super) struct JobFloor(i64);
+pub(super) struct JobFloor {
+    at: i64,
+    /// The earliest job heard of since the last scan began, which that scan may not have seen.
+    heard_of: i64,
+}
 
 impl JobFloor {
-    pub fn get(&self) -> i64 {
-        self.0
+    /// Returns where the scan starts.
+    pub fn begin_scan(&mut self) -> i64 {
+        self.heard_of = i64::MAX;
+        self.at
     }
 
-    /// After a scan that began at `from`. If the floor was lowered meanwhile, that is not undone.
-    pub fn raise(&mut self, from: i64, first_due: Option<i64>, now: i64) {
-        if self.0 >= from {
-            self.0 = first_due.map_or(now, |due| due.min(now)) - SLACK_MS;
-        }
+    pub fn end_scan(&mut self, first_due: Option<i64>, now: i64) {
+        self.at = (first_due.map_or(now, |due| due.min(now)) - SLACK_MS).min(self.heard_of);
     }
 
     /// Returns whether a job due then was out of sight.
     pub fn lower(&mut self, due: i64) -> bool {
-        let was_above = self.0 > due;
-        self.0 = self.0.min(due);
+        let was_above = self.at > due;
+        self.at = self.at.min(due);
+        self.heard_of = self.heard_of.min(due);
         was_above
     }
 }
@@ -126,13 +130,15 @@ mod tests {
 
     #[test]
     fn a_scan_that_was_under_way_does_not_undo_a_lowering() {
-        let mut floor = JobFloor(50_000);
-        assert!(floor.lower(7));
-        floor.raise(50_000, None, 60_000);
-        assert_eq!(floor.get(), 7);
+        for due in [7, 55_000] {
+            let mut floor = JobFloor { at: 50_000, ..JobFloor::default() };
+            floor.begin_scan();
+            assert_eq!(floor.lower(due), due < 50_000);
+            floor.end_scan(None, 60_000);
+            assert_eq!(floor.begin_scan(), due);
 
-        floor.raise(7, Some(90_000), 60_000);
-        assert_eq!(floor.get(), 60_000 - SLACK_MS);
-        assert!(!floor.lower(60_000));
+            floor.end_scan(Some(90_000), 60_000);
+            assert_eq!(floor.begin_scan(), 60_000 - SLACK_MS);
+        }
     }
 }

@@ -65,7 +65,7 @@ impl Postgres {
     }
 
     pub(super) async fn offer_heads(&self, again: Duration) -> Result<Offered> {
-        let since = self.floors.lock().offers.get();
+        let since = self.floors.lock().offers.begin_scan();
         let query = sqlx::query("SELECT * FROM outbox_offer($1, $2, $3)")
             .bind(OFFER_WINDOW)
             .bind(millis(again))
@@ -81,7 +81,7 @@ impl Postgres {
                 });
             } else {
                 let (first_due, now) = first_due(&row)?;
-                self.floors.lock().offers.raise(since, first_due, now);
+                self.floors.lock().offers.end_scan(first_due, now);
                 offered.next_due = first_due.map(|due| duration(due - now));
             }
         }
@@ -93,7 +93,7 @@ impl Postgres {
             let mut floors = self.floors.lock();
             let mut floor = |request: &Request| match request.suspect {
                 Some(_) => 0,
-                None => floors.claims(request.subscription).get(),
+                None => floors.claims(request.subscription).begin_scan(),
             };
             claim
                 .requests
@@ -130,11 +130,11 @@ impl Postgres {
                 continue;
             };
             let (first_due, now) = first_due(&row)?;
-            if let Some(FlooredRequest { request, since }) = requests.get(grants.len())
+            if let Some(FlooredRequest { request, .. }) = requests.get(grants.len())
                 && request.suspect.is_none()
                 && request.offers.is_none()
             {
-                self.floors.lock().claims(subscription).raise(*since, first_due, now);
+                self.floors.lock().claims(subscription).end_scan(first_due, now);
             }
             grants.push(Grant {
                 subscription,
