@@ -9,6 +9,7 @@ cases![
     a_rollback_after_a_rename_strands_and_doubles_nothing,
     both_names_serve_one_subscription_side_by_side,
     the_options_last_recorded_hold,
+    recording_the_same_handlers_again_writes_nothing: postgres_alone,
 ];
 
 fn renamed(label: &str) -> Renamed {
@@ -105,5 +106,16 @@ async fn the_options_last_recorded_hold(outbox: &Outbox) -> Result<()> {
     outbox.settled().await?;
 
     assert_eq!(outbox.journal().attempts("name.old")?, [1, 2, 3]);
+    Ok(())
+}
+
+/// Every relay waits while handlers are recorded, which is at each start of a worker.
+async fn recording_the_same_handlers_again_writes_nothing(outbox: &Outbox) -> Result<()> {
+    let writers =
+        "SELECT xmin::text FROM outbox_subscriptions UNION SELECT xmin::text FROM outbox_routes";
+    outbox.record_handlers(WORKER).await?;
+    let first = outbox.database().texts(writers).await?;
+    outbox.record_handlers(WORKER).await?;
+    assert_eq!(outbox.database().texts(writers).await?, first);
     Ok(())
 }
