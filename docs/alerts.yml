@@ -34,6 +34,15 @@ groups:
         labels: { severity: ticket }
         annotations: { summary: "{{ $labels.handler }} fails {{ $value | humanizePercentage }} of its attempts" }
 
+      # Deferring spends no attempt and shows as no lag. Jobs for BullMQ do it while its Redis refuses them.
+      - alert: OutboxHandlerOnlyDefers
+        expr: >
+          sum by (handler) (rate(outbox_attempts_total{outcome="deferred"}[5m])) > 0
+          and sum by (handler) (rate(outbox_attempts_total{outcome="done"}[5m])) == 0
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.handler }} puts off every job" }
+
       - alert: OutboxDeadJobs
         expr: max by (handler) (outbox_handler_dead_jobs) > 0
         labels: { severity: ticket }

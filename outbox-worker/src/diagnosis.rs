@@ -77,7 +77,7 @@ impl Findings {
                 "relay",
                 level,
                 "no handler is recorded, so events wait".into(),
-                "`run` or `migrate` a worker",
+                "`run` or `migrate` a worker, or start `relay --bullmq`",
             );
         } else if relays().next().is_none() {
             let text = match level {
@@ -192,7 +192,7 @@ impl Findings {
         {
             let text =
                 format!("{id} has {waiting} waiting for BullMQ, the oldest for {}", age(oldest));
-            self.add("handlers", Level::Warning, text, "a relay's log has the cause");
+            self.add("handlers", Level::Problem, text, "a relay's log has the cause");
         } else if handler.workers > 0 && handler.lag_ms > LONG_WAIT_MS {
             let text = format!("{id} is {} behind, with {waiting} waiting", age(handler.lag_ms));
             self.add(

@@ -219,6 +219,14 @@ async fn doctor_asks_for_a_durable_redis(outbox: &Outbox) -> Result<()> {
     durable.command(&["ACL", "SETUSER", "default", "-@scripting"]).await?;
     assert_mentions(&doctor(&durable).output().await?.stdout, &["takes no jobs", "no permissions"]);
     assert_mentions(&outbox.cli(["doctor"]).run().await?.stdout, &["not checked", "--bullmq-url"]);
+
+    let job = r#"INSERT INTO outbox_events (event_type, payload) VALUES ('bullmq:mail', '{"name": "old", "data": 1}')"#;
+    outbox.database().execute(job).await?;
+    outbox.wait_for_status("the job", |status| status.jobs.open == 1).await?;
+    age_events(outbox, "old", "2 minutes").await?;
+    let stuck = outbox.cli(["doctor"]).output().await?;
+    assert_eq!(stuck.status.code(), Some(3));
+    assert_mentions(&stuck.stdout, &["1 job waiting for BullMQ"]);
     Ok(())
 }
 

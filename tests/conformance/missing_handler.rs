@@ -129,5 +129,11 @@ async fn retiring_can_keep_the_jobs(outbox: &Outbox) -> Result<()> {
     outbox.publish(removed("unhandled")).await?;
     let status = outbox.settled().await?;
     assert_eq!((status.events.dead, status.jobs), (1, JobCounts { open: 0, dead: 2 }));
+
+    let retry = outbox.cli(["dead", "retry", "--all"]).run().await?;
+    assert_mentions(&retry.stdout, &["retried 0"]);
+    assert_mentions(&retry.stderr, &["2 dead jobs of removed", "retired"]);
+    let by_name = outbox.cli(["dead", "retry", "--handler", "removed"]).run().await?;
+    assert_mentions(&by_name.stdout, &["retried 2"]);
     Ok(())
 }

@@ -11,11 +11,11 @@ use crate::support::*;
 cases![a_database_of_version_1_opens_whole: unmigrated];
 
 const POSTGRES_1: [&str; 2] = [
-    "03c2b983f4e250bf8a2af89dda3ae09e0a21570435f5d2a43afeb72412cc7036",
+    "8e3f82785c3582fb74fe6123706eacd8e3f34cb3ce27d9f1abc54832378418d0",
     include_str!("../released/0001/postgres.sql"),
 ];
 const SQLITE_1: [&str; 2] = [
-    "4c95892d0e3472897e0db52c61c7b9128836654934565faf3a221cee0cfbd92f",
+    "6d2a16b05e05f1855d7495d6da183f430601233674f523e22fb521a10184761f",
     include_str!("../released/0001/sqlite.sql"),
 ];
 

@@ -9,6 +9,8 @@ cases![
     each_handlers_state_and_error_is_told,
     an_event_is_followed_from_pending_to_running,
     what_caused_an_event_and_what_it_caused_are_told,
+    a_backfill_changes_the_story_of_a_later_subscriber,
+    a_list_that_is_cut_says_so,
     events_are_found_by_ordering_key_and_dedupe_key,
     stored_text_cannot_steer_the_terminal,
     an_unknown_id_is_refused_with_the_reason,
@@ -82,6 +84,39 @@ async fn what_caused_an_event_and_what_it_caused_are_told(outbox: &Outbox) -> Re
     let child = story(outbox, &id("inherited").await?).await?;
     assert_eq!(each(&child["caused_by"], "event_id"), json!([root]));
     assert_eq!(child["headers"], json!({ "step": "2" }));
+    Ok(())
+}
+
+async fn a_backfill_changes_the_story_of_a_later_subscriber(outbox: &Outbox) -> Result<()> {
+    outbox.publish(Added(Script::new("old"))).await?;
+    outbox.worker(WORKER).drain().await?;
+    age_events(outbox, "old", "2 days").await?;
+    outbox.database().execute("UPDATE outbox_events SET status = 'dispatched'").await?;
+    outbox.record_handlers(NEXT).await?;
+    let id = newest(outbox).await?;
+
+    for (since, state) in [("1d", "subscribed later"), ("3d", "done"), ("1d", "done")] {
+        outbox.cli(["backfill", "--handler", "added", "--since", since]).run().await?;
+        outbox.worker(NEXT).drain().await?;
+        assert_eq!(each(&story(outbox, &id).await?["handlers"], "state"), json!([state]));
+    }
+    Ok(())
+}
+
+async fn a_list_that_is_cut_says_so(outbox: &Outbox) -> Result<()> {
+    outbox.publish(basic("root")).await?;
+    let root = newest(outbox).await?;
+    outbox.publish_all(vec![keyed("k", Script::new("child")); 103]).await?;
+    let link = format!("UPDATE outbox_events SET causation_id = '{root}' WHERE ordering_key = 'k'");
+    outbox.database().execute(&link).await?;
+
+    assert_mentions(&outbox.cli(["event", "show", &root]).run().await?.stdout, &["and 3 more"]);
+    for (limit, is_cut) in [(102, true), (103, false)] {
+        let find = outbox.cli(["event", "find", "k", "--json", "--limit", &limit.to_string()]);
+        let found = find.run().await?;
+        assert_eq!(serde_json::from_str::<Vec<Value>>(&found.stdout)?.len(), limit);
+        assert_eq!(found.stderr.contains("--limit"), is_cut);
+    }
     Ok(())
 }
 

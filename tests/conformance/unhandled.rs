@@ -1,6 +1,6 @@
 //! Events that no handler subscribes to.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -10,6 +10,7 @@ cases![
     revived_events_keep_their_order_across_types,
     with_no_handler_recorded_the_relay_waits,
     dead_events_are_listed_retried_and_discarded,
+    dead_events_are_grouped_and_chosen_by_type_and_age,
 ];
 
 async fn an_unhandled_event_is_parked_unless_its_type_allows_it(outbox: &Outbox) -> Result<()> {
@@ -23,7 +24,10 @@ async fn an_unhandled_event_is_parked_unless_its_type_allows_it(outbox: &Outbox)
     assert_eq!(status.jobs, JobCounts::NONE);
     let errors = "SELECT last_error FROM outbox_events
                   WHERE status = 'dead' AND event_type = 'fixture.added'";
-    assert_mentions(&outbox.database().texts(errors).await?.concat(), &["no handler"]);
+    assert_mentions(
+        &outbox.database().texts(errors).await?.concat(),
+        &[r#"no handler subscribes to "fixture.added""#],
+    );
     Ok(())
 }
 
@@ -96,5 +100,29 @@ async fn dead_events_are_listed_retried_and_discarded(outbox: &Outbox) -> Result
     outbox.worker(NEXT).drain().await?;
     assert_eq!(outbox.journal().runs("added")?.len(), 3);
     assert_eq!(event_statuses(outbox).await?, ["dispatched"; 3]);
+    Ok(())
+}
+
+async fn dead_events_are_grouped_and_chosen_by_type_and_age(outbox: &Outbox) -> Result<()> {
+    outbox.publish_all(["stale", "a", "b"].map(|label| Added(Script::new(label)))).await?;
+    let stray = "INSERT INTO outbox_events (event_type, payload) VALUES ('stray', '{}')";
+    outbox.database().execute(stray).await?;
+    outbox.worker(WORKER).drain().await?;
+    age_events(outbox, "stale", "2 hours").await?;
+    let dead = async |args: &[&str]| {
+        outbox.cli(["dead"]).args(args).args(["--events"]).json::<Value>().await
+    };
+
+    let types = dead(&["list", "--causes"]).await?;
+    let count = |name, events| json!({ "event_type": name, "events": events });
+    assert_eq!(types, json!([count("fixture.added", 3), count("stray", 1)]));
+    assert_eq!(dead(&["list", "--type", "stray"]).await?.as_array().map(Vec::len), Some(1));
+    let recent = dead(&["discard", "--type", "fixture.added", "--since", "1h"]).await?;
+    assert_eq!(recent, json!({ "discarded": 2 }));
+    assert_eq!(dead(&["retry", "--type", "stray"]).await?, json!({ "retried": 1 }));
+    assert_eq!(event_statuses(outbox).await?, ["dead", "pending"]);
+
+    let of_jobs = outbox.cli(["dead", "discard", "--type", "stray"]).refusal().await?;
+    assert_mentions(&of_jobs, &["--events"]);
     Ok(())
 }

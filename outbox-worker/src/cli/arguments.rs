@@ -116,7 +116,12 @@ pub(super) enum EventAction {
         id: String,
     },
     /// List the newest events that have this ordering key or dedupe key, or else the newest of all
-    Find { key: Option<String> },
+    Find {
+        key: Option<String>,
+        /// How many at most
+        #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+        limit: u32,
+    },
 }
 
 #[cfg(feature = "dashboard")]
@@ -124,6 +129,7 @@ pub(super) enum EventAction {
 pub(super) struct DashboardOptions {
     /// The address to serve. Any but a loopback one needs a token
     #[arg(long, env = "OUTBOX_LISTEN", value_name = "ADDRESS", default_value = "127.0.0.1:8484")]
+    #[arg(value_parser = address)]
     pub listen: SocketAddr,
     /// The password to ask for, with any user name: at least 16 characters
     #[arg(long, env = "OUTBOX_TOKEN", hide_env_values = true)]
@@ -209,7 +215,7 @@ pub(super) struct RelayOptions {
 
     /// Serve /metrics, /livez and /readyz at this address, such as 0.0.0.0:9464
     #[cfg(feature = "telemetry")]
-    #[arg(long, env = "OUTBOX_METRICS_LISTEN", value_name = "ADDRESS")]
+    #[arg(long, env = "OUTBOX_METRICS_LISTEN", value_parser = address, value_name = "ADDRESS")]
     pub metrics_listen: Option<SocketAddr>,
 
     #[cfg(feature = "bullmq")]
@@ -274,7 +280,7 @@ pub(super) enum DeadAction {
 }
 
 #[derive(Args)]
-pub(super) struct JobFilter {
+pub(super) struct Filter {
     /// This handler's dead jobs
     #[arg(long, value_name = "ID", conflicts_with = "events")]
     pub handler: Option<String>,
@@ -282,16 +288,19 @@ pub(super) struct JobFilter {
     #[arg(long, value_name = "TEXT", conflicts_with = "events", value_parser = NonEmptyStringValueParser::new())]
     pub error: Option<String>,
     /// Only those that died at most this long ago, such as 2h
-    #[arg(long, value_name = "DURATION", conflicts_with = "events", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub since: Option<Duration>,
+    /// With --events, those of exactly this type
+    #[arg(long = "type", value_name = "TYPE", requires = "events", conflicts_with_all = ["handler", "error"])]
+    pub event_type: Option<String>,
 }
 
 #[derive(Args)]
 pub(super) struct ListOptions {
     #[command(flatten)]
-    pub filter: JobFilter,
-    /// List only the causes
-    #[arg(long, conflicts_with_all = ["events", "limit", "page"])]
+    pub filter: Filter,
+    /// List only the causes, or with --events the types
+    #[arg(long, conflicts_with_all = ["limit", "page"])]
     pub causes: bool,
     /// List dead events instead: those that no handler subscribes to
     #[arg(long)]
@@ -305,13 +314,13 @@ pub(super) struct ListOptions {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["ids", "handler", "all"])))]
+#[command(group(ArgGroup::new("which").required(true).args(["ids", "handler", "event_type", "all"])))]
 pub(super) struct Selection {
     /// Job ids, or with --events event ids
     #[arg(value_name = "ID", conflicts_with_all = ["error", "since"])]
     pub ids: Vec<String>,
     #[command(flatten)]
-    pub filter: JobFilter,
+    pub filter: Filter,
     /// Every one
     #[arg(long)]
     pub all: bool,
@@ -332,4 +341,10 @@ fn duration(text: &str) -> Result<Duration, String> {
     }
     humantime::parse_duration(text.trim())
         .map_err(|error| format!("{error}; write it like 500ms, 2s or 7d"))
+}
+
+#[cfg(any(feature = "dashboard", feature = "telemetry"))]
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let numeric = text.trim().replacen("localhost:", "127.0.0.1:", 1);
+    numeric.parse().map_err(|_| "write an IP address or localhost, and a port, like 127.0.0.1:8484")
 }

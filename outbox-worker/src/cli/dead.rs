@@ -3,10 +3,10 @@
 use anyhow::{anyhow, bail};
 use serde_json::json;
 
-use super::arguments::{DeadAction, HandlersAction, JobFilter, Selection};
+use super::arguments::{DeadAction, Filter, HandlersAction, Selection};
 use super::inspect::named;
-use super::output::{Output, Progress, confirm, counted};
-use crate::store::{DeadFilter, Remedy, Store};
+use super::output::{Output, Progress, confirm, counted, inert};
+use crate::store::{DeadEventFilter, DeadFilter, Remedy, Store};
 
 /// Discarding more than this takes a confirmation.
 const MANY: i64 = 10;
@@ -29,8 +29,12 @@ async fn find(store: &Store, handler: Option<&str>) -> anyhow::Result<(Vec<i64>,
     ))
 }
 
-impl JobFilter {
-    pub(super) async fn resolve(self, store: &Store) -> anyhow::Result<DeadFilter> {
+impl Filter {
+    pub(super) fn of_events(&self) -> DeadEventFilter {
+        DeadEventFilter { event_type: self.event_type.clone(), since: self.since }
+    }
+
+    pub(super) async fn of_jobs(self, store: &Store) -> anyhow::Result<DeadFilter> {
         let (subscriptions, _) = find(store, self.handler.as_deref()).await?;
         Ok(DeadFilter { subscriptions, text: self.error, cause: None, since: self.since })
     }
@@ -50,9 +54,10 @@ async fn remedy(
     output: Output,
 ) -> anyhow::Result<()> {
     let noun = if selection.events { "event" } else { "job" };
-    let filter = selection.filter.resolve(store).await?;
+    let event_filter = selection.filter.of_events();
+    let filter = selection.filter.of_jobs(store).await?;
     let total = match (selection.events, selection.ids.len()) {
-        (true, 0) => store.count_dead_events().await?,
+        (true, 0) => store.count_dead_events(&event_filter).await?,
         (false, 0) => store.count_dead_jobs(&filter).await?,
         (_, named) => i64::try_from(named)?,
     };
@@ -66,7 +71,7 @@ async fn remedy(
     let progress = |done| progress.show(done, total, &format!("{noun}s"));
     let count = match (selection.events, selection.ids.is_empty()) {
         (false, true) => store.remedy_all_jobs(remedy, &filter, false, progress).await?,
-        (true, true) => store.remedy_all_events(remedy, progress).await?,
+        (true, true) => store.remedy_all_events(remedy, &event_filter, progress).await?,
         (false, false) => {
             let jobs = parse_ids(&selection.ids)?;
             if let Some(job) = store.remedy_jobs(remedy, &jobs).await? {
@@ -82,6 +87,12 @@ async fn remedy(
             i64::try_from(events.len())?
         }
     };
+    if remedy == Remedy::Retry && selection.all && !selection.events {
+        for handler in store.handlers().await?.iter().filter(|one| one.retired && one.dead > 0) {
+            let (jobs, id) = (counted(handler.dead, "dead job"), inert(&handler.id));
+            eprintln!("left {jobs} of {id}, which is retired; --handler retries those too");
+        }
+    }
     let verb = if remedy == Remedy::Retry { "retried" } else { "discarded" };
     output.show(&json!({ verb: count }), |_| format!("{verb} {}", counted(count, noun)))
 }

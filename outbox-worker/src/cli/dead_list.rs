@@ -30,8 +30,15 @@ pub(super) async fn list(
         |things| format!("no dead {things}{}", if number > 1 { " on this page" } else { "" });
 
     if options.events {
-        let total = store.count_dead_events().await?;
-        return output.show(&store.dead_events(page).await?, |events| {
+        let filter = options.filter.of_events();
+        if options.causes {
+            return output.show(&store.dead_types(&filter).await?, |types| {
+                let rows = types.iter().map(|one| [one.events.to_string(), one.event_type.clone()]);
+                if types.is_empty() { none("events") } else { table(["EVENTS", "TYPE"], rows) }
+            });
+        }
+        let total = store.count_dead_events(&filter).await?;
+        return output.show(&store.dead_events(&filter, page).await?, |events| {
             if events.is_empty() {
                 return none("events");
             }
@@ -41,7 +48,7 @@ pub(super) async fn list(
             table(["EVENT", "TYPE", "ERROR"], rows) + &footer(events.len(), total)
         });
     }
-    let filter = options.filter.resolve(store).await?;
+    let filter = options.filter.of_jobs(store).await?;
     if options.causes {
         let text = |causes: &Vec<Cause>| {
             if causes.is_empty() { none("jobs") } else { causes_table(causes) }

@@ -34,8 +34,12 @@ struct Shown<'s> {
 pub(super) async fn act(store: &Store, action: EventAction, output: Output) -> anyhow::Result<()> {
     match action {
         EventAction::Show { id } => show(store, id.trim(), output).await,
-        EventAction::Find { key } => {
-            output.show(&store.find_events(&key.unwrap_or_default()).await?, |events| {
+        EventAction::Find { key, limit } => {
+            let found = store.find_events(&key.unwrap_or_default(), limit).await?;
+            if found.more {
+                eprintln!("these are the newest {limit}; a higher --limit lists more");
+            }
+            output.show(&found.events, |events| {
                 if events.is_empty() { "no kept event matches".into() } else { listed(events) }
             })
         }
@@ -54,7 +58,7 @@ async fn show(store: &Store, id: &str, output: Output) -> anyhow::Result<()> {
     output.show(&shown, |_| tell(&story))
 }
 
-fn tell(Story { event, details, handlers, caused_by, caused }: &Story) -> String {
+fn tell(Story { event, details, handlers, caused_by, caused, caused_total }: &Story) -> String {
     let facts = [
         ("event", Some(event.event_id.clone())),
         ("type", Some(format!("{}, version {}", event.event_type, details.version))),
@@ -93,6 +97,9 @@ fn tell(Story { event, details, handlers, caused_by, caused }: &Story) -> String
         if !is_empty {
             text += &format!("\n\n{heading}\n{}", indented(&rows));
         }
+    }
+    if *caused_total > caused.len() {
+        text += &format!("\n  and {} more", caused_total - caused.len());
     }
     text
 }

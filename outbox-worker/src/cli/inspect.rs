@@ -56,7 +56,7 @@ pub(super) async fn handlers(store: &Store, output: Output) -> anyhow::Result<()
     handlers.retain(|handler| !handler.retired);
     output.show(&handlers, |handlers| {
         if handlers.is_empty() {
-            return "no handler is recorded yet: `run` or `migrate` a worker".into();
+            return "no handler is recorded yet: `run` or `migrate` a worker, or start `relay --bullmq`".into();
         }
         let rows = handlers.iter().map(|handler| {
             let mut workers =

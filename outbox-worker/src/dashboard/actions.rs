@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::App;
 use super::page::{Answer, Problem, link, page};
 use crate::phrases::counted;
-use crate::store::{DeadFilter, Remedy, Store};
+use crate::store::{DeadEventFilter, DeadFilter, Remedy, Store};
 
 /// Which dead letters: one job, one event, all events, or a handler's jobs of one cause.
 #[derive(Default, Deserialize, Serialize)]
@@ -66,7 +66,9 @@ impl Choice {
                 .await?
                 .is_none()
                 .into(),
-            Self { events: Some(_), .. } => store.remedy_all_events(remedy, drop).await?,
+            Self { events: Some(_), .. } => {
+                store.remedy_all_events(remedy, &DeadEventFilter::default(), drop).await?
+            }
             Self { handler: Some(_), .. } => {
                 store.remedy_all_jobs(remedy, &self.filter(store).await?, false, drop).await?
             }
@@ -109,7 +111,7 @@ pub(super) async fn confirm_discard(
         Choice { job: Some(id), .. } => ("this job".into(), id.clone()),
         Choice { event: Some(id), .. } => ("this event".into(), id.clone()),
         Choice { events: Some(_), .. } => (
-            counted(app.store.count_dead_events().await?, "event"),
+            counted(app.store.count_dead_events(&DeadEventFilter::default()).await?, "event"),
             "All that no handler takes".into(),
         ),
         Choice { handler: Some(handler), cause, .. } => {

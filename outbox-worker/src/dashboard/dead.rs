@@ -8,7 +8,7 @@ use super::App;
 use super::actions::{Choice, buttons};
 use super::page::{Answer, count_cell, empty, event_link, link, number, page, table, time};
 use crate::phrases::{age, counted};
-use crate::store::{Cause, DeadJob, Page};
+use crate::store::{Cause, DeadEventFilter, DeadJob, Page};
 
 const PAGE_SIZE: usize = 25;
 const CAUSES_SHOWN: usize = 50;
@@ -93,11 +93,12 @@ fn job_row(job: &DeadJob, read_only: bool) -> Markup {
 }
 
 async fn unhandled(app: &App) -> Answer<Markup> {
-    let events = app.store.dead_events(Page::numbered(1, PAGE_SIZE)).await?;
+    let all = DeadEventFilter::default();
+    let events = app.store.dead_events(&all, Page::numbered(1, PAGE_SIZE)).await?;
     if events.is_empty() {
         return Ok(Markup::default());
     }
-    let total = app.store.count_dead_events().await?;
+    let total = app.store.count_dead_events(&all).await?;
     Ok(html! {
         div.heading {
             h2 { "Events that no handler takes (" (number(total)) ")" }

@@ -15,6 +15,7 @@ use crate::phrases::readable_json;
 use crate::store::{EventSummary, JobState, Story, event_of};
 
 const PAYLOAD_CHARACTERS: i32 = 64 << 10;
+const MOST_LISTED: u32 = 50;
 
 #[derive(Deserialize)]
 pub(super) struct Search {
@@ -26,10 +27,11 @@ pub(super) async fn search(
     State(app): State<App>,
     Query(Search { q }): Query<Search>,
 ) -> Answer<Response> {
-    let mut events = app.store.find_events(&q).await?;
-    if events.is_empty() && q.trim() != q {
-        events = app.store.find_events(q.trim()).await?;
+    let mut found = app.store.find_events(&q, MOST_LISTED).await?;
+    if found.events.is_empty() && q.trim() != q {
+        found = app.store.find_events(q.trim(), MOST_LISTED).await?;
     }
+    let events = found.events;
     if let [event] = &events[..]
         && event_of(&q).is_some()
     {
@@ -39,6 +41,7 @@ pub(super) async fn search(
         h1 { @if q.is_empty() { "Newest events" } @else { "Events for “" (q) "”" } }
         @if !events.is_empty() {
             (listed("Events", &events))
+            @if found.more { p.quiet { "These are the newest " (MOST_LISTED) ". " code { "event find --limit" } " lists more." } }
         } @else if q.is_empty() {
             (empty("No events yet", "An event appears here as soon as its transaction commits."))
         } @else {
@@ -65,7 +68,7 @@ pub(super) async fn story(State(app): State<App>, Query(Search { q }): Query<Sea
     };
     let why = "It is past its retention, was erased or cancelled, or never committed.";
     let story = story.ok_or(Problem::new(StatusCode::NOT_FOUND, "No such event is kept", why))?;
-    let Story { event, details, handlers, caused_by, caused } = &story;
+    let Story { event, details, handlers, caused_by, caused, caused_total } = &story;
     let text = |value: &Option<String>| value.as_ref().map(|value| html! { (value) });
     let facts = [
         ("Id", Some(html! { (event.event_id) })),
@@ -108,6 +111,7 @@ pub(super) async fn story(State(app): State<App>, Query(Search { q }): Query<Sea
         @for (heading, events) in [("What caused it", caused_by), ("What it caused", caused)] {
             @if !events.is_empty() { h2 { (heading) } (listed(heading, events)) }
         }
+        @if *caused_total > caused.len() { p.quiet { "And " (caused_total - caused.len()) " more." } }
     };
     Ok(page("events", &event.event_type, content))
 }

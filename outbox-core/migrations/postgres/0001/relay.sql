@@ -80,7 +80,7 @@ BEGIN
                               THEN NULL
                               WHEN event_type LIKE 'bullmq:%'
                               THEN 'no relay has registered the BullMQ queue ' || substr(event_type, 8)
-                              ELSE 'no handler subscribes to ' || event_type END
+                              ELSE 'no handler subscribes to "' || event_type || '"' END
         WHERE ctid = ANY (picked)
         RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due
     ), by_type AS (

@@ -100,6 +100,8 @@ CREATE TABLE outbox_routes (
     event_type      text NOT NULL,
     subscription_id bigint NOT NULL,
     since           bigint NOT NULL,
+    -- How far back a finished backfill has reached.
+    backfilled_from bigint,
     -- Left out of the last record, and kept while a live worker still takes it.
     dropped         boolean NOT NULL DEFAULT false,
     PRIMARY KEY (event_type, subscription_id)

@@ -93,6 +93,7 @@ CREATE TABLE outbox_routes (
     event_type      TEXT NOT NULL,
     subscription_id INTEGER NOT NULL,
     since           INTEGER NOT NULL,
+    backfilled_from INTEGER,
     dropped         INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (event_type, subscription_id)
 ) WITHOUT ROWID;

@@ -161,6 +161,11 @@ impl Backfill {
                 tx.execute(move_on, values![subscription, last]).await?
             }
             None => {
+                let reach = "UPDATE outbox_routes SET backfilled_from = $2
+                             WHERE subscription_id = $1 AND NOT dropped AND since <= $3
+                               AND coalesce(backfilled_from, since) > $2";
+                let from = started_at.saturating_sub(self.span_ms);
+                tx.execute(reach, values![subscription, from, started_at]).await?;
                 let end = "DELETE FROM outbox_backfills WHERE subscription_id = $1";
                 tx.execute(end, values![subscription]).await?
             }

@@ -1,9 +1,8 @@
-//! What a person can do with dead jobs and events.
+//! What a person can do with dead jobs.
 
-use outbox_core::__private::{EventId, JobId};
+use outbox_core::__private::JobId;
 use serde::Deserialize;
 
-use super::chores::REVIVE;
 use super::missing::reopen;
 use super::{BATCH, DeadFilter};
 use crate::store::model::to_i64;
@@ -53,16 +52,23 @@ impl Store {
                      WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
                        AND id > $2 AND id <= $5 AND due_at >= {now} - $6
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                       AND ($7 OR subscription_id NOT IN (
+                           SELECT id FROM outbox_subscriptions WHERE retired AND successor_id IS NULL))
                      ORDER BY id LIMIT $3 {skip_locked}";
         // A job that dies meanwhile, perhaps for the second time, gets a higher id.
         let newest: i64 = self.scalar("SELECT coalesce(max(id), 0) FROM outbox_jobs", &[]).await?;
+        // No worker would run a retired handler's jobs, so they are retried only by name.
+        let retired_too = remedy == Remedy::Discard || !filter.subscriptions.is_empty();
         let (mut after, mut jobs) = (0, 0);
         loop {
             let mut tx = self.begin(Access::Write).await?;
             tx.execute("SELECT {lock:order}", &[]).await?;
             let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
             let mut runs: Vec<Run> = tx
-                .fetch(batch, values![subscriptions, after, BATCH, open_too, newest, since])
+                .fetch(
+                    batch,
+                    values![subscriptions, after, BATCH, open_too, newest, since, retired_too],
+                )
                 .await?;
             let last = runs.last().map(|run| run.id);
             runs.retain(|run| filter.admits(run.error.as_deref().unwrap_or_default()));
@@ -74,55 +80,6 @@ impl Store {
             progress(jobs);
         }
     }
-
-    /// Applies the remedy to all the events, or returns the first that is not dead and changes nothing.
-    pub async fn remedy_events(
-        &self,
-        remedy: Remedy,
-        events: &[EventId],
-    ) -> Result<Option<EventId>> {
-        let mut tx = self.begin(Access::Write).await?;
-        for &event in events {
-            let dead =
-                "SELECT id FROM outbox_events WHERE id = $1 AND nonce = $2 AND status = 'dead'";
-            let rows: Vec<i64> = tx.column(dead, values![event.row, event.nonce]).await?;
-            if apply_to_events(&mut tx, remedy, &rows).await? == 0 {
-                return Ok(Some(event));
-            }
-        }
-        tx.commit().await?;
-        Ok(None)
-    }
-
-    pub async fn remedy_all_events(
-        &self,
-        remedy: Remedy,
-        mut progress: impl FnMut(i64),
-    ) -> Result<i64> {
-        let (mut after, mut events) = (0, 0);
-        loop {
-            let mut tx = self.begin(Access::Write).await?;
-            let batch = "SELECT id FROM outbox_events WHERE status = 'dead' AND id > $1 ORDER BY id LIMIT $2";
-            let rows: Vec<i64> = tx.column(batch, values![after, BATCH * 10]).await?;
-            events += apply_to_events(&mut tx, remedy, &rows).await?.cast_signed();
-            tx.commit().await?;
-            progress(events);
-            match rows.last() {
-                Some(&last) => after = last,
-                None => return Ok(events),
-            }
-        }
-    }
-}
-
-async fn apply_to_events(tx: &mut Tx<'_>, remedy: Remedy, rows: &[i64]) -> Result<u64> {
-    let sql = match remedy {
-        Remedy::Retry => REVIVE,
-        Remedy::Discard => {
-            "DELETE FROM outbox_events WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
-        }
-    };
-    tx.execute(sql, values![rows]).await
 }
 
 /// Needs the order lock.

@@ -1,4 +1,4 @@
-//! Finding dead jobs and events, and what the jobs died of.
+//! Finding dead jobs, and what they died of.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -81,13 +81,6 @@ pub(crate) struct DeadJob {
     pub attempts: i64,
     pub error: String,
     pub died_at: Moment,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct DeadEvent {
-    pub event_id: String,
-    pub event_type: String,
-    pub error: String,
 }
 
 /// The dead jobs of one handler whose errors differ only in their numbers.
@@ -196,32 +189,6 @@ impl Store {
             tx.commit().await?;
         }
         Ok(jobs.into_iter().skip(to_skip).take(page.take).collect())
-    }
-
-    pub async fn count_dead_events(&self) -> Result<i64> {
-        self.scalar(super::census::DEAD_EVENTS, &[]).await
-    }
-
-    pub async fn dead_events(&self, page: Page) -> Result<Vec<DeadEvent>> {
-        #[derive(Deserialize)]
-        struct Row {
-            row: i64,
-            nonce: i64,
-            event_type: String,
-            error: String,
-        }
-        let dead = "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
-                           coalesce(last_error, '') AS error
-                    FROM outbox_events e WHERE status = 'dead'
-                    ORDER BY e.event_type, processed_at, id LIMIT $1 OFFSET $2";
-        let [take, skip] = [page.take, page.skip].map(|count| to_i64(count).min(i64::MAX / 2));
-        let rows: Vec<Row> = self.read(dead, values![take, skip]).await?;
-        let event = |Row { row, nonce, event_type, error }| DeadEvent {
-            event_id: EventId { row, nonce }.to_string(),
-            event_type,
-            error,
-        };
-        Ok(rows.into_iter().map(event).collect())
     }
 }
 

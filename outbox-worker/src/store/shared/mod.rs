@@ -6,6 +6,7 @@ mod census;
 mod checkup;
 mod chores;
 mod dead;
+mod dead_events;
 mod dead_list;
 mod missing;
 mod overview;
@@ -25,6 +26,7 @@ pub(crate) use census::Precision;
 pub(crate) use checkup::BlockedKey;
 pub(crate) use chores::Chore;
 pub(crate) use dead::Remedy;
+pub(crate) use dead_events::DeadEventFilter;
 #[cfg(feature = "sentry")]
 pub(crate) use dead_list::cause_of;
 pub(crate) use dead_list::{Cause, DeadFilter, DeadJob, Page};

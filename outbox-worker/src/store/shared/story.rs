@@ -9,7 +9,7 @@ use crate::store::sql::{Access, Tx, flag, values};
 use crate::store::{Moment, Result, Store};
 
 const MOST_ANCESTORS: usize = 10;
-const MOST_LISTED: i64 = 100;
+const MOST_CAUSED: i64 = 100;
 
 macro_rules! summary {
     ($rest:literal) => {
@@ -63,7 +63,15 @@ pub(crate) struct Story {
     pub handlers: Vec<JobState>,
     /// Its cause, and that one's, as far as they are kept.
     pub caused_by: Vec<EventSummary>,
+    /// The first of `caused_total`.
     pub caused: Vec<EventSummary>,
+    pub caused_total: usize,
+}
+
+pub(crate) struct Found {
+    pub events: Vec<EventSummary>,
+    /// Older ones match too.
+    pub more: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -122,7 +130,8 @@ impl Store {
     }
 
     /// By an event's or a job's id, an ordering key or a dedupe key; without any, the newest.
-    pub async fn find_events(&self, text: &str) -> Result<Vec<EventSummary>> {
+    pub async fn find_events(&self, text: &str, most: u32) -> Result<Found> {
+        let one_more = i64::from(most) + 1;
         let mut tx = self.begin(Access::Read).await?;
         let mut found = Vec::new();
         if let Some(id) = event_of(text) {
@@ -130,19 +139,21 @@ impl Store {
         }
         if text.is_empty() {
             let newest = summary!("FROM outbox_events ORDER BY id DESC LIMIT $1");
-            found = summaries(&mut tx, newest, values![MOST_LISTED / 2]).await?;
+            found = summaries(&mut tx, newest, values![one_more]).await?;
         } else if !text.contains('\0') {
             for sql in [
-                summary!("FROM outbox_events WHERE dedupe_key = $1 LIMIT $2"),
+                summary!("FROM outbox_events WHERE dedupe_key = $1 ORDER BY id + 0 DESC LIMIT $2"),
                 summary!("FROM outbox_events WHERE ordering_key = $1 ORDER BY id DESC LIMIT $2"),
             ] {
-                found.extend(summaries(&mut tx, sql, values![text, MOST_LISTED]).await?);
+                found.extend(summaries(&mut tx, sql, values![text, one_more]).await?);
             }
         }
         tx.commit().await?;
         found.sort_by_key(|event| -event.row);
         found.dedup_by_key(|event| event.row);
-        Ok(found)
+        let more = found.len() > most as usize;
+        found.truncate(most as usize);
+        Ok(Found { events: found, more })
     }
 }
 
@@ -179,7 +190,8 @@ async fn tell(tx: &mut Tx<'_>, event: EventSummary, characters: i32) -> Result<S
     let subscribers = "
         SELECT handler_id, job_name, s.id IN (SELECT id FROM outbox_paused) AS paused, state,
                found.attempts, error, due_at, {now} AS now
-        FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error, since AS due_at
+        FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
+                     coalesce(backfilled_from, since) AS due_at
               FROM outbox_routes WHERE event_type = $2
               UNION ALL
               SELECT 2, subscription_id, 'discarded', 0, NULL, 0 FROM outbox_discards WHERE event_id = $1
@@ -212,6 +224,8 @@ async fn tell(tx: &mut Tx<'_>, event: EventSummary, characters: i32) -> Result<S
         caused_by.push(cause);
     }
     let caused = summary!("FROM outbox_events WHERE causation_id = $1 ORDER BY id LIMIT $2");
-    let caused = summaries(tx, caused, values![event.event_id.as_str(), MOST_LISTED]).await?;
-    Ok(Story { event, details, handlers, caused_by, caused })
+    let caused = summaries(tx, caused, values![event.event_id.as_str(), MOST_CAUSED]).await?;
+    let count = "SELECT count(*) FROM outbox_events WHERE causation_id = $1";
+    let caused_total = tx.column(count, values![event.event_id.as_str()]).await?.pop().unwrap_or(0);
+    Ok(Story { event, details, handlers, caused_by, caused, caused_total })
 }

@@ -85,7 +85,7 @@ async fn fan_out(tx: &mut SqliteSession<'_>) -> Result<Relayed> {
                     last_error = CASE WHEN $2 <> 'dead' THEN NULL
                         WHEN event_type GLOB 'bullmq:*'
                         THEN 'no relay has registered the BullMQ queue ' || substr(event_type, 8)
-                        ELSE 'no handler subscribes to ' || event_type END
+                        ELSE 'no handler subscribes to \"' || event_type || '\"' END
                 WHERE id IN (SELECT value FROM json_each($1))";
     tx.execute(mark, values![dispatched.as_slice(), "dispatched"]).await?;
     tx.execute(mark, values![dead.as_slice(), "dead"]).await?;
