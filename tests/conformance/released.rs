@@ -11,7 +11,7 @@ use crate::support::*;
 cases![a_database_of_version_1_opens_whole: unmigrated];
 
 const POSTGRES_1: [&str; 2] = [
-    "8e3f82785c3582fb74fe6123706eacd8e3f34cb3ce27d9f1abc54832378418d0",
+    "7663df48b2b9ab4151e708a4697fbe0fe4f15026d6ef7fae2e1fac9cb71fa04f",
     include_str!("../released/0001/postgres.sql"),
 ];
 const SQLITE_1: [&str; 2] = [

@@ -10,6 +10,7 @@ use crate::support::*;
 cases![
     a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis,
     a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone,
+    statistics_of_an_empty_queue_do_not_make_each_job_read_the_backlog: postgres_alone,
 ];
 
 const MILLION: u64 = 1_000_000;
@@ -108,5 +109,49 @@ async fn a_million_old_events_are_deleted_in_batches_under_traffic(outbox: &Outb
     let status = outbox.settled().await?;
     assert_eq!((status.events.dispatched, status.jobs), (published.try_into()?, JobCounts::NONE));
     assert_eq!(outbox.journal().successes("once")?, (0..published).map(label).collect::<Vec<_>>());
+    Ok(())
+}
+
+/// A burst after a quiet time is planned for a table without rows, where any index looks as good.
+async fn statistics_of_an_empty_queue_do_not_make_each_job_read_the_backlog(
+    outbox: &Outbox,
+) -> Result<()> {
+    const KEYS: i64 = 100;
+    let database = outbox.database();
+    outbox.record_handlers(WORKER).await?;
+    // Long keys make their index the tallest, and so the least attractive.
+    let backlog = |runs| {
+        format!(
+            "INSERT INTO outbox_jobs (subscription_id, due_at, first_event, last_event, events, state, ordering_key)
+             SELECT 0, n, 0, 0, '{{0}}', 'ready', repeat(md5(n::text), 6) FROM generate_series(1, {runs}) AS n;
+             SELECT pg_stat_force_next_flush()"
+        )
+    };
+    let mut connection = postgres_pool(outbox)?.acquire().await?;
+    for sql in [
+        "ALTER TABLE outbox_jobs SET (autovacuum_enabled = off)".into(),
+        backlog(100),
+        "DELETE FROM outbox_jobs".into(),
+        "VACUUM ANALYZE outbox_jobs".into(),
+        backlog(60_000),
+    ] {
+        sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut *connection).await?;
+    }
+    let mut pages_read = async || {
+        let read = "SELECT idx_blks_hit + idx_blks_read FROM pg_statio_user_tables WHERE relname = 'outbox_jobs'";
+        sqlx::query_scalar::<_, i64>(read).fetch_one(&mut *connection).await
+    };
+    let before = pages_read().await?;
+
+    let events = (0..KEYS).map(|key| Keyed { key: key.to_string(), script: Script::new("a") });
+    outbox.publish_all(events).await?;
+    outbox.worker(WORKER).drain().await?;
+    let counted =
+        format!("pg_stat_user_tables WHERE relname = 'outbox_jobs' AND n_tup_del > 100 + {KEYS}");
+    wait_until("the worker's work to be counted", async || Ok(database.count(&counted).await? > 0))
+        .await?;
+
+    let per_key = (pages_read().await? - before) / KEYS;
+    assert!(per_key < 200, "{per_key} pages of indexes were read for each key");
     Ok(())
 }

@@ -92,7 +92,7 @@ BEGIN
 
         IF request.offers IS NULL THEN
             OPEN runs NO SCROLL FOR SELECT * FROM outbox_jobs
-                WHERE state = source AND subscription_id = request.subscription
+                WHERE state = source AND state <> '' AND subscription_id = request.subscription
                   AND due_at BETWEEN request.since AND at_ms
                   AND (request.suspect IS NULL OR crashes <= request.suspect)
                 ORDER BY due_at, id FOR UPDATE SKIP LOCKED;
@@ -161,7 +161,8 @@ BEGIN
         END IF;
         IF request.offers IS NULL THEN
             SELECT due_at INTO first_due FROM outbox_jobs
-            WHERE state = source AND subscription_id = request.subscription AND due_at >= request.since
+            WHERE state = source AND state <> '' AND subscription_id = request.subscription
+              AND due_at >= request.since
             ORDER BY due_at LIMIT 1;
         END IF;
         IF offer_again THEN

@@ -105,8 +105,9 @@ BEGIN
                CASE WHEN ordering_key IS NULL THEN 'ready'
                     WHEN start > 1 OR (SELECT true FROM outbox_jobs j
                                        WHERE j.ordering_key = groups.ordering_key COLLATE "default"
-                                         AND j.subscription_id = groups.subscription_id
-                                       ORDER BY j.id DESC LIMIT 1) THEN 'blocked'
+                                         AND j.subscription_id BETWEEN groups.subscription_id
+                                                                   AND groups.subscription_id
+                                       ORDER BY j.subscription_id DESC, j.id DESC LIMIT 1) THEN 'blocked'
                     ELSE 'ready' END
         FROM groups, generate_series(1, cardinality(events), 200) AS start
         ORDER BY start

@@ -78,8 +78,9 @@ BEGIN
             UPDATE outbox_jobs
             SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
             WHERE ctid = (SELECT ctid FROM outbox_jobs
-                          WHERE ordering_key = run.ordering_key AND subscription_id = run.subscription_id
-                          ORDER BY id LIMIT 1)
+                          WHERE ordering_key = run.ordering_key
+                            AND subscription_id BETWEEN run.subscription_id AND run.subscription_id
+                          ORDER BY subscription_id, id LIMIT 1)
               -- Written so that no plan can start from the index of states.
               AND state || '' = 'blocked';
             IF FOUND THEN

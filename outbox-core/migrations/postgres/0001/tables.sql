@@ -157,7 +157,11 @@ CREATE TABLE outbox_jobs (
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02,
         autovacuum_vacuum_threshold = 1000, vacuum_truncate = false);
 
-CREATE INDEX outbox_jobs_state ON outbox_jobs (state, subscription_id, due_at, id);
+-- Statistics taken of an empty queue make every index look equally cheap, even one that would be read
+-- from end to end. So a lookup must have only one to choose. This predicate, true of every row, keeps
+-- out those that name no state. Those by key give their subscription as a range and sort by it, which
+-- the primary key cannot serve.
+CREATE INDEX outbox_jobs_state ON outbox_jobs (state, subscription_id, due_at, id) WHERE state <> '';
 CREATE INDEX outbox_jobs_events ON outbox_jobs (first_event, last_event);
 CREATE INDEX outbox_jobs_key ON outbox_jobs (ordering_key, subscription_id, id)
     WHERE ordering_key IS NOT NULL;

@@ -230,8 +230,8 @@ async fn make_jobs(
         SELECT {new_run:first_event}, $1, run_key, members, first_event, last_event, {now}, $4,
                CASE WHEN run_key IS NULL THEN 'ready'
                     WHEN piece > 0 OR (SELECT TRUE FROM outbox_jobs
-                                       WHERE ordering_key = run_key AND subscription_id = $1
-                                       ORDER BY id DESC LIMIT 1) THEN 'blocked'
+                                       WHERE ordering_key = run_key AND subscription_id BETWEEN $1 AND $1
+                                       ORDER BY subscription_id DESC, id DESC LIMIT 1) THEN 'blocked'
                     ELSE 'ready' END
         FROM (SELECT run_key, piece, {gather:id} AS members, min(id) AS first_event, max(id) AS last_event
               FROM (SELECT id, run_key, (row_number() OVER (PARTITION BY run_key ORDER BY id) - 1) / $3 AS piece

@@ -102,7 +102,8 @@ async fn apply(tx: &mut Tx<'_>, remedy: Remedy, runs: &[Run]) -> Result<()> {
             UPDATE outbox_jobs
             SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END, due_at = {now}
             WHERE state || '' = 'blocked' AND id = (
-                SELECT id FROM outbox_jobs WHERE ordering_key = $2 AND subscription_id = $1 ORDER BY id LIMIT 1)";
+                SELECT id FROM outbox_jobs WHERE ordering_key = $2 AND subscription_id BETWEEN $1 AND $1
+                ORDER BY subscription_id, id LIMIT 1)";
         tx.execute(unblock, values![run.subscription_id, key.as_str(), CRASHES_TO_SUSPECT]).await?;
     }
     Ok(())

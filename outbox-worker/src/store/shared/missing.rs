@@ -74,8 +74,8 @@ pub(super) async fn reopen(tx: &mut Tx<'_>, runs: &[i64]) -> Result<u64> {
         UPDATE outbox_jobs SET due_at = {now}, offered_at = NULL, error = NULL, state = CASE
             WHEN id > (SELECT id FROM outbox_jobs head
                        WHERE head.ordering_key = outbox_jobs.ordering_key
-                         AND head.subscription_id = outbox_jobs.subscription_id
-                       ORDER BY id LIMIT 1) THEN 'blocked'
+                         AND head.subscription_id BETWEEN outbox_jobs.subscription_id AND outbox_jobs.subscription_id
+                       ORDER BY subscription_id, id LIMIT 1) THEN 'blocked'
             WHEN crashes >= $2 THEN 'suspect' ELSE 'ready' END
         WHERE id IN (SELECT value FROM {each:$1}) AND state || '' IN ('dead', 'missing')";
     tx.execute(reopen, values![runs, CRASHES_TO_SUSPECT]).await
