@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::fixture::Journal;
-use crate::{Outbox, Output, Process};
+use crate::{Outbox, Output, Process, wait_for};
 
 /// A program about to be started. Settings are passed as variables, so any flag overrides them.
 #[derive(Debug)]
@@ -59,10 +59,16 @@ impl<'a> Command<'a> {
     /// in UTC. `faketime` itself would stand between the test and the process, so it is only asked
     /// for its library.
     pub async fn with_clock(self, clock: &str) -> Result<Self> {
-        let ask =
-            self.outbox.command("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        let ask = async || {
+            let args = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
+            let answer = self.outbox.command("faketime").args(args).output().await?;
+            // A process that was killed leaves a semaphore named after its id, which may come round again.
+            let is_taken = answer.stderr.contains("File exists");
+            (!is_taken).then(|| answer.success()).transpose()
+        };
+        let library = wait_for("faketime to name its library", ask).await?.stdout;
         Ok(self
-            .env("LD_PRELOAD", ask.run().await?.stdout.trim())
+            .env("LD_PRELOAD", library.trim())
             .env("TZ", "UTC")
             .env("FAKETIME", clock)
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
