@@ -197,6 +197,7 @@ pub(crate) struct JobFence {
     pub runs: Vec<RunFence>,
     pub timeout: Duration,
     /// The same slot goes on with another job of the same run.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     pub continues: bool,
 }
 
