@@ -162,7 +162,9 @@ async fn fail_over(
         wait_until_in_use(master).await?;
         master.kill().await?;
         feed.enqueue("meanwhile").await?;
-        wait_for_reply(replica, &["ROLE"], "master").await
+        // A sentinel cuts off every client of the replica that it promotes, so it cannot be asked.
+        let promoted = async || Ok(replica.log()?.contains("Setting secondary replication ID"));
+        wait_until("the replica to be promoted", promoted).await
     };
     scene.load.during(failover).await?;
     // A cluster refuses every command until it has agreed on the new master.

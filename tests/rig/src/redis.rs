@@ -84,6 +84,11 @@ impl Redis {
         Ok(reply)
     }
 
+    /// What it has logged since it last started.
+    pub fn log(&self) -> Result<String> {
+        self.server.as_ref().context("Redis is not running")?.log()
+    }
+
     /// Stops or continues its process, with its sockets left open.
     pub fn freeze(&mut self, frozen: bool) -> Result<()> {
         let server = self.server.as_mut().context("Redis is not running")?;
