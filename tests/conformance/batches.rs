@@ -1,5 +1,7 @@
 //! A handler that takes `Vec<Event>`.
 
+use std::time::Instant;
+
 use crate::support::*;
 
 cases![
@@ -46,6 +48,7 @@ async fn a_bad_event_dies_alone(outbox: &Outbox) -> Result<()> {
 }
 
 async fn a_batch_waits_to_fill_and_goes_back_at_a_stop(outbox: &Outbox) -> Result<()> {
+    const BATCH_WAIT: Duration = Duration::from_secs(60);
     let worker = full_worker(outbox).start().await?;
     let claimed = async |jobs| {
         let running = async || {
@@ -60,10 +63,12 @@ async fn a_batch_waits_to_fill_and_goes_back_at_a_stop(outbox: &Outbox) -> Resul
     worker.stop().await?;
     assert!(outbox.journal().runs("gathering")?.is_empty());
 
+    let restarted = Instant::now();
     let _worker = full_worker(outbox).start().await?;
     claimed(2).await?;
     outbox.publish(Gathered(Script::new("c"))).await?;
     outbox.settled().await?;
     assert_eq!(batches(outbox, "gathering")?, [["a", "b", "c"]]);
+    assert!(restarted.elapsed() < BATCH_WAIT, "a full batch sat out its wait");
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A missing handler is an unrecoverable error, but only once its own service shows it is gone.
 
+use std::time::Instant;
+
 use outbox_tests::{Command, Process};
 
 use crate::support::*;
@@ -40,10 +42,13 @@ async fn assert_one_job_waits(outbox: &Outbox) -> Result<()> {
 }
 
 async fn deploy_without_the_handler(outbox: &Outbox, jobs: usize) -> Result<Process> {
+    const DEFAULT_GRACE: Duration = Duration::from_secs(60);
     outbox.worker(WORKER).drain().await?;
     outbox.publish_all(labels(jobs).iter().map(|label| removed(label))).await?;
+    let deployed = Instant::now();
     let worker = next(outbox).start().await?;
     assert_eq!(outbox.settled().await?.jobs.dead, u64::try_from(jobs)?);
+    assert!(deployed.elapsed() < DEFAULT_GRACE, "--missing-grace had no effect");
     Ok(worker)
 }
 

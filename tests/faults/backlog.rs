@@ -8,8 +8,8 @@ use crate::streams::*;
 use crate::support::*;
 
 cases![
-    a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis,
-    a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone,
+    a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis heavy,
+    a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone heavy,
     statistics_of_an_empty_queue_do_not_make_each_job_read_the_backlog: postgres_alone,
 ];
 

@@ -23,11 +23,11 @@ fn main() -> std::process::ExitCode {
         env!("CARGO_BIN_EXE_fixture-standalone"),
         &[
             // The longest first, so that the others run beside them.
-            backlog::CASES,
             postgres::CASES,
             workers::CASES,
             production_redis::CASES,
             production_postgres::CASES,
+            backlog::CASES,
             bullmq::CASES,
             clocks::CASES,
             deploys::CASES,

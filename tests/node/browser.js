@@ -12,7 +12,7 @@ export async function inBrowser(visit) {
   try {
     const page = await browser.newPage();
     const mishaps = [];
-    page.setDefaultTimeout(40_000);
+    page.setDefaultTimeout(100_000);
     page.on("pageerror", (error) => mishaps.push(error.message));
     page.on("dialog", (dialog) => mishaps.push(`a dialog: ${dialog.message()}`));
     page.on("request", (request) => request.url().startsWith(address) || mishaps.push(request.url()));

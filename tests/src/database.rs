@@ -1,7 +1,6 @@
 //! A throw-away database, behind one type for both kinds.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use outbox_core::OpenTransaction;
@@ -10,8 +9,9 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, Postgres, Sqlite, Transaction};
 use url::Url;
 
+use crate::wait::PATIENCE;
+
 const CONNECTIONS: u32 = 4;
-const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A pool of either kind. See [`on_pool!`](crate::on_pool).
 #[derive(Clone, Debug)]

@@ -1,10 +1,10 @@
 //! A client for the pages that a test's own processes serve.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use ureq::config::Config;
 use ureq::http::{HeaderMap, Method, Request};
+
+use crate::wait::PATIENCE;
 
 /// A server on this machine, and the headers to send it. Redirects are not followed.
 #[derive(Clone, Debug)]
@@ -57,7 +57,7 @@ impl Site {
         }
         let request = request.body(body)?;
         let config = Config::builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_global(Some(Duration::from_secs(45))).build().new_agent();
+        let agent = config.timeout_global(Some(PATIENCE)).build().new_agent();
         let exchange = move || {
             let (head, mut body) = agent.run(request)?.into_parts();
             let text = body.read_to_string()?;

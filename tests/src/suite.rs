@@ -14,15 +14,15 @@ use libtest_mimic::{Arguments, Trial};
 use outbox_rig::Postgres;
 
 use crate::program::{Program, newest_postgres};
+use crate::wait::PATIENCE;
 use crate::{Outbox, Setup};
 
 /// Cases mostly wait, so more run at once than a small machine has cores.
 const PARALLEL_CASES: usize = 10;
-const CASE_DEADLINE: Duration = Duration::from_secs(150);
+const CASE_DEADLINE: Duration = PATIENCE.saturating_mul(5);
 
-/// Read by each running case that has no browser. Chromium beside ten of them gets too little of a
-/// small machine to meet any deadline, so the browser cases come last and wait for these to end.
-static OTHER_CASES: RwLock<()> = RwLock::new(());
+/// Read by each running case that is not [heavy](Case::heavy).
+static LIGHT_CASES: RwLock<()> = RwLock::new(());
 
 type Body = for<'a> fn(&'a Outbox) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -34,6 +34,7 @@ pub struct Case {
     body: Body,
     setups: &'static [Setup],
     migrated: bool,
+    heavy: bool,
     needs: Option<Program>,
 }
 
@@ -51,12 +52,18 @@ macro_rules! cases {
 impl Case {
     /// A case that starts from a migrated database, on all three set-ups.
     pub const fn new(module: &'static str, name: &'static str, body: Body) -> Self {
-        Self { module, name, body, setups: &Setup::ALL, migrated: true, needs: None }
+        Self { module, name, body, setups: &Setup::ALL, migrated: true, heavy: false, needs: None }
     }
 
     /// Starts from a database without tables.
     pub const fn unmigrated(self) -> Self {
         Self { migrated: false, ..self }
+    }
+
+    /// For what keeps a core busy. Such a case and the light ones would starve each other on a small
+    /// machine, so it waits for them to end.
+    pub const fn heavy(self) -> Self {
+        Self { heavy: true, ..self }
     }
 
     /// For what SQLite does not have, such as schemas or two writers at once.
@@ -116,21 +123,17 @@ impl Case {
 
     /// Runs a script of `tests/node` that drives Chromium.
     pub const fn needs_chromium(self) -> Self {
-        Self { needs: Some(Program::Chromium), ..self }
-    }
-
-    fn has_browser(&self) -> bool {
-        matches!(self.needs, Some(Program::Chromium))
+        Self { needs: Some(Program::Chromium), ..self.heavy() }
     }
 
     fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
         let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
         Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {
-            let _running = if self.has_browser() {
-                drop(OTHER_CASES.write()?);
+            let _running = if self.heavy {
+                drop(LIGHT_CASES.write()?);
                 None
             } else {
-                Some(OTHER_CASES.read()?)
+                Some(LIGHT_CASES.read()?)
             };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             Ok(runtime
@@ -185,7 +188,7 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
     let mut trials = Vec::new();
     let mut missing_programs = BTreeSet::new();
     let mut cases = modules.concat();
-    cases.sort_by_key(Case::has_browser);
+    cases.sort_by_key(|case| case.heavy);
     for case in cases {
         let optional = case.needs.filter(|program| !program.is_required());
         let missing = optional.and_then(|program| program.check().err());

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-/// Only a failing test waits this long, so it can be generous to a loaded machine.
-const DEADLINE: Duration = Duration::from_secs(45);
+/// Tells a hang from a slow machine. Only a failing test waits this long, so it is generous.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 /// A probe may start a process, so a long wait must not probe often.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -20,7 +20,7 @@ pub async fn wait_for<T>(
             return Ok(value);
         }
         let waited = started.elapsed();
-        ensure!(waited < DEADLINE, "gave up waiting for {what} after {DEADLINE:?}");
+        ensure!(waited < PATIENCE, "gave up waiting for {what} after {PATIENCE:?}");
         tokio::time::sleep((waited / 4).clamp(Duration::from_millis(5), LONGEST_PAUSE)).await;
     }
 }
