@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 cases![
-    the_official_parser_accepts_it: sqlite_only unmigrated needs_node,
+    the_official_parser_accepts_it: sqlite_only unmigrated needs_node heavy,
     the_graph_joins_events_to_their_handlers: sqlite_only unmigrated,
     a_vanished_handler_fails_the_check_unless_it_has_an_alias: sqlite_only unmigrated,
     a_payload_that_would_not_decode_fails_the_check: sqlite_only unmigrated,
