@@ -39,27 +39,32 @@ pub fn migrations<DB: Database>() -> &'static [Migration] {
     DB::KIND.migrations()
 }
 
+/// Joins the files of a folder under `migrations`, in the given order.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+macro_rules! migration {
+    ($version:literal, $folder:literal: $($file:literal)+) => {
+        Migration {
+            version: $version,
+            sql: concat!($(include_str!(concat!("../migrations/", $folder, "/", $file, ".sql"))),+),
+        }
+    };
+}
+
 #[doc(hidden)]
 impl DatabaseKind {
     pub fn migrations(self) -> &'static [Migration] {
         match self {
             #[cfg(feature = "postgres")]
-            Self::Postgres => &[Migration {
-                version: 1,
-                sql: concat!(
-                    include_str!("../migrations/postgres/0001/tables.sql"),
-                    include_str!("../migrations/postgres/0001/helpers.sql"),
-                    include_str!("../migrations/postgres/0001/relay.sql"),
-                    include_str!("../migrations/postgres/0001/claim.sql"),
-                    include_str!("../migrations/postgres/0001/settle.sql"),
-                    include_str!("../migrations/postgres/0001/erase.sql"),
-                ),
-            }],
+            Self::Postgres => &[
+                migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
+                migration!(2, "postgres/0002":
+                    "schema" "relay" "offer" "claim" "settle" "locks" "tables" "protocol_1" "grants"),
+            ],
             #[cfg(feature = "sqlite")]
-            Self::Sqlite => &[Migration {
-                version: 1,
-                sql: include_str!("../migrations/sqlite/0001/tables.sql"),
-            }],
+            Self::Sqlite => &[
+                migration!(1, "sqlite/0001": "tables"),
+                migration!(2, "sqlite/0002": "tables" "protocol_1"),
+            ],
         }
     }
 }

@@ -1,0 +1,31 @@
+
+-- Whoever could use the jobs and the relay of version 1 can use all that this version adds.
+DO $$
+DECLARE
+    granted record;
+    object text;
+BEGIN
+    FOR granted IN
+        SELECT privilege_type, coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
+        FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+        WHERE oid = 'outbox_jobs'::regclass AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
+    LOOP
+        EXECUTE format('GRANT %s ON outbox_handler_names, outbox_handler_services, outbox_held_routes, '
+                       'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
+    END LOOP;
+    FOR granted IN
+        SELECT coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
+        FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
+        WHERE oid = 'outbox_relay(bigint, integer, float8)'::regprocedure
+    LOOP
+        FOREACH object IN ARRAY ARRAY[
+            'outbox_v2_relay', 'outbox_v2_relay_watermark', 'outbox_v2_offer', 'outbox_v2_claim',
+            'outbox_v2_first_due', 'outbox_v2_load', 'outbox_v2_settle', 'outbox_v2_finish',
+            'outbox_require_protocol', 'outbox_hold_jobs']
+        LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', object, granted.role);
+        END LOOP;
+    END LOOP;
+END $$;
+
+SELECT set_config('search_path', current_setting('outbox.callers_search_path'), true);

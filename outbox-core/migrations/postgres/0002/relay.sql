@@ -1,0 +1,187 @@
+
+-- The functions of protocol 2. Each step of the hot path is one call, so a worker that freezes holds
+-- no lock. They pin their plans to indexes, because a queue's statistics are always out of date.
+
+-- Turns one batch of due events into jobs, by the rules of the engine's `queue/fan_out.rs`.
+-- `since` is the low watermark: no event that was due before it is pending.
+CREATE FUNCTION outbox_v2_relay(
+    sender bigint, batch integer, since float8,
+    OUT relayed bigint, OUT more boolean, OUT subscriptions bigint[], OUT unhandled text[],
+    OUT next_in_ms bigint, OUT unsubscribed boolean
+) LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+DECLARE
+    watermark timestamptz := to_timestamp(since);
+    moment timestamptz;
+    keep_order boolean;
+    has_patterns boolean;
+    picked tid[];
+    last_due timestamptz;
+    matched_types text[];
+    matched_subscriptions bigint[];
+    to_hold bigint[];
+    unhandled_events bigint[];
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared('outbox_jobs'::regclass::integer, 2);
+    SELECT bool_or(ordered AND NOT retired),
+           EXISTS (SELECT FROM outbox_routes WHERE prefix IS NOT NULL)
+               OR EXISTS (SELECT FROM outbox_held_routes)
+    INTO keep_order, has_patterns FROM outbox_subscriptions;
+    unsubscribed := keep_order IS NULL;
+    IF unsubscribed THEN
+        RETURN;
+    ELSIF keep_order THEN
+        PERFORM outbox_lock_order();
+        -- A chunk holds one key, so it takes a larger batch to fill chunks.
+        batch := batch * 16;
+    END IF;
+
+    moment := clock_timestamp();
+    SELECT array_agg(ctid), max(due) INTO picked, last_due FROM (
+        SELECT ctid, greatest(available_at, created_at) AS due FROM outbox_events
+        WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
+        ORDER BY greatest(available_at, created_at), id
+        LIMIT batch FOR UPDATE SKIP LOCKED
+    ) AS due_events;
+
+    more := cardinality(picked) = batch;
+    IF more IS NOT TRUE THEN
+        SELECT ceil(least(date_part('epoch', greatest(available_at, created_at))
+                          - date_part('epoch', moment), 3600) * 1000)
+        INTO next_in_ms FROM outbox_events
+        WHERE status = 'pending' AND greatest(available_at, created_at) > moment
+        ORDER BY greatest(available_at, created_at) LIMIT 1;
+    END IF;
+    IF picked IS NULL THEN
+        RETURN;
+    END IF;
+
+    IF keep_order THEN
+        -- An event that another transaction has locked holds back the later ones of its key.
+        picked := ARRAY(
+            SELECT place FROM (
+                SELECT place, ordering_key,
+                       bool_and(mine) OVER (PARTITION BY ordering_key COLLATE "C" ORDER BY due, id)
+                           AS unbroken, mine
+                FROM (SELECT ctid AS place, id, ordering_key,
+                             greatest(available_at, created_at) AS due,
+                             ctid IN (SELECT unnest(picked)) AS mine
+                      FROM outbox_events
+                      WHERE status = 'pending'
+                        AND greatest(available_at, created_at) BETWEEN watermark AND last_due
+                     ) AS pending
+            ) AS checked
+            WHERE mine AND (unbroken OR ordering_key IS NULL));
+    END IF;
+
+    IF has_patterns THEN
+        -- Patterns become exact routes for the types in this batch, less those that exist already.
+        SELECT array_agg(event_type), array_agg(subscription_id)
+        INTO matched_types, matched_subscriptions FROM (
+            SELECT seen.event_type, r.subscription_id
+            FROM (SELECT DISTINCT event_type::text FROM outbox_events WHERE ctid = ANY (picked)) AS seen
+            JOIN outbox_routes r ON starts_with(seen.event_type, r.prefix)
+            WHERE NOT EXISTS (SELECT FROM outbox_reserved_types reserved
+                              WHERE starts_with(seen.event_type, reserved.prefix))
+            EXCEPT SELECT event_type, subscription_id FROM outbox_routes
+        ) AS matches;
+        to_hold := ARRAY(SELECT id FROM outbox_events
+                         WHERE ctid = ANY (picked) AND EXISTS (SELECT FROM outbox_held_routes));
+    END IF;
+
+    -- If a crash loses this commit, the events are pending again and nothing else changes.
+    SET LOCAL synchronous_commit = off;
+    WITH routes AS (
+        SELECT r.event_type, r.subscription_id, s.ordered
+        FROM (SELECT event_type, subscription_id FROM outbox_routes
+              UNION ALL SELECT * FROM unnest(matched_types, matched_subscriptions)) AS r
+        JOIN outbox_subscriptions s ON s.id = r.subscription_id
+    ), marked AS (
+        -- `last_error` is set further down. Setting it here would fire `outbox_protocol_1_relay`.
+        UPDATE outbox_events SET
+            processed_at = moment,
+            status = CASE WHEN allow_unhandled OR event_type IN (SELECT event_type FROM routes)
+                          THEN 'dispatched' ELSE 'dead' END
+        WHERE ctid = ANY (picked)
+        RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due
+    ), by_type AS (
+        SELECT event_type COLLATE "C" AS event_type, array_agg(id) AS events,
+               min(id) AS first_event, max(id) AS last_event, bool_or(status = 'dead') AS has_dead
+        FROM marked GROUP BY 1
+    ), groups AS (
+        SELECT subscription_id, NULL AS ordering_key, events, first_event, last_event
+        FROM by_type JOIN routes USING (event_type) WHERE NOT ordered
+        UNION ALL
+        SELECT subscription_id, ordering_key COLLATE "default", events, first_event, last_event
+        FROM (SELECT subscription_id, ordering_key COLLATE "C" AS ordering_key,
+                     array_agg(id ORDER BY due, id) AS events,
+                     min(id) AS first_event, max(id) AS last_event
+              FROM marked JOIN routes USING (event_type) WHERE keep_order AND ordered GROUP BY 1, 2
+             ) AS by_key
+    ), made AS (
+        INSERT INTO outbox_jobs
+            (subscription_id, ordering_key, events, first_event, last_event, due_at, state)
+        SELECT subscription_id, ordering_key, events[start : start + 199], first_event, last_event,
+               outbox_ms(moment),
+               CASE WHEN ordering_key IS NULL THEN 'ready'
+                    WHEN start > 1 OR (SELECT true FROM outbox_jobs j
+                                       WHERE j.ordering_key = groups.ordering_key COLLATE "default"
+                                         AND j.subscription_id BETWEEN groups.subscription_id
+                                                                   AND groups.subscription_id
+                                       ORDER BY j.subscription_id DESC, j.id DESC LIMIT 1) THEN 'blocked'
+                    ELSE 'ready' END
+        FROM groups, generate_series(1, cardinality(events), 200) AS start
+        ORDER BY start
+        RETURNING subscription_id
+    )
+    SELECT (SELECT sum(cardinality(events)) FROM by_type),
+           ARRAY(SELECT DISTINCT subscription_id FROM made),
+           ARRAY(SELECT unnest(events) FROM by_type WHERE has_dead)
+    INTO relayed, subscriptions, unhandled_events;
+
+    IF to_hold <> '{}' THEN
+        PERFORM outbox_hold_jobs(event) FROM unnest(to_hold) AS event;
+    END IF;
+    IF unhandled_events <> '{}' THEN
+        WITH explained AS (
+            UPDATE outbox_events SET last_error = coalesce(
+                (SELECT reserved.unhandled || substr(event_type, length(prefix) + 1)
+                 FROM outbox_reserved_types reserved WHERE starts_with(event_type, prefix)),
+                'no handler subscribes to "' || event_type || '"')
+            WHERE id = ANY (unhandled_events) AND status || '' = 'dead'
+            RETURNING event_type::text
+        )
+        SELECT array_agg(DISTINCT event_type) INTO unhandled FROM explained;
+    END IF;
+    PERFORM outbox_announce(sender, subscriptions);
+END
+$$;
+
+-- Moves the relay's low watermark `since` forward, so that the relay skips the index entries which an
+-- old snapshot keeps alive. An event is stamped only after its transaction has locked the table. So
+-- once all the `writers` seen at a `mark` have ended, no event stamped before the mark can still appear.
+CREATE FUNCTION outbox_v2_relay_watermark(INOUT since float8, INOUT mark float8, INOUT writers text[])
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+DECLARE
+    -- The millisecond makes up for rounding.
+    new_mark float8 := date_part('epoch', clock_timestamp()) - 0.001;
+    new_writers text[] := ARRAY(
+        SELECT virtualtransaction FROM pg_locks
+        WHERE relation = 'outbox_events'::regclass AND mode = 'RowExclusiveLock'
+          AND database = (SELECT oid FROM pg_database WHERE datname = current_database()));
+BEGIN
+    IF NOT new_writers && writers THEN
+        since := least(mark, new_mark, (
+            SELECT date_part('epoch', greatest(available_at, created_at)) - 0.001 FROM outbox_events
+            WHERE status = 'pending' AND greatest(available_at, created_at) >= to_timestamp(since)
+            ORDER BY greatest(available_at, created_at) LIMIT 1));
+        mark := new_mark;
+        writers := new_writers;
+    END IF;
+END
+$$;

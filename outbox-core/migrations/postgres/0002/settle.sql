@@ -1,0 +1,111 @@
+
+-- Records what became of a worker's jobs, by the rules of the engine's `queue/settle.rs`.
+-- `settlements` has, for each chunk: the jobs `leaving` it (all, if absent), those of them that are
+-- `requeued` as chunks of their own, and whether this is the `last` word on the chunk.
+-- A chunk that is no longer the worker's is left alone, and saying the same twice changes nothing.
+-- `returned_to` is the earliest due time of the jobs that went back to their old places.
+CREATE FUNCTION outbox_v2_settle(sender bigint, worker bigint, settlements jsonb, OUT returned_to bigint)
+LANGUAGE plpgsql
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
+AS $$
+DECLARE
+    settlement record;
+    requeue record;
+    chunk outbox_jobs;
+    members bigint[];
+    place integer;
+    woken bigint[] := '{}';
+BEGIN
+    IF settlements @> '[{"keyed": true}]' THEN
+        PERFORM outbox_lock_order();
+    END IF;
+
+    FOR settlement IN
+        SELECT * FROM jsonb_to_recordset(settlements)
+            AS s (chunk bigint, generation bigint, leaving bigint[], last boolean, requeued jsonb)
+    LOOP
+        DELETE FROM outbox_jobs
+        WHERE id = settlement.chunk AND owner = worker AND generation = settlement.generation
+          AND settlement.last AND (settlement.leaving IS NULL OR events <@ settlement.leaving)
+        RETURNING * INTO chunk;
+        IF NOT FOUND THEN
+            SELECT * INTO chunk FROM outbox_jobs
+            WHERE id = settlement.chunk AND owner = worker AND generation = settlement.generation
+            FOR UPDATE;
+            CONTINUE WHEN NOT FOUND;
+            IF settlement.last THEN
+                -- A job is unaccounted for, so an earlier write was undone.
+                UPDATE outbox_jobs SET state = 'ready', owner = NULL, generation = NULL WHERE id = chunk.id;
+                returned_to := least(returned_to, chunk.due_at);
+                CONTINUE;
+            END IF;
+            UPDATE outbox_jobs SET events = ARRAY(
+                SELECT member FROM unnest(events) AS member
+                WHERE member NOT IN (SELECT unnest(settlement.leaving)))
+            WHERE id = chunk.id;
+        END IF;
+
+        IF settlement.requeued IS NOT NULL THEN
+            place := 0;
+            FOR requeue IN
+                SELECT * FROM jsonb_to_recordset(settlement.requeued) AS r (
+                    events bigint[], state text, attempts bigint, crashes bigint, delay_ms bigint,
+                    error text, needs text, needs_version bigint)
+            LOOP
+                members := ARRAY(SELECT member FROM unnest(requeue.events) AS member
+                                 WHERE member = ANY (chunk.events));
+                CONTINUE WHEN members = '{}';
+                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                         attempts, crashes, ordering_key, state, error, needs,
+                                         needs_version, replay)
+                SELECT CASE WHEN chunk.ordering_key IS NOT NULL THEN chunk.id + place
+                            ELSE nextval('outbox_jobs_id_seq') END,
+                       chunk.subscription_id, members, min(member), max(member),
+                       coalesce(outbox_now() + requeue.delay_ms, chunk.due_at), requeue.attempts,
+                       requeue.crashes, chunk.ordering_key,
+                       CASE WHEN chunk.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
+                            ELSE requeue.state END,
+                       coalesce(requeue.error, chunk.error), requeue.needs, requeue.needs_version,
+                       chunk.replay
+                FROM unnest(members) AS member;
+                place := place + 1;
+                IF requeue.delay_ms IS NULL THEN
+                    returned_to := least(returned_to, chunk.due_at);
+                END IF;
+            END LOOP;
+            woken := array_remove(woken, chunk.subscription_id) || chunk.subscription_id;
+        END IF;
+
+        IF chunk.ordering_key IS NOT NULL AND settlement.last THEN
+            UPDATE outbox_jobs
+            SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
+            WHERE ctid = (SELECT ctid FROM outbox_jobs
+                          WHERE ordering_key = chunk.ordering_key
+                            AND subscription_id BETWEEN chunk.subscription_id AND chunk.subscription_id
+                          ORDER BY subscription_id, id LIMIT 1)
+              -- `|| ''` stops the planner from starting at the index of states.
+              AND state || '' = 'blocked';
+            IF FOUND THEN
+                woken := array_remove(woken, chunk.subscription_id) || chunk.subscription_id;
+            END IF;
+        END IF;
+    END LOOP;
+    PERFORM outbox_announce(sender, woken);
+END
+$$;
+
+-- Marks jobs done inside their handler's transaction, or fails it if they are no longer the worker's.
+CREATE FUNCTION outbox_v2_finish(worker bigint, chunk bigint, claim_generation bigint, done bigint[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off
+AS $$
+BEGIN
+    UPDATE outbox_jobs
+    SET events = CASE WHEN cardinality(done) = 1 THEN array_remove(events, done[1])
+                      ELSE ARRAY(SELECT member FROM unnest(events) AS member WHERE member <> ALL (done)) END
+    WHERE id = chunk AND owner = worker AND generation = claim_generation AND events @> done;
+    IF NOT FOUND THEN
+        RAISE 'the job is no longer this worker''s' USING ERRCODE = 'OBX01';
+    END IF;
+END
+$$;

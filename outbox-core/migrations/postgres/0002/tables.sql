@@ -1,0 +1,31 @@
+
+-- Every change to an existing table only touches the catalog, so its cost does not follow the rows.
+
+-- The schema serves workers from protocol `max(coalesce(oldest_protocol, version))` on.
+ALTER TABLE outbox_migrations ADD COLUMN oldest_protocol bigint;
+INSERT INTO outbox_migrations (version, oldest_protocol) VALUES (2, 1);
+
+ALTER TABLE outbox_workers ADD COLUMN protocol bigint NOT NULL DEFAULT 1;
+
+ALTER TABLE outbox_events ADD COLUMN tenant text;
+
+-- The name of the system that a sink hands this subscription's jobs to. NULL for a handler.
+ALTER TABLE outbox_subscriptions ADD COLUMN sink text;
+
+-- Set for a pattern, which takes every type that starts so: 'order.' for 'order.*', and '' for '*'.
+ALTER TABLE outbox_routes ADD COLUMN prefix text;
+CREATE INDEX outbox_routes_patterns ON outbox_routes (prefix) WHERE prefix IS NOT NULL;
+
+-- Types that are addressed to one receiver, so that no pattern matches them. If that receiver is not
+-- recorded, the event's error is `unhandled` and the rest of its type.
+CREATE VIEW outbox_reserved_types (prefix, unhandled) AS
+VALUES ('bullmq:', 'no relay has registered the BullMQ queue '),
+       ('outbox:', 'no handler can take the reserved type outbox:');
+
+-- The services that have each handler, and the path of the function that each has under its id.
+CREATE TABLE outbox_handler_services (
+    subscription_id bigint NOT NULL,
+    service         text NOT NULL,
+    function_path   text NOT NULL,
+    PRIMARY KEY (subscription_id, service)
+);
