@@ -7,6 +7,7 @@ type Generator = schemars::SchemaGenerator;
 #[cfg(not(feature = "schemars"))]
 type Generator = ();
 
+/// One type that derives `DomainEvent`.
 #[doc(hidden)]
 pub struct EventRecord {
     pub name: &'static str,
@@ -39,6 +40,7 @@ impl<E: schemars::JsonSchema> HasSchema for E {
     }
 }
 
+/// The event types of a program, with their JSON Schemas.
 #[doc(hidden)]
 pub struct Described {
     /// By name and version, each with the schema of what it deserializes from.

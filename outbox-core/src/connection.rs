@@ -39,6 +39,7 @@ pub(crate) mod sealed {
     }
 }
 
+/// Which of the supported databases this is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(hidden)]
 pub enum DatabaseKind {
@@ -59,6 +60,7 @@ impl fmt::Display for DatabaseKind {
     }
 }
 
+/// A pool of either database.
 #[derive(Clone)]
 #[doc(hidden)]
 pub enum AnyPool {
@@ -84,6 +86,7 @@ impl AnyPool {
     }
 }
 
+/// A borrowed transaction of either database.
 #[doc(hidden)]
 pub enum AnyTransaction<'a> {
     #[cfg(feature = "postgres")]

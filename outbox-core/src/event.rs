@@ -47,6 +47,10 @@ pub struct StoredEvent {
     pub event_type: String,
     pub version: i64,
     pub payload: String,
+    pub ordering_key: Option<String>,
+    pub tenant: Option<String>,
+    /// When it was published, in milliseconds since 1970.
+    pub created_ms: i64,
     /// Another language may have stored headers that cannot be read.
     pub lineage: Result<Lineage, String>,
 }

@@ -56,7 +56,7 @@ mod unit_of_work;
 
 pub use connection::{Database, OpenTransaction};
 pub use event::DomainEvent;
-pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, State, Tick};
+pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, RawEvent, State, Tick};
 pub use migrate::{MigrateError, Migration, migrate, migrations};
 pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
 pub use publish::{
@@ -66,28 +66,17 @@ pub use publish::{
 pub use remove::{cancel, erase};
 pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
 
-/// What generated code and the worker need. It changes without notice.
+/// What generated code needs. It changes without notice.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::catalog::{Described, EventRecord, HasSchema, described};
+    pub use crate::catalog::{EventRecord, HasSchema};
     pub use crate::check::OrderingKey;
-    pub use crate::connection::{AnyPool, AnyTransaction, DatabaseKind};
     pub use crate::event::{Derived, EventType, StoredEvent};
-    pub use crate::event_id::{EventId, JobId};
-    pub use crate::handler::argument::{Argument, Invocation, Need, States};
-    pub use crate::handler::context::new_context;
-    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom, explain_decoding};
-    pub use crate::handler::middleware::BoxedMiddleware;
-    pub use crate::handler::output::{HandlerFuture, Output, boxed};
-    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
-    pub use crate::handler::running::{Emissions, invoke};
+    pub use crate::handler::argument::Argument;
+    pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom};
+    pub use crate::handler::output::{Output, boxed};
+    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule};
     pub use crate::handler::tick::{ScheduleArgument, TICK};
-    pub use crate::lineage::Lineage;
-    #[cfg(feature = "sqlite")]
-    pub use crate::migrate::is_sqlite_busy;
-    pub use crate::publish::{BULLMQ, LOWEST_PRIORITY, MAX_WAIT, check_bullmq_queue};
-    #[cfg(feature = "opentelemetry")]
-    pub use crate::trace::published_in;
     pub use inventory;
 
     pub mod check {
@@ -96,4 +85,21 @@ pub mod __private {
             previous_version,
         };
     }
+
+    // Temporary: the rest of this module is for outbox-worker, until it uses `engine_api`.
+    pub use crate::engine_api::bullmq::{
+        LOWEST_PRIORITY, MAX_WAIT, TYPE_PREFIX as BULLMQ, check_queue as check_bullmq_queue,
+    };
+    #[cfg(feature = "sqlite")]
+    pub use crate::engine_api::is_sqlite_busy;
+    #[cfg(feature = "opentelemetry")]
+    pub use crate::engine_api::published_in;
+    pub use crate::engine_api::{
+        AnyPool, AnyTransaction, BoxedMiddleware, DatabaseKind, Described, Emissions, EventId,
+        HandlerFuture, Invocation, JobId, Lineage, Need, States, described, explain_decoding,
+        invoke, new_context, registered,
+    };
 }
+
+#[doc(hidden)]
+pub mod engine_api;

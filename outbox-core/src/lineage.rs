@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::HandlerError;
 use crate::event::StoredEvent;
 
+/// The ids and headers that an event passes on to those it causes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[doc(hidden)]
 pub struct Lineage {

@@ -11,14 +11,13 @@ use crate::lineage::Lineage;
 
 const STATE: &str = "tracestate";
 /// What the standard asks to be passed on. A caller's longer one must not get the event refused.
-const MOST_STATE_BYTES: usize = 512;
+const MAX_STATE_BYTES: usize = 512;
 
 pub(crate) fn with_current_context(mut lineage: Lineage) -> Lineage {
     let mut current = HashMap::new();
     TraceContextPropagator::new().inject(&mut current);
     if !current.is_empty() {
-        current
-            .retain(|name, value| name != STATE || (1..=MOST_STATE_BYTES).contains(&value.len()));
+        current.retain(|name, value| name != STATE || (1..=MAX_STATE_BYTES).contains(&value.len()));
         lineage.headers.remove(STATE);
         lineage.headers.extend(current);
     }

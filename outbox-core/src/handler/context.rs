@@ -17,6 +17,7 @@ pub struct Context {
     batch: bool,
 }
 
+/// Makes the context of a job that has one event.
 #[doc(hidden)]
 pub fn new_context(
     event: EventId,

@@ -38,7 +38,8 @@ impl<E: DomainEvent + DeserializeOwned> Readable for E {
     }
 }
 
-/// Names the field. Tracking the path slows decoding, so only a payload that failed pays for it.
+/// Says why a payload does not decode, and names the field. Tracking the path slows decoding, so
+/// only a payload that failed pays for it.
 #[doc(hidden)]
 pub fn explain_decoding<T: DeserializeOwned>(payload: &str, error: &serde_json::Error) -> String {
     let mut json = serde_json::Deserializer::from_str(payload);

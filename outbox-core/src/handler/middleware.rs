@@ -110,6 +110,7 @@ where
     }
 }
 
+/// Middleware with its type erased.
 #[derive(Clone)]
 #[doc(hidden)]
 pub struct BoxedMiddleware(Arc<dyn for<'a> Fn(Job<'a>) -> HandlerFuture<'a> + Send + Sync>);

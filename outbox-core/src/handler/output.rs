@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use super::{HandlerError, HandlerResult};
 
+/// One running call of a handler.
 #[doc(hidden)]
 pub type HandlerFuture<'a> = Pin<Box<dyn Future<Output = HandlerResult> + Send + 'a>>;
 

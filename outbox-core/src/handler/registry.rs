@@ -7,9 +7,12 @@ use super::argument::{Invocation, Need};
 use super::output::HandlerFuture;
 use crate::event::EventType;
 
+/// A handler: its options, and how to call it.
 #[doc(hidden)]
 pub struct Handler {
     pub name: HandlerName,
+    /// `module::path::name`, whatever the id is.
+    pub function: &'static str,
     pub aliases: &'static [&'static str],
     pub event_types: &'static [EventType],
     pub schedule: Option<Schedule>,
@@ -28,6 +31,7 @@ pub struct Handler {
     pub call: for<'a> fn(Invocation<'a>) -> Result<HandlerFuture<'a>, HandlerError>,
 }
 
+/// Where a handler's id comes from.
 #[doc(hidden)]
 pub enum HandlerName {
     /// The `id` option.
@@ -38,6 +42,7 @@ pub enum HandlerName {
     BuiltIn(&'static str),
 }
 
+/// When a scheduled function runs.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub struct Schedule {
@@ -45,6 +50,7 @@ pub struct Schedule {
     pub time_zone: &'static str,
 }
 
+/// At most `count` starts in each `per`.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub struct Rate {
@@ -52,6 +58,7 @@ pub struct Rate {
     pub per: Duration,
 }
 
+/// How many events one call may take, and how long to wait for that many.
 #[derive(Clone, Copy, Debug)]
 #[doc(hidden)]
 pub struct Batch {

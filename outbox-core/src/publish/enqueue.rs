@@ -6,36 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::bullmq::{LOWEST_PRIORITY, MAX_WAIT, TYPE_PREFIX, check_queue};
 use super::row::{Envelope, Row};
 use super::{PublishError, PublishFuture, Published, insert, payload};
 use crate::OpenTransaction;
 use crate::connection::AnyConnection;
-
-/// Followed by a queue's name, it is the event type of that queue's jobs.
-#[doc(hidden)]
-pub const BULLMQ: &str = "bullmq:";
-
-const MAX_QUEUE_BYTES: usize = 200;
-#[doc(hidden)]
-pub const LOWEST_PRIORITY: u32 = 1 << 21;
-/// BullMQ keeps a due time, multiplied by 4096, in a float.
-#[doc(hidden)]
-pub const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-
-/// BullMQ forbids the colon, and the worker's flags give the other two a meaning.
-#[doc(hidden)]
-pub fn check_bullmq_queue(name: &str) -> Result<(), String> {
-    let is_stray = |character: char| character.is_control() || ":=,".contains(character);
-    if name.is_empty() || name.len() > MAX_QUEUE_BYTES {
-        Err(format!("a BullMQ queue's name has 1 to {MAX_QUEUE_BYTES} bytes, not {}", name.len()))
-    } else if let Some(stray) = name.chars().find(|&character| is_stray(character)) {
-        Err(format!("the BullMQ queue {name:?} has {stray:?} in its name"))
-    } else if name.trim() != name {
-        Err(format!("the BullMQ queue {name:?} has a space at one end of its name"))
-    } else {
-        Ok(())
-    }
-}
 
 /// Writes a job for a BullMQ queue in your transaction. Once that commits, a relay that has
 /// registered the queue adds the job to it.
@@ -65,10 +40,10 @@ pub fn enqueue<'c, T: Serialize + ?Sized>(
         name: &'a str,
         data: &'a T,
     }
-    let row = check_bullmq_queue(queue).and_then(|()| payload::encode(&Job { name, data }));
+    let row = check_queue(queue).and_then(|()| payload::encode(&Job { name, data }));
     Enqueue {
         connection: transaction.connection(),
-        envelope: Envelope::named(format!("{BULLMQ}{queue}").into()),
+        envelope: Envelope::named(format!("{TYPE_PREFIX}{queue}").into()),
         row: row.map(|payload| Row { payload, ordering_key: None, dedupe_key: None }),
         options: Map::new(),
     }

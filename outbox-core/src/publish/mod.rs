@@ -1,5 +1,6 @@
 //! Writing events in the caller's transaction.
 
+pub(crate) mod bullmq;
 mod enqueue;
 mod error;
 mod finite;
@@ -11,7 +12,7 @@ mod payload;
 mod row;
 mod statement;
 
-pub use enqueue::{BULLMQ, Enqueue, LOWEST_PRIORITY, MAX_WAIT, check_bullmq_queue, enqueue};
+pub use enqueue::{Enqueue, enqueue};
 pub use error::PublishError;
 pub use many::{PublishAll, PublishedAll, publish_all};
 pub use one::{Publish, Published, publish};

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Sender, channel};
 
 use anyhow::Context as _;
-use outbox_core::__private::States;
+use outbox_core::engine_api::States;
 use outbox_core::{Context, HandlerError, HandlerResult, State, on_domain_event, publish};
 use sqlx::sqlite::SqlitePoolOptions;
 use sqlx::{Sqlite, Transaction};

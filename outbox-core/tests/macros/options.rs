@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::time::Duration;
 
-use outbox_core::__private::{DatabaseKind, EventType, Need};
+use outbox_core::engine_api::{DatabaseKind, EventType, Need};
 use outbox_core::{Context, State, on_domain_event};
 use sqlx::{Postgres, Transaction};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outbox_core::__private::{
+use outbox_core::engine_api::{
     AnyTransaction, EventId, Handler, Invocation, Lineage, States, StoredEvent, registered,
 };
 use outbox_core::{DomainEvent, HandlerResult};
@@ -33,6 +33,9 @@ pub async fn call(
         event_type: OrderPlaced::NAME.into(),
         version: 1,
         payload: (*payload).into(),
+        ordering_key: None,
+        tenant: None,
+        created_ms: 0,
         lineage: Ok(Lineage::default()),
     };
     let events: Vec<_> = payloads.iter().map(stored).map(Arc::new).collect();

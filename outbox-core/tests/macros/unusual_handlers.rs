@@ -1,6 +1,6 @@
 //! Odd but legal handlers. Each must compile, register once and run.
 
-use outbox_core::__private::{States, registered};
+use outbox_core::engine_api::{States, registered};
 use outbox_core::{Context, HandlerResult, State, on_domain_event};
 
 use crate::support::{OrderPlaced, call};

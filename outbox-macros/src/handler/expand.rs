@@ -96,12 +96,10 @@ fn trigger(Handler { options, event, .. }: &Handler<'_>) -> TokenStream {
 fn record(handler: &Handler<'_>) -> TokenStream {
     let options = &handler.options;
     let private = quote!(::outbox_core::__private);
+    let function = path(handler);
     let name = match &options.id {
         Some(id) => quote!(Given(#id)),
-        None => {
-            let path = path(handler);
-            quote!(Path(#path))
-        }
+        None => quote!(Path(#function)),
     };
     let (aliases, queue) = (&options.aliases, &options.queue);
     let (attempts, ordered) = (options.attempts, options.ordered);
@@ -120,6 +118,7 @@ fn record(handler: &Handler<'_>) -> TokenStream {
     quote! {
         #private::Handler {
             name: #private::HandlerName::#name,
+            function: #function,
             aliases: &[#(#aliases),*],
             #trigger
             queue: #queue,

@@ -73,6 +73,7 @@ pub(crate) fn handlers(
 fn handler(id: &'static str, event_type: &'static str) -> Handler {
     Handler {
         name: HandlerName::BuiltIn(id),
+        function: id,
         aliases: &[],
         // The payload is passed on as it is, whatever its version.
         event_types: vec![EventType { name: event_type, version: u32::MAX }].leak(),

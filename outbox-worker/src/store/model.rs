@@ -145,7 +145,16 @@ pub(super) fn stored_event(
         }),
         Err(error) => Err(format!("the headers are not a JSON object of strings: {error}")),
     };
-    Ok(StoredEvent { id, event_type, version, payload, lineage })
+    Ok(StoredEvent {
+        id,
+        event_type,
+        version,
+        payload,
+        ordering_key: None,
+        tenant: None,
+        created_ms: 0,
+        lineage,
+    })
 }
 
 /// What became of some jobs of one run. It relies on no earlier write, which a failover may undo.

@@ -16,6 +16,7 @@ const KEYS: i64 = 4;
 
 static HANDLER: Handler = Handler {
     name: HandlerName::Given("walk"),
+    function: "walk",
     aliases: &[],
     event_types: &[EventType { name: "step", version: 1 }],
     schedule: None,

@@ -1,0 +1,27 @@
+//! What the other domain-outbox crates need from this one. It is not for applications: our crates
+//! are pinned to each other exactly, so anything here may change in any release.
+
+pub use crate::catalog::{Described, EventRecord, described};
+pub use crate::connection::{AnyPool, AnyTransaction, DatabaseKind};
+pub use crate::event::{EventType, StoredEvent};
+pub use crate::event_id::{EventId, JobId};
+pub use crate::handler::argument::{Invocation, Need, States};
+pub use crate::handler::context::new_context;
+pub use crate::handler::input::{Readable, explain_decoding};
+pub use crate::handler::middleware::BoxedMiddleware;
+pub use crate::handler::output::HandlerFuture;
+pub use crate::handler::raw_event::raw_event;
+pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
+pub use crate::handler::running::{Emissions, invoke};
+pub use crate::handler::tick::TICK;
+pub use crate::lineage::Lineage;
+/// Whether SQLite failed a statement because another connection holds the lock.
+#[cfg(feature = "sqlite")]
+pub use crate::migrate::is_sqlite_busy;
+#[cfg(feature = "opentelemetry")]
+pub use crate::trace::published_in;
+
+/// The rules that [`enqueue`](crate::enqueue) and the relay to BullMQ share.
+pub mod bullmq {
+    pub use crate::publish::bullmq::{LOWEST_PRIORITY, MAX_WAIT, TYPE_PREFIX, check_queue};
+}
