@@ -1,4 +1,4 @@
-//! A user's crate, which `scripts/check-install` builds outside the workspace with warnings denied.
+//! A user's crate, which `scripts/check-release` builds outside the workspace with warnings denied.
 
 use std::time::Duration;
 
@@ -62,6 +62,7 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+#[cfg(test)]
 #[sqlx::test]
 async fn the_test_kit_takes_the_pool_of_sqlx(pool: Pool<Sqlite>) -> anyhow::Result<()> {
     let kit = outbox_worker::testing::TestOutbox::on(pool.clone());
