@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 cases![
-    a_mended_handler_gets_the_kept_events_as_replays,
+    a_mended_handler_gets_the_kept_events_as_replays: dispatch slow,
     a_new_handler_gets_the_events_that_nobody_took,
-    an_open_job_is_not_doubled_and_a_dead_one_is_revived,
-    replays_join_the_end_of_their_key,
-    a_batch_never_mixes_replays_with_other_jobs,
-    an_interrupted_backfill_resumes_even_twice_at_once,
-    a_backfill_that_was_left_days_ago_is_not_resumed,
-    a_handler_that_takes_no_events_is_refused,
+    an_open_job_is_not_doubled_and_a_dead_one_is_revived: dispatch slow,
+    replays_join_the_end_of_their_key: dispatch slow,
+    a_batch_never_mixes_replays_with_other_jobs: slow,
+    an_interrupted_backfill_resumes_even_twice_at_once: slow,
+    a_backfill_that_was_left_days_ago_is_not_resumed: slow,
+    a_handler_that_takes_no_events_is_refused: slow,
 ];
 
 /// Returns how many events were replayed, and how many skipped.

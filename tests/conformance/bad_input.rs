@@ -8,12 +8,12 @@ use url::Url;
 use crate::support::*;
 
 cases![
-    an_unreachable_database_ends_the_process_at_start_up: postgres_only,
+    an_unreachable_database_ends_the_process_at_start_up: postgres_only slow,
     a_missing_database_url_is_an_error,
     a_malformed_url_is_an_error,
     a_database_that_does_not_exist_is_an_error,
     a_bad_setting_is_named,
-    passwords_reach_neither_logs_nor_help: postgres_only,
+    passwords_reach_neither_logs_nor_help: postgres_only dispatch slow,
 ];
 
 const PASSWORD: &str = "s3cret-hunter2";

@@ -5,9 +5,10 @@ use std::time::Instant;
 use crate::support::*;
 
 cases![
+    every case: dispatch;
     events_arrive_together_up_to_the_size,
     a_bad_event_dies_alone,
-    a_batch_waits_to_fill_and_goes_back_at_a_stop,
+    a_batch_waits_to_fill_and_goes_back_at_a_stop: slow,
 ];
 
 /// The labels of each call that succeeded.

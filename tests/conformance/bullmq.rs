@@ -11,12 +11,12 @@ use crate::support::*;
 
 cases![
     a_job_arrives_with_its_options_only_if_it_commits: needs_node,
-    a_route_stands_beside_the_handlers_and_a_backfill_runs_again: needs_node,
-    a_file_gives_default_options_and_flags_hold_over_it: sqlite_only needs_node,
-    a_job_for_an_unregistered_queue_is_dead_until_a_relay_has_it: needs_node,
-    a_row_that_is_no_job_dies_alone: needs_node,
-    an_embedded_worker_needs_no_handlers: sqlite_only needs_node,
-    doctor_asks_for_a_durable_redis: postgres_alone needs_node,
+    a_route_stands_beside_the_handlers_and_a_backfill_runs_again: needs_node dispatch slow,
+    a_file_gives_default_options_and_flags_hold_over_it: sqlite_only needs_node slow,
+    a_job_for_an_unregistered_queue_is_dead_until_a_relay_has_it: needs_node slow,
+    a_row_that_is_no_job_dies_alone: needs_node slow,
+    an_embedded_worker_needs_no_handlers: sqlite_only needs_node slow,
+    doctor_asks_for_a_durable_redis: postgres_alone needs_node slow,
     what_could_not_arrive_is_refused,
     bad_settings_are_refused_with_their_cause: sqlite_only,
 ];

@@ -11,9 +11,9 @@ cases![
     the_official_parser_accepts_it: sqlite_only unmigrated needs_node heavy,
     the_graph_joins_events_to_their_handlers: sqlite_only unmigrated,
     a_vanished_handler_fails_the_check_unless_it_has_an_alias: sqlite_only unmigrated,
-    a_payload_that_would_not_decode_fails_the_check: sqlite_only unmigrated,
-    the_file_is_read_however_it_was_saved: sqlite_only unmigrated,
-    a_file_that_is_no_catalog_is_refused: sqlite_only unmigrated,
+    a_payload_that_would_not_decode_fails_the_check: sqlite_only unmigrated slow,
+    the_file_is_read_however_it_was_saved: sqlite_only unmigrated slow,
+    a_file_that_is_no_catalog_is_refused: sqlite_only unmigrated slow,
 ];
 
 const UNALIASED: &str = env!("CARGO_BIN_EXE_fixture-unaliased");

@@ -6,13 +6,13 @@ use crate::support::*;
 
 cases![
     an_empty_outbox_reports_zeroes_and_empty_lists,
-    an_applications_binary_reports_as_the_standalone_one_does,
+    an_applications_binary_reports_as_the_standalone_one_does: slow,
     a_dead_job_is_retried_by_id_by_handler_or_with_all,
-    a_dead_job_is_discarded_by_id_by_handler_or_with_all,
-    a_retried_job_gets_all_its_attempts_again,
-    a_running_worker_takes_up_a_retried_job,
-    dead_commands_change_nothing_when_the_choice_is_unclear,
-    discarding_many_jobs_takes_a_yes,
+    a_dead_job_is_discarded_by_id_by_handler_or_with_all: slow,
+    a_retried_job_gets_all_its_attempts_again: dispatch slow,
+    a_running_worker_takes_up_a_retried_job: dispatch,
+    dead_commands_change_nothing_when_the_choice_is_unclear: slow,
+    discarding_many_jobs_takes_a_yes: slow,
 ];
 
 /// Two events, each with three dead jobs that would succeed once the gate `mended` is open.

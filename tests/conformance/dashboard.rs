@@ -7,12 +7,12 @@ use crate::support::*;
 
 cases![
     every_page_answers_and_stored_text_stays_text,
-    dead_letters_are_retried_and_discarded,
+    dead_letters_are_retried_and_discarded: slow,
     a_change_from_another_site_is_refused: sqlite_only,
-    read_only_offers_no_change_and_refuses_any: sqlite_only,
-    without_a_token_it_serves_only_loopback: sqlite_only,
+    read_only_offers_no_change_and_refuses_any: sqlite_only slow,
+    without_a_token_it_serves_only_loopback: sqlite_only slow,
     with_a_token_it_serves_only_who_has_it: sqlite_only,
-    the_router_works_under_a_prefix,
+    the_router_works_under_a_prefix: slow,
 ];
 
 async fn kill_job(outbox: &Outbox) -> Result<String> {

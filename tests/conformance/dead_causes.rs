@@ -6,8 +6,8 @@ use crate::support::*;
 
 cases![
     errors_that_differ_only_in_numbers_share_a_cause,
-    pages_list_every_job_once,
-    a_filter_narrows_the_list_and_the_remedy,
+    pages_list_every_job_once: slow,
+    a_filter_narrows_the_list_and_the_remedy: slow,
 ];
 
 /// Seven jobs of `once` for a missing account, two for the bank, and one of `basic`.

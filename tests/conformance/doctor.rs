@@ -7,13 +7,13 @@ use serde_json::Value;
 use crate::support::*;
 
 cases![
-    a_working_outbox_is_healthy,
-    a_database_that_cannot_be_opened_is_a_problem: sqlite_only,
-    a_missing_schema_is_a_problem: unmigrated postgres_only,
-    waiting_work_without_a_relay_or_a_worker_is_a_problem,
-    a_missing_handler_is_a_problem,
-    a_blocked_key_names_the_command_that_frees_it,
-    an_old_transaction_is_named: postgres_only,
+    a_working_outbox_is_healthy: dispatch,
+    a_database_that_cannot_be_opened_is_a_problem: sqlite_only slow,
+    a_missing_schema_is_a_problem: unmigrated postgres_only slow,
+    waiting_work_without_a_relay_or_a_worker_is_a_problem: dispatch slow,
+    a_missing_handler_is_a_problem: slow,
+    a_blocked_key_names_the_command_that_frees_it: slow,
+    an_old_transaction_is_named: postgres_only slow,
     redis_is_checked: own_redis,
 ];
 

@@ -10,8 +10,8 @@ use tokio::sync::{Mutex, oneshot};
 use crate::support::*;
 
 cases![
-    a_worker_runs_until_its_shutdown_future_ends: unmigrated,
-    a_worker_runs_until_idle,
+    a_worker_runs_until_its_shutdown_future_ends: unmigrated dispatch,
+    a_worker_runs_until_idle: dispatch,
     building_fails_without_the_state_that_a_handler_needs,
 ];
 

@@ -7,10 +7,10 @@ use crate::support::*;
 
 cases![
     every_event_of_the_key_goes_with_its_jobs_and_errors,
-    the_command_asks_first_and_spares_the_runs_other_jobs,
-    a_running_job_leaves_no_error_behind_and_keeps_its_place,
-    a_handler_erases_its_own_key_in_its_transaction,
-    erasing_from_an_old_snapshot_blocks_no_later_event: postgres_only,
+    the_command_asks_first_and_spares_the_runs_other_jobs: dispatch slow,
+    a_running_job_leaves_no_error_behind_and_keeps_its_place: dispatch slow,
+    a_handler_erases_its_own_key_in_its_transaction: slow,
+    erasing_from_an_old_snapshot_blocks_no_later_event: postgres_only slow,
 ];
 
 fn secret(label: &str) -> Script {

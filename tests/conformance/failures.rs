@@ -3,18 +3,18 @@
 use crate::support::*;
 
 cases![
-    the_default_backoff_is_seconds_long,
-    a_failed_job_is_retried_until_it_succeeds,
-    each_backoff_is_longer_than_the_last,
-    after_the_last_attempt_a_job_is_dead_and_logged,
-    a_failing_handler_reruns_no_other_handler_or_event,
+    the_default_backoff_is_seconds_long: dispatch slow,
+    a_failed_job_is_retried_until_it_succeeds: dispatch,
+    each_backoff_is_longer_than_the_last: dispatch slow,
+    after_the_last_attempt_a_job_is_dead_and_logged: dispatch,
+    a_failing_handler_reruns_no_other_handler_or_event: dispatch,
     a_panic_is_a_failed_attempt,
-    a_timeout_is_a_failed_attempt,
-    a_timeout_counts_while_the_handler_never_yields,
+    a_timeout_is_a_failed_attempt: dispatch,
+    a_timeout_counts_while_the_handler_never_yields: dispatch slow,
     an_unrecoverable_error_is_dead_at_once,
-    anyhow_carries_both_kinds_of_error,
+    anyhow_carries_both_kinds_of_error: slow,
     a_payload_that_does_not_decode_is_dead_at_once_naming_the_field,
-    an_error_of_any_size_or_bytes_is_stored,
+    an_error_of_any_size_or_bytes_is_stored: slow,
 ];
 
 /// The pauses between a handler's runs.

@@ -3,9 +3,9 @@
 use crate::support::*;
 
 cases![
-    handlers_that_block_every_thread_fail_liveness,
-    a_database_that_does_not_answer_fails_only_readiness: own_postgres,
-    a_stopping_worker_is_live_and_not_ready,
+    handlers_that_block_every_thread_fail_liveness: dispatch slow,
+    a_database_that_does_not_answer_fails_only_readiness: own_postgres dispatch slow,
+    a_stopping_worker_is_live_and_not_ready: dispatch,
 ];
 
 async fn wait_for_answer(site: &Site, path: &str, status: u16, text: &str) -> Result<()> {

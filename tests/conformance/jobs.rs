@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use crate::support::*;
 
 cases![
+    every case: dispatch;
     every_handler_runs_every_event_once,
     a_job_id_is_made_of_the_event_id_and_the_handler_id,
     a_waiting_handler_holds_back_no_other,
-    a_queue_is_served_only_by_the_workers_that_name_it,
-    several_relays_and_workers_run_each_job_once,
-    a_worker_without_a_relay_leaves_events_pending,
-    two_databases_keep_their_jobs_apart,
+    a_queue_is_served_only_by_the_workers_that_name_it: slow,
+    several_relays_and_workers_run_each_job_once: slow,
+    a_worker_without_a_relay_leaves_events_pending: slow,
+    two_databases_keep_their_jobs_apart: slow,
 ];
 
 const FAN: [&str; 3] = ["fan.first", "fan.second", "fan.third"];

@@ -3,7 +3,8 @@
 use crate::support::*;
 
 cases![
-    a_handlers_rate_holds_across_workers,
+    every case: dispatch;
+    a_handlers_rate_holds_across_workers: slow,
     a_handlers_concurrency_holds_across_workers,
     a_worker_runs_as_many_jobs_at_once_as_its_concurrency,
 ];

@@ -8,10 +8,10 @@ use crate::support::*;
 
 cases![
     what_a_handler_publishes_inherits_its_events_lineage,
-    a_chain_without_a_correlation_id_goes_by_its_first_event,
-    a_batch_has_the_lineage_that_its_events_share,
-    another_language_sets_headers_and_bad_ones_are_dead,
-    oversized_lineage_is_refused_and_the_transaction_goes_on,
+    a_chain_without_a_correlation_id_goes_by_its_first_event: slow,
+    a_batch_has_the_lineage_that_its_events_share: slow,
+    another_language_sets_headers_and_bad_ones_are_dead: slow,
+    oversized_lineage_is_refused_and_the_transaction_goes_on: slow,
 ];
 
 async fn run_of(outbox: &Outbox, handler: &str, label: &str) -> Result<Entry> {

@@ -1,4 +1,4 @@
-//! The conformance suite: every case runs on SQLite, on Postgres, and on Postgres with Redis.
+//! The conformance suite: cases run on SQLite and on Postgres, and those about dispatch with Redis too.
 
 mod backfill;
 mod bad_input;

@@ -10,13 +10,13 @@ use crate::support::*;
 
 cases![
     migrating_again_keeps_everything: unmigrated,
-    many_processes_migrate_at_once: unmigrated,
-    run_migrates_unless_told_not_to: unmigrated,
-    ours_come_before_an_applications_migrations: unmigrated,
-    ours_come_after_an_applications_migrations: unmigrated,
-    ours_run_at_once_with_an_applications_migrations: unmigrated,
+    many_processes_migrate_at_once: unmigrated slow,
+    run_migrates_unless_told_not_to: unmigrated slow,
+    ours_come_before_an_applications_migrations: unmigrated slow,
+    ours_come_after_an_applications_migrations: unmigrated slow,
+    ours_run_at_once_with_an_applications_migrations: unmigrated slow,
     the_printed_sql_is_the_whole_schema: unmigrated,
-    tables_resolve_through_the_search_path: unmigrated postgres_only,
+    tables_resolve_through_the_search_path: unmigrated postgres_only dispatch slow,
 ];
 
 async fn assert_delivers(outbox: &Outbox) -> Result<()> {

@@ -7,13 +7,13 @@ use outbox_tests::{Command, Process};
 use crate::support::*;
 
 cases![
-    its_jobs_die_with_one_log_line_and_a_rollback_revives_them,
-    another_service_kills_none_of_its_jobs,
-    a_live_worker_that_has_it_keeps_its_jobs_alive,
-    a_handler_that_no_worker_has_run_yet_waits,
-    a_service_is_named_after_its_binary,
-    retiring_ends_a_subscription_and_can_discard_its_jobs,
-    retiring_can_keep_the_jobs,
+    its_jobs_die_with_one_log_line_and_a_rollback_revives_them: dispatch,
+    another_service_kills_none_of_its_jobs: dispatch slow,
+    a_live_worker_that_has_it_keeps_its_jobs_alive: dispatch slow,
+    a_handler_that_no_worker_has_run_yet_waits: dispatch slow,
+    a_service_is_named_after_its_binary: slow,
+    retiring_ends_a_subscription_and_can_discard_its_jobs: dispatch slow,
+    retiring_can_keep_the_jobs: dispatch slow,
 ];
 
 fn removed(label: &str) -> Removed {

@@ -3,12 +3,13 @@
 use crate::support::*;
 
 cases![
+    every case: dispatch;
     each_key_keeps_its_order_across_workers_and_retries,
     a_dead_job_holds_back_its_own_key_and_nothing_else,
-    discarding_the_dead_job_frees_its_key,
-    a_delayed_event_joins_the_order_when_it_is_due,
-    a_set_of_events_keeps_one_order_across_its_types,
-    an_event_that_another_relay_holds_keeps_back_the_later_ones_of_its_key: postgres_only,
+    discarding_the_dead_job_frees_its_key: slow,
+    a_delayed_event_joins_the_order_when_it_is_due: slow,
+    a_set_of_events_keeps_one_order_across_its_types: slow,
+    an_event_that_another_relay_holds_keeps_back_the_later_ones_of_its_key: postgres_only slow,
 ];
 
 /// The starts and successes of the ordered handler for the labels with this prefix.

@@ -7,7 +7,11 @@ use outbox_core::{StatementBuilder, statement};
 
 use crate::support::*;
 
-cases![sea_orm, diesel_async: postgres_alone, tokio_postgres: postgres_alone];
+cases![
+    sea_orm: slow,
+    diesel_async: postgres_alone slow,
+    tokio_postgres: postgres_alone slow,
+];
 
 async fn sea_orm(outbox: &Outbox) -> Result<()> {
     publishes_as_sqlx_does(outbox, with_sea_orm::save).await

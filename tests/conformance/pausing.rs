@@ -5,10 +5,10 @@ use serde_json::Value;
 use crate::support::*;
 
 cases![
-    a_paused_handlers_jobs_wait_and_no_others_do,
-    running_workers_heed_a_queues_pause_and_its_end,
-    resuming_says_what_stays_paused,
-    an_unknown_or_unclear_target_is_refused,
+    a_paused_handlers_jobs_wait_and_no_others_do: dispatch slow,
+    running_workers_heed_a_queues_pause_and_its_end: dispatch,
+    resuming_says_what_stays_paused: slow,
+    an_unknown_or_unclear_target_is_refused: slow,
 ];
 
 async fn a_paused_handlers_jobs_wait_and_no_others_do(outbox: &Outbox) -> Result<()> {

@@ -5,8 +5,8 @@ use crate::support::*;
 cases![
     a_type_and_a_payload_are_enough,
     the_optional_columns_work_as_in_publish,
-    a_huge_name_or_key_never_stalls_the_relay,
-    a_payload_that_is_not_json_dies_alone,
+    a_huge_name_or_key_never_stalls_the_relay: slow,
+    a_payload_that_is_not_json_dies_alone: slow,
 ];
 
 async fn insert(outbox: &Outbox, columns: &str, values: &str) -> sqlx::Result<()> {

@@ -9,13 +9,13 @@ use sqlx::Connection;
 use crate::support::*;
 
 cases![
-    only_committed_events_run,
-    an_event_that_commits_after_a_later_one_still_runs: postgres_only,
-    a_connection_publishes_only_inside_a_transaction,
+    only_committed_events_run: dispatch,
+    an_event_that_commits_after_a_later_one_still_runs: postgres_only dispatch,
+    a_connection_publishes_only_inside_a_transaction: slow,
     a_dedupe_key_holds_for_one_event_type_while_the_event_is_kept,
-    of_concurrent_duplicates_one_is_written,
-    publish_all_writes_each_key_once,
-    a_delayed_event_runs_when_it_is_due,
+    of_concurrent_duplicates_one_is_written: slow,
+    publish_all_writes_each_key_once: slow,
+    a_delayed_event_runs_when_it_is_due: dispatch,
 ];
 
 async fn only_committed_events_run(outbox: &Outbox) -> Result<()> {

@@ -8,7 +8,9 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-cases![a_database_of_version_1_opens_whole: unmigrated];
+cases![
+    a_database_of_version_1_opens_whole: unmigrated dispatch,
+];
 
 const POSTGRES_1: [&str; 2] = [
     "7663df48b2b9ab4151e708a4697fbe0fe4f15026d6ef7fae2e1fac9cb71fa04f",

@@ -4,7 +4,7 @@ use crate::support::*;
 
 cases![
     an_event_is_kept_while_it_is_dead_or_has_an_open_or_dead_job,
-    events_are_kept_for_seven_days_by_default,
+    events_are_kept_for_seven_days_by_default: slow,
 ];
 
 async fn kept_types(outbox: &Outbox) -> Result<Vec<String>> {

@@ -7,12 +7,12 @@ use outbox_tests::Command;
 use crate::support::*;
 
 cases![
-    each_tick_is_one_job_across_workers_and_a_restart,
-    missed_ticks_become_one_job_also_after_a_pause,
-    a_changed_schedule_counts_from_the_change,
-    a_time_that_the_clocks_skip_or_repeat_runs_once: sqlite_only unmigrated needs_faketime,
-    a_schedule_that_never_ticks_is_refused,
-    a_schedule_that_a_newer_release_recorded_is_no_hang: sqlite_only,
+    each_tick_is_one_job_across_workers_and_a_restart: dispatch slow,
+    missed_ticks_become_one_job_also_after_a_pause: dispatch,
+    a_changed_schedule_counts_from_the_change: slow,
+    a_time_that_the_clocks_skip_or_repeat_runs_once: sqlite_only unmigrated needs_faketime slow,
+    a_schedule_that_never_ticks_is_refused: slow,
+    a_schedule_that_a_newer_release_recorded_is_no_hang: sqlite_only slow,
 ];
 
 const DAY: u64 = 86_400;

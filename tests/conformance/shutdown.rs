@@ -5,10 +5,11 @@ use outbox_tests::Signal;
 use crate::support::*;
 
 cases![
+    every case: dispatch;
     sigterm_lets_a_running_job_finish_and_starts_no_other,
-    ctrl_c_does_the_same,
-    a_job_that_outlasts_the_grace_goes_back_with_its_attempt_unspent,
-    a_handler_that_never_yields_does_not_keep_the_process_alive,
+    ctrl_c_does_the_same: slow,
+    a_job_that_outlasts_the_grace_goes_back_with_its_attempt_unspent: slow,
+    a_handler_that_never_yields_does_not_keep_the_process_alive: slow,
     until_idle_waits_for_retries_but_not_for_outside_action,
 ];
 

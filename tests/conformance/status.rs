@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 cases![
-    each_handler_shows_its_backlog_retries_dead_jobs_and_workers,
-    a_worker_that_died_stops_counting_as_live,
-    few_events_are_counted_exactly_however_far_apart,
+    each_handler_shows_its_backlog_retries_dead_jobs_and_workers: dispatch,
+    a_worker_that_died_stops_counting_as_live: slow,
+    few_events_are_counted_exactly_however_far_apart: slow,
     completions_need_no_database: sqlite_only unmigrated,
 ];
 

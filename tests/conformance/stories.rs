@@ -7,13 +7,13 @@ use crate::support::*;
 
 cases![
     each_handlers_state_and_error_is_told,
-    an_event_is_followed_from_pending_to_running,
-    what_caused_an_event_and_what_it_caused_are_told,
-    a_backfill_changes_the_story_of_a_later_subscriber,
-    a_list_that_is_cut_says_so,
-    events_are_found_by_ordering_key_and_dedupe_key,
-    stored_text_cannot_steer_the_terminal,
-    an_unknown_id_is_refused_with_the_reason,
+    an_event_is_followed_from_pending_to_running: slow,
+    what_caused_an_event_and_what_it_caused_are_told: slow,
+    a_backfill_changes_the_story_of_a_later_subscriber: slow,
+    a_list_that_is_cut_says_so: slow,
+    events_are_found_by_ordering_key_and_dedupe_key: slow,
+    stored_text_cannot_steer_the_terminal: slow,
+    an_unknown_id_is_refused_with_the_reason: slow,
 ];
 
 async fn story(outbox: &Outbox, id: &str) -> Result<Value> {

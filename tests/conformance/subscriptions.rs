@@ -4,12 +4,12 @@ use crate::support::*;
 
 cases![
     migrate_records_an_applications_handlers,
-    an_old_worker_relays_for_a_handler_that_it_lacks,
-    open_jobs_follow_a_rename_and_keep_their_ids,
-    a_rollback_after_a_rename_strands_and_doubles_nothing,
-    both_names_serve_one_subscription_side_by_side,
-    the_options_last_recorded_hold,
-    recording_the_same_handlers_again_writes_nothing: postgres_alone,
+    an_old_worker_relays_for_a_handler_that_it_lacks: dispatch slow,
+    open_jobs_follow_a_rename_and_keep_their_ids: dispatch,
+    a_rollback_after_a_rename_strands_and_doubles_nothing: dispatch slow,
+    both_names_serve_one_subscription_side_by_side: dispatch slow,
+    the_options_last_recorded_hold: slow,
+    recording_the_same_handlers_again_writes_nothing: postgres_alone slow,
 ];
 
 fn renamed(label: &str) -> Renamed {

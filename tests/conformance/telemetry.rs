@@ -6,8 +6,8 @@ use crate::support::*;
 
 cases![
     metrics_count_outcomes_durations_lag_and_deaths,
-    json_logs_are_all_json_and_hold_no_payload,
-    a_dead_job_reaches_sentry_once,
+    json_logs_are_all_json_and_hold_no_payload: slow,
+    a_dead_job_reaches_sentry_once: slow,
     a_trace_goes_from_the_request_through_each_handler: sqlite_only,
 ];
 

@@ -6,9 +6,9 @@ use crate::support::*;
 
 cases![
     cancelling_frees_the_key_when_its_transaction_commits,
-    only_an_event_of_that_type_that_has_no_jobs_is_cancelled,
-    asking_to_wait_spends_no_attempt,
-    a_job_that_waits_holds_back_its_key_through_a_restart,
+    only_an_event_of_that_type_that_has_no_jobs_is_cancelled: slow,
+    asking_to_wait_spends_no_attempt: dispatch,
+    a_job_that_waits_holds_back_its_key_through_a_restart: dispatch slow,
 ];
 
 const HOUR: Duration = Duration::from_secs(3600);

@@ -5,12 +5,12 @@ use outbox_tests::Command;
 use crate::support::*;
 
 cases![
-    a_success_commits_its_writes_and_its_events,
-    only_the_attempt_that_succeeds_takes_effect,
-    a_dead_job_leaves_no_effect,
-    a_stopped_job_is_rolled_back_and_takes_effect_once,
-    the_pool_is_always_in_the_state,
-    state_can_be_made_from_the_pool: postgres_only,
+    a_success_commits_its_writes_and_its_events: dispatch,
+    only_the_attempt_that_succeeds_takes_effect: dispatch,
+    a_dead_job_leaves_no_effect: slow,
+    a_stopped_job_is_rolled_back_and_takes_effect_once: dispatch slow,
+    the_pool_is_always_in_the_state: slow,
+    state_can_be_made_from_the_pool: postgres_only slow,
 ];
 
 async fn create_ledger(outbox: &Outbox) -> Result<()> {

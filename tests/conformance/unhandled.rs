@@ -6,11 +6,11 @@ use crate::support::*;
 
 cases![
     an_unhandled_event_is_parked_unless_its_type_allows_it,
-    a_handler_that_appears_within_an_hour_revives_it,
-    revived_events_keep_their_order_across_types,
-    with_no_handler_recorded_the_relay_waits,
-    dead_events_are_listed_retried_and_discarded,
-    dead_events_are_grouped_and_chosen_by_type_and_age,
+    a_handler_that_appears_within_an_hour_revives_it: dispatch slow,
+    revived_events_keep_their_order_across_types: dispatch slow,
+    with_no_handler_recorded_the_relay_waits: slow,
+    dead_events_are_listed_retried_and_discarded: slow,
+    dead_events_are_grouped_and_chosen_by_type_and_age: slow,
 ];
 
 async fn an_unhandled_event_is_parked_unless_its_type_allows_it(outbox: &Outbox) -> Result<()> {

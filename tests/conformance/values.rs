@@ -10,9 +10,9 @@ use crate::support::*;
 
 cases![
     awkward_values_arrive_exactly,
-    random_values_arrive_exactly,
-    the_largest_and_deepest_payloads_arrive,
-    a_refusal_names_its_cause_and_leaves_the_transaction_usable,
+    random_values_arrive_exactly: slow,
+    the_largest_and_deepest_payloads_arrive: slow,
+    a_refusal_names_its_cause_and_leaves_the_transaction_usable: slow,
 ];
 
 const MAX_PAYLOAD_BYTES: usize = 8 << 20;

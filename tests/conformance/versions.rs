@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-cases![payloads_of_every_older_version_are_upgraded, a_newer_payload_waits_for_a_newer_worker,];
+cases![
+    payloads_of_every_older_version_are_upgraded,
+    a_newer_payload_waits_for_a_newer_worker: dispatch slow,
+];
 
 fn newer_worker(outbox: &Outbox) -> outbox_tests::Command<'_> {
     outbox.worker(NEXT).env("OUTBOX_QUEUE", "features")

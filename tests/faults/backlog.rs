@@ -8,9 +8,9 @@ use crate::streams::*;
 use crate::support::*;
 
 cases![
-    a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis heavy,
-    a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone heavy,
-    statistics_of_an_empty_queue_do_not_make_each_job_read_the_backlog: postgres_alone,
+    a_million_slow_failing_and_unserved_jobs_hold_up_no_others: own_redis heavy release_only,
+    a_million_old_events_are_deleted_in_batches_under_traffic: postgres_alone heavy release_only,
+    statistics_of_an_empty_queue_do_not_make_each_job_read_the_backlog: postgres_alone slow,
 ];
 
 const MILLION: u64 = 1_000_000;

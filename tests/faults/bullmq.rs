@@ -10,8 +10,8 @@ use crate::streams::info;
 use crate::support::*;
 
 cases![
-    the_relay_is_killed_between_the_add_and_the_mark: postgres_alone needs_node,
-    redis_hangs_and_then_is_away: postgres_alone needs_node,
+    the_relay_is_killed_between_the_add_and_the_mark: postgres_alone needs_node slow,
+    redis_hangs_and_then_is_away: postgres_alone needs_node slow,
     a_slow_link_carries_a_large_batch_once: own_redis heavy,
 ];
 

@@ -7,6 +7,7 @@ use outbox_tests::Command;
 use crate::support::*;
 
 cases![
+    every case: dispatch slow;
     delays_and_backoff_ignore_a_clock_that_is_ahead: postgres_only needs_faketime,
     delays_and_backoff_ignore_a_clock_that_is_behind: postgres_only needs_faketime,
     leases_ignore_clocks_that_are_twenty_minutes_apart: postgres_only needs_faketime,

@@ -9,6 +9,7 @@ use crate::load::alongside;
 use crate::support::*;
 
 cases![
+    every case: dispatch slow;
     a_rolling_deploy_and_its_rollback,
     a_handler_moves_to_another_queue_and_back,
     without_an_alias_jobs_die_visibly_and_a_late_alias_brings_them_back,

@@ -6,12 +6,13 @@ use crate::load::{create_ledger, ledger};
 use crate::support::*;
 
 cases![
+    every case: dispatch;
     a_late_ok_is_refused,
-    a_late_error_is_refused,
-    a_late_commit_is_refused: own_postgres postgres_alone,
-    a_late_commit_is_refused_when_the_same_process_has_the_job_again: postgres_only,
-    a_frozen_workers_transaction_does_not_block_the_next: postgres_only,
-    recovery_races_completion: postgres_only,
+    a_late_error_is_refused: slow,
+    a_late_commit_is_refused: own_postgres postgres_alone slow,
+    a_late_commit_is_refused_when_the_same_process_has_the_job_again: postgres_only slow,
+    a_frozen_workers_transaction_does_not_block_the_next: postgres_only slow,
+    recovery_races_completion: postgres_only slow,
 ];
 
 /// Waits in each process until [`let_return`] says how it ends there.

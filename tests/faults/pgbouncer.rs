@@ -9,7 +9,10 @@ use url::Url;
 
 use crate::support::*;
 
-cases![everything_works_in_transaction_mode: postgres_only unmigrated needs_pgbouncer];
+cases![
+    every case: dispatch slow;
+    everything_works_in_transaction_mode: postgres_only unmigrated needs_pgbouncer,
+];
 
 struct PgBouncer {
     url: String,

@@ -6,6 +6,7 @@ use crate::load::{create_ledger, ledger};
 use crate::support::*;
 
 cases![
+    every case: dispatch slow;
     more_connections_fall_silent_than_the_pool_holds: postgres_only,
     the_handlers_pool_regains_the_connections_that_fell_silent: postgres_alone,
     the_listening_connection_falls_silent: postgres_only,

@@ -7,6 +7,7 @@ use sqlx::{Connection, PgConnection};
 use crate::support::*;
 
 cases![
+    every case: dispatch slow;
     the_newest_version_through_a_crash: newest_postgres heavy,
     tls_that_verifies_the_server: own_postgres postgres_alone,
     roles_with_the_documented_rights_in_a_schema: own_postgres unmigrated,

@@ -13,6 +13,7 @@ use crate::streams::*;
 use crate::support::*;
 
 cases![
+    every case: slow;
     a_cluster_that_loses_a_master: own_redis,
     sentinels_that_lose_their_master: own_redis,
     sentinels_that_replace_a_live_master: own_redis,

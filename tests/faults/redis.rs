@@ -8,17 +8,17 @@ use crate::support::*;
 
 cases![
     flushed_with_jobs_on_offer: own_redis,
-    restarted_empty: own_redis,
-    full_under_noeviction: own_redis,
-    full_under_allkeys_lru: own_redis,
-    demoted_with_its_sockets_open: own_redis,
-    replaced_by_a_replica_that_lags: own_redis,
-    frozen_for_seconds: own_redis,
-    away_at_start_up_and_for_longer_than_the_retry_schedule: own_redis,
-    an_entry_that_reappears_runs_nothing_again: own_redis,
-    a_worker_takes_no_offer_of_another_database: own_redis,
-    an_idle_worker_logs_no_complaint: redis_only,
-    restarts_leave_nothing_behind: own_redis,
+    restarted_empty: own_redis slow,
+    full_under_noeviction: own_redis slow,
+    full_under_allkeys_lru: own_redis slow,
+    demoted_with_its_sockets_open: own_redis slow,
+    replaced_by_a_replica_that_lags: own_redis slow,
+    frozen_for_seconds: own_redis slow,
+    away_at_start_up_and_for_longer_than_the_retry_schedule: own_redis slow,
+    an_entry_that_reappears_runs_nothing_again: own_redis slow,
+    a_worker_takes_no_offer_of_another_database: own_redis slow,
+    an_idle_worker_logs_no_complaint: redis_only slow,
+    restarts_leave_nothing_behind: own_redis slow,
 ];
 
 fn url_of(proxy: &Proxy) -> String {

@@ -3,8 +3,8 @@
 use crate::support::*;
 
 cases![
-    the_application_holds_the_write_lock_past_the_lease: sqlite_only,
-    a_handler_holds_the_write_lock_past_the_lease: sqlite_only,
+    the_application_holds_the_write_lock_past_the_lease: sqlite_only slow,
+    a_handler_holds_the_write_lock_past_the_lease: sqlite_only slow,
 ];
 
 async fn assert_only_waited(load: &Load<'_>, workers: [Process; 2]) -> Result<()> {

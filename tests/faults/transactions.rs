@@ -11,8 +11,8 @@ use crate::support::*;
 
 cases![
     a_swallowed_sql_error_is_a_failed_attempt: postgres_only,
-    a_handler_may_change_its_role_and_search_path: postgres_only,
-    a_begin_that_times_out_costs_the_job_nothing: postgres_alone,
+    a_handler_may_change_its_role_and_search_path: postgres_only slow,
+    a_begin_that_times_out_costs_the_job_nothing: postgres_alone slow,
     an_event_is_committed_after_a_cancelled_begin,
 ];
 

@@ -3,10 +3,11 @@
 use crate::support::*;
 
 cases![
-    a_worker_that_loses_its_first_lease_still_starts: postgres_alone,
-    a_job_that_aborts_the_process_dies_alone,
+    every case: dispatch;
+    a_worker_that_loses_its_first_lease_still_starts: postgres_alone slow,
+    a_job_that_aborts_the_process_dies_alone: slow,
     the_jobs_of_a_killed_worker_run_elsewhere,
-    leases_are_kept_while_handlers_block_every_thread,
+    leases_are_kept_while_handlers_block_every_thread: slow,
 ];
 
 async fn a_job_that_aborts_the_process_dies_alone(outbox: &Outbox) -> Result<()> {

@@ -2,7 +2,7 @@
 //! the command line and the documented columns.
 //!
 //! A case is an `async fn(&Outbox) -> anyhow::Result<()>`. List it with [`cases!`], and
-//! [`run_suite`] runs it on a fresh [`Outbox`] for every [`Setup`].
+//! [`run_suite`] runs it on a fresh [`Outbox`] for each of its [`Setup`]s.
 
 mod command;
 mod database;
@@ -14,6 +14,7 @@ mod program;
 mod report;
 mod setup;
 mod suite;
+mod tier;
 mod wait;
 
 pub use command::Command;

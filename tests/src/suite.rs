@@ -1,11 +1,12 @@
-//! Runs every case on every set-up, behind the command line of an ordinary Rust test binary.
+//! Runs each case on its set-ups, behind the command line of an ordinary Rust test binary.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::env;
 use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 use std::sync::RwLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
@@ -14,6 +15,7 @@ use libtest_mimic::{Arguments, Trial};
 use outbox_rig::Postgres;
 
 use crate::program::{Program, newest_postgres};
+use crate::tier::Tier;
 use crate::wait::PATIENCE;
 use crate::{Outbox, Setup};
 
@@ -26,33 +28,79 @@ static LIGHT_CASES: RwLock<()> = RwLock::new(());
 
 type Body = for<'a> fn(&'a Outbox) -> LocalBoxFuture<'a, Result<()>>;
 
-/// One test, to be run on each set-up. Made by [`cases!`](crate::cases).
+/// One test, to be run on each of its set-ups. Made by [`cases!`](crate::cases).
 #[derive(Clone, Copy, Debug)]
 pub struct Case {
     module: &'static str,
     name: &'static str,
     body: Body,
+    /// Where it can run.
     setups: &'static [Setup],
+    /// Whether Redis, where it can run, would show anything that Postgres alone does not.
+    dispatch: bool,
+    tier: Tier,
     migrated: bool,
     heavy: bool,
     needs: Option<Program>,
 }
 
 /// Lists a module's cases, each with any methods of [`Case`]: `cases![one, other: unmigrated]`.
+///
+/// Methods for the whole module go first: `cases![every case: dispatch; one, other: slow]`.
 #[macro_export]
 macro_rules! cases {
-    ($($name:ident $(: $($option:ident)+)?),+ $(,)?) => {
-        pub const CASES: &[$crate::Case] = &[$(
-            $crate::Case::new(module_path!(), stringify!($name), |outbox| Box::pin($name(outbox)))
+    (every case: $($shared:ident)*; $($name:ident $(: $($option:ident)+)?),+ $(,)?) => {
+        pub const CASES: &[$crate::Case] = {
+            const fn with_shared_options(case: $crate::Case) -> $crate::Case {
+                case$(.$shared())*
+            }
+            &[$(
+                with_shared_options($crate::Case::new(module_path!(), stringify!($name), |outbox| {
+                    Box::pin($name(outbox))
+                }))
                 $($(.$option())+)?
-        ),+];
+            ),+]
+        };
+    };
+    ($($cases:tt)+) => {
+        $crate::cases![every case: ; $($cases)+];
     };
 }
 
 impl Case {
-    /// A case that starts from a migrated database, on all three set-ups.
+    /// A quick case that starts from a migrated database, on SQLite and on Postgres.
     pub const fn new(module: &'static str, name: &'static str, body: Body) -> Self {
-        Self { module, name, body, setups: &Setup::ALL, migrated: true, heavy: false, needs: None }
+        Self {
+            module,
+            name,
+            body,
+            setups: &Setup::ALL,
+            dispatch: false,
+            tier: Tier::Quick,
+            migrated: true,
+            heavy: false,
+            needs: None,
+        }
+    }
+
+    /// Runs on Redis too. For what depends on how a job reaches a worker: claiming, order, limits,
+    /// retries, pausing, shutdown and faults.
+    pub const fn dispatch(self) -> Self {
+        Self { dispatch: true, ..self }
+    }
+
+    /// Leaves it out of `scripts/test quick`. For what takes more than about five seconds, or
+    /// varies what a quick case already shows.
+    pub const fn slow(self) -> Self {
+        match self.tier {
+            Tier::Quick => Self { tier: Tier::Ordinary, ..self },
+            Tier::Ordinary | Tier::Release => self,
+        }
+    }
+
+    /// Leaves it to `scripts/check-release`. For what takes minutes.
+    pub const fn release_only(self) -> Self {
+        Self { tier: Tier::Release, ..self }
     }
 
     /// Starts from a database without tables.
@@ -61,9 +109,9 @@ impl Case {
     }
 
     /// For what keeps a core busy. Such a case and the light ones would starve each other on a small
-    /// machine, so it waits for them to end.
+    /// machine, so it waits for them to end. It is also [slow](Self::slow).
     pub const fn heavy(self) -> Self {
-        Self { heavy: true, ..self }
+        Self { heavy: true, ..self.slow() }
     }
 
     /// For what SQLite does not have, such as schemas or two writers at once.
@@ -73,7 +121,7 @@ impl Case {
 
     /// For what needs Redis.
     pub const fn redis_only(self) -> Self {
-        Self { setups: &[Setup::Redis], ..self }
+        Self { setups: &[Setup::Redis], ..self.dispatch() }
     }
 
     /// For what only SQLite has.
@@ -81,7 +129,7 @@ impl Case {
         Self { setups: &[Setup::Sqlite], ..self }
     }
 
-    /// For what is costly, and no different with Redis.
+    /// On Postgres without Redis, even in a module of [dispatch](Self::dispatch) cases.
     pub const fn postgres_alone(self) -> Self {
         Self { setups: &[Setup::Postgres], ..self }
     }
@@ -126,9 +174,14 @@ impl Case {
         Self { needs: Some(Program::Chromium), ..self.heavy() }
     }
 
+    fn setups(self) -> impl Iterator<Item = Setup> {
+        self.setups.iter().copied().filter(move |&setup| self.dispatch || setup != Setup::Redis)
+    }
+
     fn trial(self, setup: Setup, standalone: &'static str) -> Trial {
         let module = self.module.split_once("::").map_or(self.module, |(_crate, rest)| rest);
-        Trial::test(format!("{module}::{}::{}", self.name, setup.name()), move || {
+        let name = format!("{module}::{}::{}", self.name, setup.name());
+        Trial::test(name.clone(), move || {
             let _running = if self.heavy {
                 drop(LIGHT_CASES.write()?);
                 None
@@ -136,9 +189,12 @@ impl Case {
                 Some(LIGHT_CASES.read()?)
             };
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            Ok(runtime
-                .block_on(self.run(setup, standalone))
-                .map_err(|error| format!("{error:#}"))?)
+            let started = Instant::now();
+            let outcome = runtime.block_on(self.run(setup, standalone));
+            if env::var_os("TEST_TIMES").is_some() {
+                eprintln!("{:.2} s: {name}", started.elapsed().as_secs_f64());
+            }
+            Ok(outcome.map_err(|error| format!("{error:#}"))?)
         })
     }
 
@@ -175,8 +231,15 @@ impl Case {
 ///
 /// A set-up whose server was not given is reported as ignored, with the reason. With
 /// `TEST_REQUIRE_SERVERS`, which `scripts/test` sets, its tests fail instead. The same goes for a
-/// case whose program is missing.
+/// case whose program is missing. A case above the tier in `TEST_TIER` is reported as ignored too.
 pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
+    let tier = match Tier::from_env() {
+        Ok(tier) => tier,
+        Err(error) => {
+            eprintln!("{error}");
+            return ExitCode::FAILURE;
+        }
+    };
     let mut arguments = Arguments::from_args();
     let threads = env::var("RUST_TEST_THREADS").ok().and_then(|threads| threads.parse().ok());
     arguments.test_threads = arguments.test_threads.or(threads).or(Some(PARALLEL_CASES));
@@ -187,15 +250,25 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
     };
     let mut trials = Vec::new();
     let mut missing_programs = BTreeSet::new();
+    let mut above_tier = BTreeMap::<Tier, usize>::new();
     let mut cases = modules.concat();
-    cases.sort_by_key(|case| case.heavy);
+    // The slow ones start first, so that the quick ones run beside them.
+    cases.sort_by_key(|case| (case.heavy, Reverse(case.tier)));
     for case in cases {
         let optional = case.needs.filter(|program| !program.is_required());
         let missing = optional.and_then(|program| program.check().err());
         missing_programs.extend(missing.as_ref().map(ToString::to_string));
-        for &setup in case.setups {
-            let left_out = missing.is_some() || reason_to_leave_out(setup).is_some();
-            trials.push(case.trial(setup, standalone).with_ignored_flag(left_out));
+        for setup in case.setups() {
+            let left_out =
+                case.tier > tier || missing.is_some() || reason_to_leave_out(setup).is_some();
+            let trial = case.trial(setup, standalone).with_ignored_flag(left_out);
+            if case.tier > tier
+                && arguments.is_ignored(&trial)
+                && !arguments.is_filtered_out(&trial)
+            {
+                *above_tier.entry(case.tier).or_default() += 1;
+            }
+            trials.push(trial);
         }
     }
 
@@ -208,6 +281,9 @@ pub fn run_suite(standalone: &'static str, modules: &[&[Case]]) -> ExitCode {
     }
     for reason in missing_programs.iter().filter(|_| conclusion.num_ignored > 0) {
         eprintln!("left out the tests that need a program, as {reason}; see tests/README.md");
+    }
+    for (tier, count) in above_tier.iter().filter(|_| conclusion.num_ignored > 0) {
+        eprintln!("left out {count} tests of the {tier} tier; `{}` runs them", tier.command());
     }
     conclusion.exit_code()
 }
