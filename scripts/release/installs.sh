@@ -4,8 +4,13 @@
 # The first block of the README in a language.
 from_readme() { awk "/^\`\`\`$1/ { inside = 1; next } inside && /^\`\`\`/ { exit } inside" "$clone/README.md"; }
 
+# These checks share a new target folder. In an old one, cargo would reuse the build of an earlier
+# package with the same version.
+use_new_target() { export CARGO_TARGET_DIR=$work/target CARGO_INCREMENTAL=0; }
+
 # project NAME: enters a new crate that has the README's program and dependencies.
 project() {
+    use_new_target
     mkdir -p "$work/$1/src" && cd "$work/$1"
     printf '[package]\nname = "%s"\nedition = "2024"\n[lints.rust]\nwarnings = "deny"\n' "$1" >Cargo.toml
     from_readme toml >>Cargo.toml
@@ -56,6 +61,7 @@ check_light() {
 
 check_packages() {
     local crates crate version
+    use_new_target
     cd "$clone"
     crates=$(published '.name + " " + .version')
     # shellcheck disable=SC2046 # a word for each crate
@@ -93,6 +99,7 @@ check_outside() {
 
 # Unoptimised, to reuse what `packages` has built. `lto` tries an optimised build.
 check_install() {
+    use_new_target
     cd "$work"
     cargo install --quiet --debug --git "file://$clone" --root installed domain-outbox-worker
     local worker=(installed/bin/outbox-worker --database-url sqlite://installed.db) migrations

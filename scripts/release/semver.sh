@@ -12,14 +12,16 @@ provide_semver_checks() {
     find_program cargo-semver-checks "$prefix/bin"
 }
 
-# describe_api CRATE FILE FEATURES: writes rustdoc's JSON. cargo-semver-checks would build every dependency
-# again for it, and so would cargo if more than rustdoc saw RUSTC_BOOTSTRAP.
+# describe_api CRATE FILE FEATURES: writes rustdoc's JSON. cargo-semver-checks would build every
+# dependency again for it, and so would cargo if more than rustdoc saw RUSTC_BOOTSTRAP.
 describe_api() {
     local library
     library=$(published "select(.name == \"$1\") | .targets[] | select(.kind == [\"lib\"]) | .name")
     printf '#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc "$@"\n' >"$work/rustdoc"
     chmod +x "$work/rustdoc"
-    RUSTDOC=$work/rustdoc cargo rustdoc --quiet --locked -p "$1" --lib --features "$3" -- --cap-lints allow \
+    # Cargo takes pages that are already there to mean that rustdoc need not run.
+    rm -rf "${CARGO_TARGET_DIR:?}/doc/$library"
+    RUSTDOC=$work/rustdoc cargo rustdoc --quiet -p "$1" --lib --features "$3" -- --cap-lints allow \
         -Z unstable-options --output-format json --document-private-items --document-hidden-items
     mv "$CARGO_TARGET_DIR/doc/$library.json" "$2"
 }
@@ -55,6 +57,8 @@ check_semver() {
     cargo check --quiet --locked --workspace --test released-api
     mkdir -p "$old"
     git archive "$last_release" | tar -x -C "$old"
+    # Cargo tells workspace members apart by version, not by folder, and both trees share a target folder.
+    sed -i.bak 's/^\(version = "[^"]*\)"$/\1+released"/' "$old/Cargo.toml"
     for crate in domain-outbox-core domain-outbox-worker; do
         (cd "$old" && features_of "$crate") >"$work/features"
         lost=$(features_of "$crate" | comm -13 - "$work/features")
