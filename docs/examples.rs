@@ -18,6 +18,8 @@ mod pages {
     struct Workers;
     #[doc = include_str!("dashboard.md")]
     struct Dashboard;
+    #[doc = include_str!("admin.md")]
+    struct Admin;
     #[doc = include_str!("telemetry.md")]
     struct Telemetry;
     #[doc = include_str!("catalog.md")]

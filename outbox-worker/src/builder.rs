@@ -8,8 +8,9 @@ use outbox_core::Middleware;
 use crate::provisions::Provisions;
 use crate::runtime::{Plan, Vitals};
 use crate::settings::Settings;
+use crate::store::admin::AdminStore;
 use crate::store::{Enrolment, Store, Subscription};
-use crate::{Error, Worker, checks, transport};
+use crate::{Error, ErrorKind, Worker, admin, checks, transport};
 
 /// Sets up a [`Worker`]. Made by [`Worker::builder`].
 #[must_use = "a builder does nothing until `build` is awaited"]
@@ -202,36 +203,27 @@ impl Builder {
         handlers: &[&'static Handler],
     ) -> Result<Vec<Subscription>, Error> {
         if self.settings.migrate {
-            self.pool.migrate().await.map_err(Error::new)?;
+            admin::migrate(&self.pool).await?;
         }
-        require_schema(store, &self.pool).await?;
+        let admin_store = AdminStore::new(store.clone());
+        admin::require_schema(&admin_store, &self.pool).await?;
         if let Some(served) = &self.settings.queues {
-            checks::queues(served, handlers, store.queues().await?)?;
+            checks::queues(served, handlers, admin_store.queues().await?)?;
         }
         if handlers.is_empty() {
             return Ok(Vec::new());
         }
         store.record(&self.settings.service, handlers).await?.map_err(|[one, other]| {
-            Error::new(format!(
-                "handlers {} and {} have names that were recorded as aliases of one handler; \
+            Error::new(
+                ErrorKind::Handlers,
+                format!(
+                    "handlers {} and {} have names that were recorded as aliases of one handler; \
                  give one of them a new `id`",
-                checks::point_at(one),
-                checks::point_at(other),
-            ))
+                    checks::point_at(one),
+                    checks::point_at(other),
+                ),
+            )
         })
-    }
-}
-
-pub(crate) async fn require_schema(store: &Store, pool: &AnyPool) -> Result<(), Error> {
-    let needed = pool.kind().migrations().last().map_or(0, outbox_core::Migration::version);
-    match store.schema_version().await {
-        Ok(version) if version >= needed => Ok(()),
-        Ok(version) => Err(Error::new(format!(
-            "the outbox's schema is at version {version} and this program needs {needed}: run `migrate`"
-        ))),
-        Err(error) => {
-            Err(Error::new(format!("cannot read the outbox ({error}): has `migrate` been run?")))
-        }
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) fn point_at(handler: &Handler) -> String {
 pub(crate) fn names(handlers: &[&'static Handler]) -> Result<(), Error> {
     if handlers.is_empty() {
         return Err(Error::new(
+            crate::ErrorKind::Handlers,
             "this program has no handlers: the linker drops a crate that nothing mentions, so name \
              each in `main!(budgets, notifications)` or with `use budgets as _;`",
         ));
@@ -24,11 +25,14 @@ pub(crate) fn names(handlers: &[&'static Handler]) -> Result<(), Error> {
         for name in aliases.chain([handler.id()]) {
             if let Some(first) = owners.insert(name.clone(), place).filter(|&first| first != place)
             {
-                return Err(Error::new(format!(
-                    "duplicate handler id {name}: it names both {} and {}; give one another `id`",
-                    point_at(handlers[first]),
-                    point_at(handler),
-                )));
+                return Err(Error::new(
+                    crate::ErrorKind::Handlers,
+                    format!(
+                        "duplicate handler id {name}: it names both {} and {}; give one another `id`",
+                        point_at(handlers[first]),
+                        point_at(handler),
+                    ),
+                ));
             }
         }
     }
@@ -41,24 +45,35 @@ pub(crate) fn needs(
     database: DatabaseKind,
 ) -> Result<(), Error> {
     if let Some(schedule) = handler.schedule {
-        let refuse = |cause| Error::new(format!("handler {}: {cause}", point_at(handler)));
+        let refuse = |cause| {
+            Error::new(
+                crate::ErrorKind::Handlers,
+                format!("handler {}: {cause}", point_at(handler)),
+            )
+        };
         ticks(schedule).map_err(refuse)?;
     }
     for need in handler.needs {
         match *need {
             Need::State { type_id, type_name } if !states.contains(type_id()) => {
-                return Err(Error::new(format!(
-                    "handler {} takes `State<{}>`, which the worker was not given: pass one to \
+                return Err(Error::new(
+                    crate::ErrorKind::Handlers,
+                    format!(
+                        "handler {} takes `State<{}>`, which the worker was not given: pass one to \
                      `main!(…; state: …)` or to the builder's `state`",
-                    point_at(handler),
-                    type_name(),
-                )));
+                        point_at(handler),
+                        type_name(),
+                    ),
+                ));
             }
             Need::Transaction(wanted) if wanted != database => {
-                return Err(Error::new(format!(
-                    "handler {} takes a {wanted} transaction, but the database is {database}",
-                    point_at(handler),
-                )));
+                return Err(Error::new(
+                    crate::ErrorKind::Handlers,
+                    format!(
+                        "handler {} takes a {wanted} transaction, but the database is {database}",
+                        point_at(handler),
+                    ),
+                ));
             }
             _ => {}
         }
@@ -87,10 +102,10 @@ pub(crate) fn queues(
     known.sort_unstable();
     known.dedup();
     match served.iter().find(|queue| !known.contains(queue)) {
-        Some(queue) => Err(Error::new(format!(
-            "no handler is on the queue {queue:?}; the queues are: {}",
-            known.join(", ")
-        ))),
+        Some(queue) => Err(Error::new(
+            crate::ErrorKind::Settings,
+            format!("no handler is on the queue {queue:?}; the queues are: {}", known.join(", ")),
+        )),
         None => Ok(()),
     }
 }

@@ -7,7 +7,8 @@
 //! outbox_worker::main!(budgets, notifications);
 //! ```
 //!
-//! To run inside a server of your own, see [`Worker`].
+//! To run inside a server of your own, see [`Worker`]. To do from code what the commands do, see
+//! [`Admin`].
 //!
 //! # Features
 //!
@@ -35,6 +36,7 @@
     allow(dead_code, unused_imports)
 )]
 
+pub mod admin;
 mod builder;
 #[cfg(feature = "bullmq")]
 mod bullmq;
@@ -45,8 +47,6 @@ mod checks;
 mod cli;
 #[cfg(feature = "dashboard")]
 mod dashboard;
-#[cfg(any(feature = "cli", feature = "dashboard"))]
-mod diagnosis;
 mod error;
 #[cfg(feature = "telemetry")]
 mod health;
@@ -64,10 +64,11 @@ mod worker;
 
 #[cfg(feature = "bullmq")]
 pub use self::bullmq::BullMq;
+pub use admin::Admin;
 pub use builder::Builder;
 #[cfg(feature = "dashboard")]
 pub use dashboard::Dashboard;
-pub use error::Error;
+pub use error::{Error, ErrorKind};
 #[cfg(feature = "telemetry")]
 pub use health::Health;
 pub use worker::Worker;

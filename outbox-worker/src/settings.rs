@@ -53,9 +53,10 @@ impl Settings {
         }
         if !(1..=MAX_CONCURRENCY).contains(&self.concurrency) {
             let concurrency = self.concurrency;
-            return Err(Error::new(format!(
-                "concurrency must be 1 to {MAX_CONCURRENCY}, not {concurrency}"
-            )));
+            return Err(Error::new(
+                crate::ErrorKind::Settings,
+                format!("concurrency must be 1 to {MAX_CONCURRENCY}, not {concurrency}"),
+            ));
         }
         check_duration("lease", self.lease, Duration::from_millis(100)..=HOUR)?;
         check_duration("shutdown grace", self.shutdown_grace, Duration::ZERO..=CENTURY)?;
@@ -66,9 +67,12 @@ impl Settings {
 
 fn check_name(setting: &str, name: &str) -> Result<(), Error> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
-        return Err(Error::new(format!(
-            "a {setting} name must have 1 to {MAX_NAME_BYTES} bytes and no control character"
-        )));
+        return Err(Error::new(
+            crate::ErrorKind::Settings,
+            format!(
+                "a {setting} name must have 1 to {MAX_NAME_BYTES} bytes and no control character"
+            ),
+        ));
     }
     Ok(())
 }
@@ -80,20 +84,20 @@ fn check_duration(
 ) -> Result<(), Error> {
     if value < *range.start() {
         let least = format_duration(*range.start());
-        Err(Error::new(format!(
-            "the {setting} must be at least {least}, not {}",
-            format_duration(value)
-        )))
+        Err(Error::new(
+            crate::ErrorKind::Settings,
+            format!("the {setting} must be at least {least}, not {}", format_duration(value)),
+        ))
     } else if value > *range.end() {
         let most = if *range.end() == CENTURY {
             "100 years".into()
         } else {
             format_duration(*range.end()).to_string()
         };
-        Err(Error::new(format!(
-            "the {setting} must be at most {most}, not {}",
-            format_duration(value)
-        )))
+        Err(Error::new(
+            crate::ErrorKind::Settings,
+            format!("the {setting} must be at most {most}, not {}", format_duration(value)),
+        ))
     } else {
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The conformance suite: cases run on SQLite and on Postgres, and those about dispatch with Redis too.
 
+mod admin;
 mod backfill;
 mod bad_input;
 mod batches;
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
     outbox_tests::run_suite(
         support::STANDALONE,
         &[
+            admin::CASES,
             backfill::CASES,
             bad_input::CASES,
             batches::CASES,

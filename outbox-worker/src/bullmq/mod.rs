@@ -81,7 +81,10 @@ impl BullMq {
             // The error's own text quotes the line, which may hold a password.
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let cause = error.message().trim().replace('\n', ": ");
-            Error::new(format!("line {}: {cause}", before.split('\n').count()))
+            Error::new(
+                crate::ErrorKind::Settings,
+                format!("line {}: {cause}", before.split('\n').count()),
+            )
         })?;
         self.url = file.url.unwrap_or(self.url);
         self.prefix = file.prefix.unwrap_or(self.prefix);
@@ -111,6 +114,11 @@ impl BullMq {
             queue.events.iter().try_for_each(|event_type| check_event_type(event_type))?;
         }
         Ok(queues)
+    }
+
+    /// An error unless its Redis takes jobs now; else each risk of losing them, with a remedy.
+    pub(crate) async fn examine(&self) -> crate::transport::Result<Vec<[String; 2]>> {
+        Queues::new(&self.url, &self.prefix)?.examine().await
     }
 }
 

@@ -48,7 +48,8 @@ pub(crate) fn handlers(
     lease: Duration,
     states: &mut States,
 ) -> Result<Vec<&'static Handler>, Error> {
-    let queues = settings.queues().map_err(Error::new)?;
+    let queues =
+        settings.queues().map_err(|error| Error::new(crate::ErrorKind::Settings, error))?;
     let (mut handlers, mut targets) = (Vec::new(), HashMap::new());
     for (name, queue) in &settings.queues {
         let own = format!("{BULLMQ}{name}");

@@ -8,8 +8,7 @@ use clap::Args;
 use super::output::inert;
 use super::text_file;
 use crate::BullMq;
-use crate::diagnosis::{Findings, Level};
-use crate::transport::bullmq::Queues;
+use crate::admin::{Finding, Level};
 
 const MOST_FILE_MIB: u64 = 1;
 
@@ -79,36 +78,32 @@ impl BullMqOptions {
         Ok(Some(bullmq))
     }
 
-    /// Returns whether BullMQ is in use: `is_recorded` in the database, or named by these options.
+    /// Empty unless BullMQ is in use: `is_recorded` in the database, or named by these options.
     pub async fn examine(
         &self,
         is_recorded: bool,
         redis_url: Option<&str>,
-        findings: &mut Findings,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<Vec<Finding>> {
         if !is_recorded && !self.names_queues() && given(self.bullmq_url.as_deref()).is_none() {
-            return Ok(false);
+            return Ok(Vec::new());
         }
-        let BullMq { url, prefix, .. } = self.read(redis_url)?;
-        if url.is_empty() {
-            let text = "relays feed BullMQ, whose Redis was not checked".into();
-            findings.add("bullmq", Level::Warning, text, "give `doctor` their --bullmq-url");
-            return Ok(true);
+        let finding = |level, text: &str| Finding::new("bullmq", level, text);
+        let bullmq = self.read(redis_url)?;
+        if bullmq.url.is_empty() {
+            let unchecked =
+                finding(Level::Warning, "relays feed BullMQ, whose Redis was not checked");
+            return Ok(vec![unchecked.with_remedy("give `doctor` their --bullmq-url")]);
         }
-        match async { Queues::new(&url, &prefix)?.examine().await }.await {
-            Ok(risks) => {
-                for [risk, remedy] in risks {
-                    findings.add("bullmq", Level::Problem, format!("its Redis {risk}"), remedy);
-                }
-            }
-            Err(error) => findings.add(
-                "bullmq",
-                Level::Problem,
-                format!("its Redis takes no jobs: {error}"),
+        let problem = |text: &str, remedy: &str| {
+            finding(Level::Problem, &format!("its Redis {text}")).with_remedy(remedy)
+        };
+        Ok(match bullmq.examine().await {
+            Ok(risks) if risks.is_empty() => vec![finding(Level::Ok, "its Redis is durable")],
+            Ok(risks) => risks.iter().map(|[risk, remedy]| problem(risk, remedy)).collect(),
+            Err(error) => vec![problem(
+                &format!("takes no jobs: {error}"),
                 "check --bullmq-url, --bullmq-prefix, its user's rights and its memory; meanwhile jobs wait in SQL",
-            ),
-        }
-        findings.otherwise("bullmq", "its Redis is durable");
-        Ok(true)
+            )],
+        })
     }
 }

@@ -4,13 +4,10 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::arguments::DashboardOptions;
-use super::database::{DatabaseUrl, Missing};
+use super::database::DatabaseUrl;
 use super::output::Output;
 use super::{http, run};
-use crate::Dashboard;
-use crate::builder::require_schema;
 use crate::dashboard::admit_only;
-use crate::store::Store;
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -29,9 +26,7 @@ pub(super) async fn serve(
         token.is_none_or(|token| token.chars().count() >= SHORTEST_TOKEN),
         "the token must have at least {SHORTEST_TOKEN} characters"
     );
-    let pool = database.connect(Missing::Refuse, 1).await?;
-    require_schema(&Store::patient(&pool), &pool).await?;
-    let router = admit_only(token, Dashboard::on(pool).read_only(read_only).router());
+    let router = admit_only(token, database.dashboard().await?.read_only(read_only).router());
 
     let signalled = run::on_signal().context("cannot listen for signals")?;
     let listener = tokio::net::TcpListener::from_std(http::bind(listen)?)?;

@@ -9,8 +9,7 @@ use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Database, Pool};
 use tokio::time::timeout;
 
-use crate::builder::require_schema;
-use crate::store::Store;
+use crate::admin::Admin;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -98,11 +97,37 @@ impl DatabaseUrl {
         })
     }
 
-    pub async fn store(&self) -> anyhow::Result<Store> {
+    /// Connects, and checks that the schema is there.
+    pub async fn admin(&self) -> anyhow::Result<Admin> {
+        let admin = admin_on(self.connect(Missing::Refuse, 1).await?);
+        admin.check_schema().await?;
+        Ok(admin)
+    }
+
+    #[cfg(feature = "dashboard")]
+    pub async fn dashboard(&self) -> anyhow::Result<crate::Dashboard> {
         let pool = self.connect(Missing::Refuse, 1).await?;
-        let store = Store::patient(&pool);
-        require_schema(&store, &pool).await?;
-        Ok(store)
+        admin_on(pool.clone()).check_schema().await?;
+        Ok(match pool {
+            #[cfg(feature = "postgres")]
+            AnyPool::Postgres(pool) => crate::Dashboard::new(pool),
+            #[cfg(feature = "sqlite")]
+            AnyPool::Sqlite(pool) => crate::Dashboard::new(pool),
+        })
+    }
+
+    #[cfg(feature = "bullmq")]
+    pub fn is_sqlite(&self) -> bool {
+        self.text().is_ok_and(|url| url.starts_with("sqlite:"))
+    }
+}
+
+pub(super) fn admin_on(pool: AnyPool) -> Admin {
+    match pool {
+        #[cfg(feature = "postgres")]
+        AnyPool::Postgres(pool) => Admin::new(pool),
+        #[cfg(feature = "sqlite")]
+        AnyPool::Sqlite(pool) => Admin::new(pool),
     }
 }
 

@@ -1,128 +1,109 @@
 //! `dead retry`, `dead discard` and `handlers retire`.
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use serde_json::json;
 
 use super::arguments::{DeadAction, Filter, HandlersAction, Selection};
-use super::inspect::named;
 use super::output::{Output, Progress, confirm, counted, inert};
-use crate::store::{DeadEventFilter, DeadFilter, Remedy, Store};
+use crate::admin::{Admin, DeadEvents, DeadJobs};
 
 /// Discarding more than this takes a confirmation.
-const MANY: i64 = 10;
+const MAX_UNCONFIRMED: u64 = 10;
 
-pub(super) async fn act(store: &Store, action: DeadAction, output: Output) -> anyhow::Result<()> {
-    match action {
-        DeadAction::List(options) => super::dead_list::list(store, options, output).await,
-        DeadAction::Retry(selection) => remedy(store, Remedy::Retry, selection, output).await,
-        DeadAction::Discard(selection) => remedy(store, Remedy::Discard, selection, output).await,
-    }
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Change {
+    Retry,
+    Discard,
 }
 
-/// A handler's subscriptions and how many jobs they have; none, which stands for all, without one.
-async fn find(store: &Store, handler: Option<&str>) -> anyhow::Result<(Vec<i64>, i64)> {
-    let Some(handler) = handler else { return Ok((Vec::new(), 0)) };
-    let named = named(store, handler).await?;
-    Ok((
-        named.iter().map(|named| named.subscription).collect(),
-        named.iter().map(|named| named.jobs).sum(),
-    ))
+pub(super) async fn act(admin: &Admin, action: DeadAction, output: Output) -> anyhow::Result<()> {
+    match action {
+        DeadAction::List(options) => super::dead_list::list(admin, options, output).await,
+        DeadAction::Retry(selection) => apply(admin, Change::Retry, selection, output).await,
+        DeadAction::Discard(selection) => apply(admin, Change::Discard, selection, output).await,
+    }
 }
 
 impl Filter {
-    pub(super) fn of_events(&self) -> DeadEventFilter {
-        DeadEventFilter { event_type: self.event_type.clone(), since: self.since }
+    pub(super) fn events(&self, admin: &Admin) -> DeadEvents {
+        let mut events = admin.dead_events();
+        if let Some(event_type) = &self.event_type {
+            events = events.event_type(event_type);
+        }
+        if let Some(age) = self.since {
+            events = events.since(age);
+        }
+        events
     }
 
-    pub(super) async fn of_jobs(self, store: &Store) -> anyhow::Result<DeadFilter> {
-        let (subscriptions, _) = find(store, self.handler.as_deref()).await?;
-        Ok(DeadFilter { subscriptions, text: self.error, cause: None, since: self.since })
+    pub(super) fn jobs(&self, admin: &Admin) -> DeadJobs {
+        let mut jobs = admin.dead_jobs();
+        if let Some(handler) = &self.handler {
+            jobs = jobs.handler(handler);
+        }
+        if let Some(text) = &self.error {
+            jobs = jobs.error_contains(text);
+        }
+        if let Some(age) = self.since {
+            jobs = jobs.since(age);
+        }
+        jobs
     }
 }
 
-fn parse_ids<T: std::str::FromStr<Err = String>>(ids: &[String]) -> anyhow::Result<Vec<T>> {
-    let mut ids: Vec<&str> = ids.iter().map(|id| id.trim()).collect();
-    ids.sort_unstable();
-    ids.dedup();
-    ids.into_iter().map(|id| id.parse().map_err(|cause: String| anyhow!(cause))).collect()
-}
-
-async fn remedy(
-    store: &Store,
-    remedy: Remedy,
+async fn apply(
+    admin: &Admin,
+    change: Change,
     selection: Selection,
     output: Output,
 ) -> anyhow::Result<()> {
     let noun = if selection.events { "event" } else { "job" };
-    let event_filter = selection.filter.of_events();
-    let filter = selection.filter.of_jobs(store).await?;
-    let total = match (selection.events, selection.ids.len()) {
-        (true, 0) => store.count_dead_events(&event_filter).await?,
-        (false, 0) => store.count_dead_jobs(&filter).await?,
-        (_, named) => i64::try_from(named)?,
+    let (events, jobs) = (selection.filter.events(admin), selection.filter.jobs(admin));
+    let ids = &selection.ids;
+    let (total, retry, discard) = match (selection.events, ids.len() as u64) {
+        (true, 0) => (events.count().await?, events.retry(), events.discard()),
+        (false, 0) => (jobs.count().await?, jobs.retry(), jobs.discard()),
+        (true, named) => (named, admin.retry_events(ids), admin.discard_events(ids)),
+        (false, named) => (named, admin.retry_jobs(ids), admin.discard_jobs(ids)),
     };
-    if remedy == Remedy::Discard && total > MANY && !selection.yes {
+    if change == Change::Discard && total > MAX_UNCONFIRMED && !selection.yes {
         let things = counted(total, &format!("dead {noun}"));
         if confirm(&format!("Discard {things} for good?"))? != Some(true) {
             bail!("nothing was discarded; to discard {things} without being asked, add --yes");
         }
     }
     let mut progress = Progress::default();
-    let progress = |done| progress.show(done, total, &format!("{noun}s"));
-    let count = match (selection.events, selection.ids.is_empty()) {
-        (false, true) => store.remedy_all_jobs(remedy, &filter, false, progress).await?,
-        (true, true) => store.remedy_all_events(remedy, &event_filter, progress).await?,
-        (false, false) => {
-            let jobs = parse_ids(&selection.ids)?;
-            if let Some(job) = store.remedy_jobs(remedy, &jobs).await? {
-                bail!("there is no dead job {job}; nothing was changed");
-            }
-            i64::try_from(jobs.len())?
-        }
-        (true, false) => {
-            let events = parse_ids(&selection.ids)?;
-            if let Some(event) = store.remedy_events(remedy, &events).await? {
-                bail!("there is no dead event {event}; nothing was changed");
-            }
-            i64::try_from(events.len())?
-        }
-    };
-    if remedy == Remedy::Retry && selection.all && !selection.events {
-        for handler in store.handlers().await?.iter().filter(|one| one.retired && one.dead > 0) {
-            let (jobs, id) = (counted(handler.dead, "dead job"), inert(&handler.id));
+    let action = if change == Change::Retry { retry } else { discard };
+    let count = action.on_progress(|done| progress.show(done, total, &format!("{noun}s"))).await?;
+    if change == Change::Retry && selection.all && !selection.events {
+        for handler in
+            admin.handlers().await?.iter().filter(|one| one.is_retired() && one.dead() > 0)
+        {
+            let (jobs, id) = (counted(handler.dead(), "dead job"), inert(handler.id()));
             eprintln!("left {jobs} of {id}, which is retired; --handler retries those too");
         }
     }
-    let verb = if remedy == Remedy::Retry { "retried" } else { "discarded" };
+    let verb = if change == Change::Retry { "retried" } else { "discarded" };
     output.show(&json!({ verb: count }), |_| format!("{verb} {}", counted(count, noun)))
 }
 
 pub(super) async fn retire(
-    store: &Store,
+    admin: &Admin,
     action: HandlersAction,
     output: Output,
 ) -> anyhow::Result<()> {
     let HandlersAction::Retire { id, discard_jobs, keep_jobs } = action;
-    let (subscriptions, _) = find(store, Some(&id)).await?;
-    for &subscription in &subscriptions {
-        store.retire(subscription).await?;
-    }
-    // Counted now that no more can be made.
-    let (_, jobs) = find(store, Some(&id)).await?;
+    let retired = admin.retire(&id).await?;
+    let jobs = retired.jobs();
     let question = format!("Discard its {} too?", counted(jobs, "job"));
     let discard = discard_jobs || !keep_jobs && jobs > 0 && confirm(&question)? == Some(true);
     let discarded = if discard {
-        let (filter, mut progress) =
-            (DeadFilter { subscriptions, ..DeadFilter::default() }, Progress::default());
-        store
-            .remedy_all_jobs(Remedy::Discard, &filter, true, |done| {
-                progress.show(done, jobs, "jobs")
-            })
-            .await?
+        let mut progress = Progress::default();
+        retired.discard_jobs().on_progress(|done| progress.show(done, jobs, "jobs")).await?
     } else {
         0
     };
-    let kept = (jobs - discarded).max(0);
+    let kept = jobs.saturating_sub(discarded);
     output.show(&json!({ "retired": id, "discarded": discarded, "kept": kept }), |_| {
         let mut text = format!("retired {id}; discarded {}", counted(discarded, "job"));
         if kept > 0 {

@@ -1,13 +1,12 @@
 //! `event show` and `event find`.
 
-use anyhow::Context;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::arguments::EventAction;
 use super::output::{Output, indented, inert, table};
-use crate::phrases::readable_json;
-use crate::store::{EventSummary, Store, Story, event_of};
+use crate::admin::{Admin, EventDetails, EventSummary};
+use crate::phrases::{readable_json, timestamp};
 
 /// JSON goes in as it was stored, digit for digit, and anything else as a string.
 #[derive(Serialize)]
@@ -26,66 +25,65 @@ impl<'s> Stored<'s> {
 #[derive(Serialize)]
 struct Shown<'s> {
     #[serde(flatten)]
-    story: &'s Story,
+    details: &'s EventDetails,
     headers: Option<Stored<'s>>,
     payload: Stored<'s>,
 }
 
-pub(super) async fn act(store: &Store, action: EventAction, output: Output) -> anyhow::Result<()> {
+pub(super) async fn act(admin: &Admin, action: EventAction, output: Output) -> anyhow::Result<()> {
     match action {
-        EventAction::Show { id } => show(store, id.trim(), output).await,
+        EventAction::Show { id } => show(admin, &id, output).await,
         EventAction::Find { key, limit } => {
-            let found = store.find_events(&key.unwrap_or_default(), limit).await?;
-            if found.more {
+            let found =
+                admin.find_events().matching(key.unwrap_or_default()).limit(limit as usize).await?;
+            if found.has_more() {
                 eprintln!("these are the newest {limit}; a higher --limit lists more");
             }
-            output.show(&found.events, |events| {
+            output.show(&found.events(), |events| {
                 if events.is_empty() { "no kept event matches".into() } else { listed(events) }
             })
         }
     }
 }
 
-async fn show(store: &Store, id: &str, output: Output) -> anyhow::Result<()> {
-    let event = event_of(id).with_context(|| {
-        format!("{id:?} is neither an event's id nor a job's; `event find` searches by key")
-    })?;
-    let story = store.story(event, i32::MAX).await?.with_context(|| {
-        format!("no event {id} is kept: it is past its retention, was erased or cancelled, or never committed")
-    })?;
-    let headers = story.details.headers.as_deref().map(Stored::new);
-    let shown = Shown { story: &story, headers, payload: Stored::new(&story.details.payload) };
-    output.show(&shown, |_| tell(&story))
+async fn show(admin: &Admin, id: &str, output: Output) -> anyhow::Result<()> {
+    let details = admin.event(id).await?;
+    let (headers, payload) = (details.headers().map(Stored::new), Stored::new(details.payload()));
+    output.show(&Shown { details: &details, headers, payload }, |_| describe(&details))
 }
 
-fn tell(Story { event, details, handlers, caused_by, caused, caused_total }: &Story) -> String {
+fn describe(details: &EventDetails) -> String {
+    let (event, handlers) = (details.summary(), details.handlers());
+    let (caused_by, caused) = (details.caused_by(), details.caused());
     let facts = [
-        ("event", Some(event.event_id.clone())),
-        ("type", Some(format!("{}, version {}", event.event_type, details.version))),
-        ("status", Some(event.status.clone())),
-        ("error", details.last_error.clone()),
-        ("published", Some(event.created_at.to_string())),
-        ("due", (details.due_at > event.created_at).then(|| details.due_at.to_string())),
-        ("relayed", details.processed_at.map(|time| time.to_string())),
-        ("key", event.key.clone()),
-        ("dedupe key", details.dedupe_key.clone()),
-        ("correlation", details.correlation_id.clone()),
-        ("caused by", event.causation_id.clone()),
-        ("headers", details.headers.clone()),
+        ("event", Some(event.event_id().to_owned())),
+        ("type", Some(format!("{}, version {}", event.event_type(), details.version()))),
+        ("status", Some(event.status().to_string())),
+        ("error", details.last_error().map(str::to_owned)),
+        ("published", Some(timestamp(event.created_at()))),
+        ("due", (details.due_at() > event.created_at()).then(|| timestamp(details.due_at()))),
+        ("relayed", details.processed_at().map(timestamp)),
+        ("key", event.key().map(str::to_owned)),
+        ("dedupe key", details.dedupe_key().map(str::to_owned)),
+        ("correlation", details.correlation_id().map(str::to_owned)),
+        ("caused by", event.causation_id().map(str::to_owned)),
+        ("headers", details.headers().map(str::to_owned)),
     ];
     let line =
         |(name, value): (&str, Option<String>)| Some(format!("{name:<13}{}", inert(&value?)));
     let mut text = facts.into_iter().filter_map(line).collect::<Vec<_>>().join("\n");
-    text += &format!("\n\npayload\n{}", indented(&readable_json(&details.payload)));
+    text += &format!("\n\npayload\n{}", indented(&readable_json(details.payload())));
 
     let jobs = handlers.iter().map(|job| {
-        let state =
-            job.next_run_at.map_or(job.state.into(), |time| format!("{} until {time}", job.state));
+        let state = match job.next_run_at() {
+            Some(time) => format!("{} until {}", job.state(), timestamp(time)),
+            None => job.state().to_string(),
+        };
         [
-            job.handler_id.clone(),
+            job.handler_id().to_owned(),
             state,
-            job.attempts.to_string(),
-            job.error.clone().unwrap_or_default(),
+            job.attempts().to_string(),
+            job.error().unwrap_or_default().to_owned(),
         ]
     });
     let jobs = table(["HANDLER", "STATE", "FAILURES", "LAST ERROR"], jobs);
@@ -98,8 +96,9 @@ fn tell(Story { event, details, handlers, caused_by, caused, caused_total }: &St
             text += &format!("\n\n{heading}\n{}", indented(&rows));
         }
     }
-    if *caused_total > caused.len() {
-        text += &format!("\n  and {} more", caused_total - caused.len());
+    let unlisted = details.caused_total().saturating_sub(caused.len() as u64);
+    if unlisted > 0 {
+        text += &format!("\n  and {unlisted} more");
     }
     text
 }
@@ -107,10 +106,10 @@ fn tell(Story { event, details, handlers, caused_by, caused, caused_total }: &St
 fn listed(events: &[EventSummary]) -> String {
     let row = |event: &EventSummary| {
         [
-            event.event_id.clone(),
-            event.event_type.clone(),
-            event.status.clone(),
-            event.created_at.to_string(),
+            event.event_id().to_owned(),
+            event.event_type().to_owned(),
+            event.status().to_string(),
+            timestamp(event.created_at()),
         ]
     };
     table(["EVENT", "TYPE", "STATUS", "PUBLISHED"], events.iter().map(row))

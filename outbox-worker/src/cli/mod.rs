@@ -219,10 +219,10 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
             run::migrate(database.connect(Missing::Create, 1).await?, role, service, output).await
         }
         (Command::Status { exact }, _) => {
-            inspect::status(&database.store().await?, exact, output).await
+            inspect::status(&database.admin().await?, exact, output).await
         }
         (Command::Doctor(options), _) => doctor::run(&database, options, output).await,
-        (Command::Event(action), _) => event::act(&database.store().await?, action, output).await,
+        (Command::Event(action), _) => event::act(&database.admin().await?, action, output).await,
         #[cfg(feature = "dashboard")]
         (Command::Dashboard(options), _) => dashboard::serve(&database, options, output).await,
         #[cfg(feature = "catalog")]
@@ -235,21 +235,23 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         }
         (Command::Completions { shell }, _) => print_completions(role, shell),
         (Command::Handlers { action: None }, _) => {
-            inspect::handlers(&database.store().await?, output).await
+            inspect::handlers(&database.admin().await?, output).await
         }
         (Command::Handlers { action: Some(retire) }, _) => {
-            dead::retire(&database.store().await?, retire, output).await
+            dead::retire(&database.admin().await?, retire, output).await
         }
-        (Command::Dead(action), _) => dead::act(&database.store().await?, action, output).await,
+        (Command::Dead(action), _) => dead::act(&database.admin().await?, action, output).await,
         (Command::Pause(target), _) => {
-            pause::set(&database.store().await?, target, true, output).await
+            pause::set(&database.admin().await?, target, true, output).await
         }
         (Command::Resume(target), _) => {
-            pause::set(&database.store().await?, target, false, output).await
+            pause::set(&database.admin().await?, target, false, output).await
         }
         (Command::Backfill(options), _) => {
-            backfill::run(&database.store().await?, options, output).await
+            backfill::run(&database.admin().await?, options, output).await
         }
-        (Command::Erase { key, yes }, _) => erase::run(&database, &key, yes, output).await,
+        (Command::Erase { key, yes }, _) => {
+            erase::run(&database.admin().await?, &key, yes, output).await
+        }
     }
 }

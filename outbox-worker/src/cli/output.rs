@@ -65,7 +65,7 @@ pub(super) fn indented(text: &str) -> String {
 pub(super) struct Progress(Option<Instant>);
 
 impl Progress {
-    pub fn show(&mut self, done: i64, total: i64, things: &str) {
+    pub fn show(&mut self, done: u64, total: u64, things: &str) {
         if (1..total).contains(&done) && self.0.is_none_or(|at| at.elapsed().as_secs() >= 1) {
             self.0 = Some(Instant::now());
             eprintln!("{done} of {total} {things}");
@@ -93,7 +93,7 @@ pub(super) fn failure(error: &anyhow::Error, format: LogFormat) -> ExitCode {
     if error.is::<CheckFailed>() {
         return ExitCode::from(3);
     }
-    let cause = format!("{error:#}");
+    let cause = one_line(error);
     match format {
         LogFormat::Text => eprintln!("error: {}", inert(&cause)),
         LogFormat::Json => {
@@ -101,6 +101,18 @@ pub(super) fn failure(error: &anyhow::Error, format: LogFormat) -> ExitCode {
         }
     }
     ExitCode::FAILURE
+}
+
+/// Each error of the chain, down to one of ours, whose message already names its source.
+fn one_line(error: &anyhow::Error) -> String {
+    let mut messages = Vec::new();
+    for cause in error.chain() {
+        messages.push(cause.to_string());
+        if cause.is::<crate::Error>() {
+            break;
+        }
+    }
+    messages.join(": ")
 }
 
 /// Help as it is, and a mistake as one line.

@@ -1,15 +1,13 @@
 //! `pause` and `resume`.
 
-use anyhow::ensure;
 use serde_json::json;
 
 use super::arguments::Target;
-use super::inspect::named;
 use super::output::{Output, inert};
-use crate::store::Store;
+use crate::admin::{self, Admin};
 
 pub(super) async fn set(
-    store: &Store,
+    admin: &Admin,
     target: Target,
     paused: bool,
     output: Output,
@@ -18,27 +16,14 @@ pub(super) async fn set(
         Target { handler: Some(id), .. } => ("handler", id.trim()),
         Target { queue, .. } => ("queue", queue.as_deref().unwrap_or_default().trim()),
     };
-    let is_target = |queue: &String| queue == name;
-    let mut held_back = Vec::new();
-    if kind == "handler" {
-        let ids: Vec<i64> =
-            named(store, name).await?.iter().map(|named| named.subscription).collect();
-        store.pause_handlers(&ids, paused).await?;
-        if !paused {
-            held_back = store.paused_among(&ids, None).await?;
-        }
+    let target =
+        if kind == "handler" { admin::Target::handler(name) } else { admin::Target::queue(name) };
+    let held_back = if paused {
+        admin.pause(target).await?;
+        Vec::new()
     } else {
-        let queues = store.queues().await?;
-        ensure!(
-            queues.iter().any(is_target) || store.paused_queues().await?.iter().any(is_target),
-            "no handler is on the queue {name:?}; the queues are: {}",
-            queues.join(", ")
-        );
-        store.pause_queue(name, paused).await?;
-        if !paused {
-            held_back = store.paused_among(&[], Some(name)).await?;
-        }
-    }
+        admin.resume(target).await?.still_paused().to_vec()
+    };
     output.show(&json!({ kind: name, "paused": paused, "still_paused": held_back }), |_| {
         let mut text = format!("{} {kind} {name}", if paused { "paused" } else { "resumed" });
         if !held_back.is_empty() {

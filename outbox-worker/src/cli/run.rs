@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 
 use super::arguments::{RelayOptions, RunOptions};
-use super::database::{DatabaseUrl, Missing};
+use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{Output, counted, print};
 use super::{Role, Setup, SetupFn};
 use crate::runtime::Until;
@@ -70,8 +70,7 @@ impl RelayOptions {
         #[cfg(feature = "bullmq")]
         if let Some(bullmq) = bullmq {
             // SQLite makes no offers, so there REDIS_URL can only be meant for BullMQ.
-            let is_embedded = Store::patient(&builder.pool).is_embedded();
-            builder.redis_url.take_if(|_| is_embedded);
+            builder.redis_url.take_if(|_| database.is_sqlite());
             builder = builder.bullmq(bullmq);
         }
         let settings = &mut builder.settings;
@@ -148,10 +147,11 @@ pub(super) async fn migrate(
         checks::names(&handlers)?;
     }
     let store = Store::patient(&pool);
+    let admin = admin_on(pool.clone());
     let builder = builder(pool, service);
     builder.settings.check()?;
     builder.record(&store, &handlers).await?;
-    let (version, handlers) = (store.schema_version().await?, u64::try_from(handlers.len())?);
+    let (version, handlers) = (admin.check_schema().await?, u64::try_from(handlers.len())?);
     output.show(&json!({ "version": version, "handlers": handlers }), |_| {
         format!("the schema is at version {version}; recorded {}", counted(handlers, "handler"))
     })

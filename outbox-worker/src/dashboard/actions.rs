@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::App;
 use super::page::{Answer, Problem, link, page};
+use crate::admin::{self, Admin, DeadJobs};
 use crate::phrases::counted;
-use crate::store::{DeadEventFilter, DeadFilter, Remedy, Store};
+use crate::{Error, ErrorKind};
 
 /// Which dead letters: one job, one event, all events, or a handler's jobs of one cause.
 #[derive(Default, Deserialize, Serialize)]
@@ -26,26 +27,33 @@ fn mistake(why: impl Into<String>) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "Nothing was changed", why)
 }
 
-async fn subscriptions(store: &Store, handler: &str) -> Answer<Vec<i64>> {
-    // No id holds NUL, and Postgres would take the question for an error.
-    let named = if handler.contains('\0') { Vec::new() } else { store.named(handler).await? };
-    if named.is_empty() {
-        return Err(Problem::new(
-            StatusCode::NOT_FOUND,
-            "No such handler",
-            format!("None has the id {handler}."),
-        ));
+/// The page for an error of a request that may name a handler.
+pub(super) fn about_handler(handler: Option<&str>, error: Error) -> Problem {
+    match (handler, error.kind()) {
+        (Some(handler), ErrorKind::NotFound) => {
+            let why = format!("None has the id {handler}.");
+            Problem::new(StatusCode::NOT_FOUND, "No such handler", why)
+        }
+        _ => error.into(),
     }
-    Ok(named.iter().map(|named| named.subscription).collect())
+}
+
+#[derive(Clone, Copy)]
+enum Change {
+    Retry,
+    Discard,
 }
 
 impl Choice {
-    pub async fn filter(&self, store: &Store) -> Answer<DeadFilter> {
-        let subscriptions = match &self.handler {
-            Some(handler) => subscriptions(store, handler).await?,
-            None => Vec::new(),
-        };
-        Ok(DeadFilter { subscriptions, cause: self.cause.clone(), ..DeadFilter::default() })
+    pub fn jobs(&self, admin: &Admin) -> DeadJobs {
+        let mut jobs = admin.dead_jobs();
+        if let Some(handler) = &self.handler {
+            jobs = jobs.handler(handler);
+        }
+        if let Some(cause) = &self.cause {
+            jobs = jobs.cause(cause);
+        }
+        jobs
     }
 
     fn fields(&self) -> Markup {
@@ -56,23 +64,24 @@ impl Choice {
     }
 
     /// Returns how many it applied to. One that is no longer dead is left alone.
-    async fn apply(&self, store: &Store, remedy: Remedy) -> Answer<i64> {
-        Ok(match self {
-            Self { job: Some(job), .. } => {
-                store.remedy_jobs(remedy, &[job.parse().map_err(mistake)?]).await?.is_none().into()
-            }
-            Self { event: Some(event), .. } => store
-                .remedy_events(remedy, &[event.parse().map_err(mistake)?])
-                .await?
-                .is_none()
-                .into(),
+    async fn apply(&self, admin: &Admin, change: Change) -> Answer<u64> {
+        let (retry, discard) = match self {
+            Self { job: Some(id), .. } => (admin.retry_jobs([id]), admin.discard_jobs([id])),
+            Self { event: Some(id), .. } => (admin.retry_events([id]), admin.discard_events([id])),
             Self { events: Some(_), .. } => {
-                store.remedy_all_events(remedy, &DeadEventFilter::default(), drop).await?
+                (admin.dead_events().retry(), admin.dead_events().discard())
             }
-            Self { handler: Some(_), .. } => {
-                store.remedy_all_jobs(remedy, &self.filter(store).await?, false, drop).await?
-            }
+            Self { handler: Some(_), .. } => (self.jobs(admin).retry(), self.jobs(admin).discard()),
             _ => return Err(mistake("The request names no job, event or handler.")),
+        };
+        let action = match change {
+            Change::Retry => retry,
+            Change::Discard => discard,
+        };
+        action.await.or_else(|error| match error.kind() {
+            ErrorKind::NotFound if self.job.is_some() || self.event.is_some() => Ok(0),
+            ErrorKind::InvalidInput => Err(mistake(error.to_string())),
+            _ => Err(about_handler(self.handler.as_deref(), error)),
         })
     }
 }
@@ -89,7 +98,7 @@ pub(super) fn buttons(choice: &Choice, what: &str) -> Markup {
 }
 
 pub(super) async fn retry(State(app): State<App>, Form(choice): Form<Choice>) -> Answer<Redirect> {
-    let count = choice.apply(&app.store, Remedy::Retry).await?;
+    let count = choice.apply(&app.admin, Change::Retry).await?;
     Ok(Redirect::to(&link("dead", [("retried", count)])))
 }
 
@@ -97,7 +106,7 @@ pub(super) async fn discard(
     State(app): State<App>,
     Form(choice): Form<Choice>,
 ) -> Answer<Redirect> {
-    let count = choice.apply(&app.store, Remedy::Discard).await?;
+    let count = choice.apply(&app.admin, Change::Discard).await?;
     tracing::info!(count, "discarded dead letters from the dashboard");
     Ok(Redirect::to(&link("dead", [("discarded", count)])))
 }
@@ -111,11 +120,12 @@ pub(super) async fn confirm_discard(
         Choice { job: Some(id), .. } => ("this job".into(), id.clone()),
         Choice { event: Some(id), .. } => ("this event".into(), id.clone()),
         Choice { events: Some(_), .. } => (
-            counted(app.store.count_dead_events(&DeadEventFilter::default()).await?, "event"),
+            counted(app.admin.dead_events().count().await?, "event"),
             "All that no handler takes".into(),
         ),
         Choice { handler: Some(handler), cause, .. } => {
-            let jobs = app.store.count_dead_jobs(&choice.filter(&app.store).await?).await?;
+            let jobs = choice.jobs(&app.admin).count().await;
+            let jobs = jobs.map_err(|error| about_handler(Some(handler), error))?;
             (
                 counted(jobs, "job"),
                 format!("{handler}: {}", cause.as_deref().unwrap_or("every cause")),
@@ -142,22 +152,25 @@ pub(super) struct Target {
 }
 
 pub(super) async fn pause(State(app): State<App>, Form(target): Form<Target>) -> Answer<Redirect> {
-    set_paused(&app.store, target, true).await
+    set_paused(&app.admin, target, true).await
 }
 
 pub(super) async fn resume(State(app): State<App>, Form(target): Form<Target>) -> Answer<Redirect> {
-    set_paused(&app.store, target, false).await
+    set_paused(&app.admin, target, false).await
 }
 
-async fn set_paused(store: &Store, target: Target, paused: bool) -> Answer<Redirect> {
-    match (target.handler, target.queue) {
-        (Some(handler), _) => {
-            store.pause_handlers(&subscriptions(store, &handler).await?, paused).await?
-        }
-        (_, Some(queue)) if store.queues().await?.contains(&queue) => {
-            store.pause_queue(&queue, paused).await?
-        }
-        _ => return Err(mistake("The request names no handler, and no queue that has one.")),
-    }
+async fn set_paused(admin: &Admin, form: Target, paused: bool) -> Answer<Redirect> {
+    let unnamed = || mistake("The request names no handler, and no queue that has one.");
+    let target = match (&form.handler, &form.queue) {
+        (Some(handler), _) => admin::Target::handler(handler),
+        (_, Some(queue)) => admin::Target::queue(queue),
+        _ => return Err(unnamed()),
+    };
+    let result =
+        if paused { admin.pause(target).await } else { admin.resume(target).await.map(drop) };
+    result.map_err(|error| match error.kind() {
+        ErrorKind::NotFound if form.handler.is_none() => unnamed(),
+        _ => about_handler(form.handler.as_deref(), error),
+    })?;
     Ok(Redirect::to("overview"))
 }

@@ -5,10 +5,10 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 use super::App;
-use super::actions::{Choice, buttons};
+use super::actions::{Choice, about_handler, buttons};
 use super::page::{Answer, count_cell, empty, event_link, link, number, page, table, time};
+use crate::admin::{DeadJob, DeadJobCause, Page};
 use crate::phrases::{age, counted};
-use crate::store::{Cause, DeadEventFilter, DeadJob, Page};
 
 const PAGE_SIZE: usize = 25;
 const CAUSES_SHOWN: usize = 50;
@@ -27,12 +27,12 @@ pub(super) struct Options {
 
 pub(super) async fn show(State(app): State<App>, Query(options): Query<Options>) -> Answer {
     let Options { handler, cause, .. } = options.clone();
-    let filter = Choice { handler, cause, ..Choice::default() }.filter(&app.store).await?;
+    let dead = Choice { handler, cause, ..Choice::default() }.jobs(&app.admin);
     let number = options.page.unwrap_or(1).max(1);
-    let causes = app.store.causes(&filter).await?;
-    let one_more = Page { take: PAGE_SIZE + 1, ..Page::numbered(number, PAGE_SIZE) };
-    let jobs =
-        if causes.is_empty() { Vec::new() } else { app.store.dead_jobs(&filter, one_more).await? };
+    let causes =
+        dead.causes().await.map_err(|error| about_handler(options.handler.as_deref(), error))?;
+    let one_more = Page::new((number - 1).saturating_mul(PAGE_SIZE), PAGE_SIZE + 1);
+    let jobs = if causes.is_empty() { Vec::new() } else { dead.list(one_more).await? };
     let is_narrowed = options.handler.is_some() || options.cause.is_some();
     let unhandled = if is_narrowed { Markup::default() } else { unhandled(&app).await? };
 
@@ -68,45 +68,45 @@ pub(super) async fn show(State(app): State<App>, Query(options): Query<Options>)
     Ok(page("dead", "Dead letters", content))
 }
 
-fn cause_row(cause: &Cause, read_only: bool) -> Markup {
+fn cause_row(cause: &DeadJobCause, read_only: bool) -> Markup {
     let choice = Choice {
-        handler: Some(cause.handler_id.clone()),
-        cause: Some(cause.cause.clone()),
+        handler: Some(cause.handler_id().to_owned()),
+        cause: Some(cause.cause().to_owned()),
         ..Choice::default()
     };
     html! { tr {
-        th scope="row" { a href=(link("dead", &choice)) { (cause.handler_id) } }
-        (count_cell(cause.jobs))
-        td.text.error { (cause.cause) }
-        td { div.beside.apart { (age(cause.latest_ms)) " ago" @if !read_only { (buttons(&choice, &format!("all of {}", cause.handler_id))) } } }
+        th scope="row" { a href=(link("dead", &choice)) { (cause.handler_id()) } }
+        (count_cell(cause.jobs()))
+        td.text.error { (cause.cause()) }
+        td { div.beside.apart { (age(cause.since_latest())) " ago" @if !read_only { (buttons(&choice, &format!("all of {}", cause.handler_id()))) } } }
     } }
 }
 
 fn job_row(job: &DeadJob, read_only: bool) -> Markup {
-    let choice = Choice { job: Some(job.job_id.clone()), ..Choice::default() };
+    let choice = Choice { job: Some(job.job_id().to_owned()), ..Choice::default() };
     html! { tr {
-        th scope="row" { a href=(event_link(&job.event_id)) { (job.event_type) } small { (job.handler_id) } }
-        (count_cell(job.attempts))
-        td.text.error { (format!("{:.300}", job.error)) }
-        td { div.beside.apart { (time(job.died_at)) @if !read_only { (buttons(&choice, &job.job_id)) } } }
+        th scope="row" { a href=(event_link(job.event_id())) { (job.event_type()) } small { (job.handler_id()) } }
+        (count_cell(job.attempts()))
+        td.text.error { (format!("{:.300}", job.error())) }
+        td { div.beside.apart { (time(job.died_at())) @if !read_only { (buttons(&choice, job.job_id())) } } }
     } }
 }
 
 async fn unhandled(app: &App) -> Answer<Markup> {
-    let all = DeadEventFilter::default();
-    let events = app.store.dead_events(&all, Page::numbered(1, PAGE_SIZE)).await?;
+    let all = app.admin.dead_events();
+    let events = all.list(Page::new(0, PAGE_SIZE)).await?;
     if events.is_empty() {
         return Ok(Markup::default());
     }
-    let total = app.store.count_dead_events(&all).await?;
+    let total = all.count().await?;
     Ok(html! {
         div.heading {
             h2 { "Events that no handler takes (" (number(total)) ")" }
             @if !app.read_only { (buttons(&Choice { events: Some("all".into()), ..Choice::default() }, "all unhandled events")) }
         }
         (table("Unhandled events", &["Event", "Error"], html! { @for event in &events { tr {
-            th scope="row" { a href=(event_link(&event.event_id)) { (event.event_type) } small { (event.event_id) } }
-            td.text.error { (event.error) }
+            th scope="row" { a href=(event_link(event.event_id())) { (event.event_type()) } small { (event.event_id()) } }
+            td.text.error { (event.error()) }
         } } }))
     })
 }

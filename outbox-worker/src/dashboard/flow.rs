@@ -6,8 +6,8 @@ use axum::extract::State;
 use maud::{Markup, html};
 
 use super::App;
-use super::page::{Answer, empty, number, page, table};
-use crate::store::{Emission, HandlerInfo};
+use super::page::{Answer, empty, number, page, table, trigger};
+use crate::admin::{Emission, HandlerInfo, HandlerState};
 
 const HEIGHT: usize = 48;
 const ROW: usize = 66;
@@ -31,11 +31,11 @@ struct Frame {
 }
 
 pub(super) async fn show(State(app): State<App>) -> Answer {
-    let (handlers, emissions) = (app.store.handlers().await?, app.store.emissions().await?);
+    let (handlers, emissions) = (app.admin.handlers().await?, app.admin.emissions().await?);
     let nodes = nodes(&handlers, &emissions);
     let rows = html! { @for node in &nodes { @if let Some(handler) = node.handler { tr {
-        td { (handler.schedule.clone().unwrap_or_else(|| handler.event_type.replace(',', ", "))) }
-        th scope="row" { (handler.id) }
+        td { (trigger(handler)) }
+        th scope="row" { (handler.id()) }
         td { (node.next.iter().map(|&next| nodes[next].name).collect::<Vec<_>>().join(", ")) }
     } } } };
     let content = html! {
@@ -54,7 +54,7 @@ pub(super) async fn show(State(app): State<App>) -> Answer {
 fn nodes<'h>(handlers: &'h [HandlerInfo], emissions: &'h [Emission]) -> Vec<Node<'h>> {
     let node = |name, handler| Node { name, handler, next: Vec::new() };
     let mut nodes: Vec<Node<'h>> =
-        handlers.iter().map(|handler| node(&handler.id, Some(handler))).collect();
+        handlers.iter().map(|handler| node(handler.id(), Some(handler))).collect();
     let mut events = HashMap::new();
     let mut event = |nodes: &mut Vec<Node<'h>>, name| {
         *events.entry(name).or_insert_with(|| {
@@ -63,14 +63,12 @@ fn nodes<'h>(handlers: &'h [HandlerInfo], emissions: &'h [Emission]) -> Vec<Node
         })
     };
     for (place, handler) in handlers.iter().enumerate() {
-        for name in handler.event_types().chain(handler.schedule.as_deref()) {
+        for name in handler.event_types().chain(handler.schedule()) {
             let taken = event(&mut nodes, name);
             nodes[taken].next.push(place);
         }
-        for emission in
-            emissions.iter().filter(|emission| emission.subscription == handler.subscription)
-        {
-            let published = event(&mut nodes, &emission.event_type);
+        for emission in emissions.iter().filter(|emission| emission.handler_id() == handler.id()) {
+            let published = event(&mut nodes, emission.event_type());
             nodes[place].next.push(published);
         }
     }
@@ -151,13 +149,13 @@ fn draw(nodes: &[Node<'_>]) -> Markup {
             @for (node, Frame { x, y, width }) in nodes.iter().zip(&frames) {
                 @let name = format!("{:.LONGEST_LABEL$}", node.name);
                 @if let Some(handler) = node.handler {
-                    g.handler.troubled[handler.dead > 0 || handler.condition().is_some()] {
+                    g.handler.troubled[handler.dead() > 0 || handler.state() != HandlerState::Working] {
                         rect x=(x) y=(y) width=(width) height=(HEIGHT) rx="8" {}
                         text x=(x + 14) y=(y + 20) { (name) }
                         text.detail x=(x + 14) y=(y + 37) {
-                            (number(handler.backlog)) " open"
-                            @if handler.dead > 0 { " · " (number(handler.dead)) " dead" }
-                            @if let Some(condition) = handler.condition() { " · " (condition) }
+                            (number(handler.backlog())) " open"
+                            @if handler.dead() > 0 { " · " (number(handler.dead())) " dead" }
+                            @if handler.state() != HandlerState::Working { " · " (handler.state()) }
                         }
                     }
                 } @else {

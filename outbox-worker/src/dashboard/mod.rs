@@ -22,16 +22,16 @@ use axum::http::header::CONTENT_TYPE;
 use axum::middleware::from_fn_with_state;
 use axum::response::Redirect;
 use axum::routing::{MethodRouter, get, post};
-use outbox_core::__private::AnyPool;
 use outbox_core::Database;
 use sqlx::Pool;
 use tokio::sync::Semaphore;
 
-use crate::store::Store;
+use crate::admin::Admin;
 pub(crate) use guard::admit_only;
 
 /// Each holds a connection to the database.
 const REQUESTS_AT_ONCE: usize = 4;
+const POSTGRES_STATEMENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Pages for operating an outbox, to mount in an axum application.
 ///
@@ -49,14 +49,14 @@ const REQUESTS_AT_ONCE: usize = 4;
 /// It opens up to four connections of its own, with the pool's options.
 #[must_use = "a dashboard does nothing until its router is served"]
 pub struct Dashboard {
-    pool: AnyPool,
+    admin: Admin,
     read_only: bool,
 }
 
 /// What every request can draw on.
 #[derive(Clone)]
 struct App {
-    store: Store,
+    admin: Admin,
     read_only: bool,
     turns: Arc<Semaphore>,
 }
@@ -64,11 +64,19 @@ struct App {
 impl Dashboard {
     /// For the outbox in a `PgPool`'s or a `SqlitePool`'s database.
     pub fn new<DB: Database>(pool: Pool<DB>) -> Self {
-        Self::on(AnyPool::new(pool))
+        let admin = Admin::new(pool);
+        // SQLite is never away, only busy, so a page waits for it as long as a command does.
+        let is_sqlite = DB::NAME == "SQLite";
+        Self::from_admin(if is_sqlite {
+            admin
+        } else {
+            admin.statement_timeout(POSTGRES_STATEMENT_TIMEOUT)
+        })
     }
 
-    pub(crate) fn on(pool: AnyPool) -> Self {
-        Self { pool, read_only: false }
+    /// For the outbox of an [`Admin`], whose connections and timeout it shares.
+    pub fn from_admin(admin: Admin) -> Self {
+        Self { admin, read_only: false }
     }
 
     /// Whether to offer no change and refuse any. Off by default.
@@ -78,9 +86,8 @@ impl Dashboard {
 
     /// Its routes, to `nest` under any path.
     pub fn router<S: Clone + Send + Sync + 'static>(self) -> Router<S> {
-        let store = Store::new(&self.pool, Duration::from_secs(20));
         let app = App {
-            store,
+            admin: self.admin,
             read_only: self.read_only,
             turns: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
         };
@@ -88,7 +95,7 @@ impl Dashboard {
             .route("/overview", get(overview::show))
             .route("/flow", get(flow::show))
             .route("/events", get(events::search))
-            .route("/event", get(events::story))
+            .route("/event", get(events::show))
             .route("/dead", get(dead::show))
             .route("/workers", get(workers::show))
             .route("/retry", post(actions::retry))

@@ -7,10 +7,9 @@ use thousands::Separable;
 
 use super::App;
 use super::chart::{Range, charts};
-use super::page::{Answer, badge, count_cell, empty, link, number, page, table};
-use crate::diagnosis::{Findings, Level};
+use super::page::{Answer, badge, count_cell, empty, link, number, page, table, trigger};
+use crate::admin::{Diagnosis, EventStatus, HandlerInfo, Level, Status};
 use crate::phrases::{age, counted};
-use crate::store::{HandlerInfo, Overview, Precision};
 
 #[derive(Deserialize)]
 pub(super) struct Options {
@@ -22,24 +21,23 @@ pub(super) async fn show(
     State(app): State<App>,
     Query(Options { range }): Query<Options>,
 ) -> Answer {
-    let overview = app.store.overview(Precision::Quick).await?;
-    let mut findings = Findings::default();
-    findings.diagnose(&app.store, &overview).await?;
-    let activity = app.store.activity(range.minutes()).await?;
-    let paused_queues = app.store.paused_queues().await?;
+    let status = app.admin.status().await?;
+    let diagnosis = app.admin.diagnose(&status).await?;
+    let activity = app.admin.activity(range.period()).await?;
+    let paused_queues = app.admin.paused_queues().await?;
     let content = html! {
-        (verdict(findings))
-        (tiles(&overview))
+        (verdict(&diagnosis))
+        (tiles(&status))
         (charts(&activity, range))
         h2 { "Handlers" }
-        @if overview.handlers.is_empty() {
+        @if status.handlers().is_empty() {
             (empty("No handler is recorded yet", "They appear here when a worker runs or migrates."))
         } @else {
             (table(
                 "Handlers",
                 &["Handler", "State", ">Backlog", ">Oldest", ">Retrying", ">Dead", ">Workers", "Queue"],
-                html! { @for handler in &overview.handlers {
-                    (row(handler, paused_queues.contains(&handler.queue), app.read_only))
+                html! { @for handler in status.handlers() {
+                    (row(handler, paused_queues.iter().any(|queue| queue == handler.queue()), app.read_only))
                 } },
             ))
         }
@@ -47,27 +45,28 @@ pub(super) async fn show(
     Ok(page("overview", "Overview", content))
 }
 
-fn verdict(mut findings: Findings) -> Markup {
+fn verdict(diagnosis: &Diagnosis) -> Markup {
     let tone = |level| match level {
         Level::Ok => "good",
         Level::Warning => "wary",
-        Level::Problem => "bad",
+        _ => "bad",
     };
-    let headline = match findings.worst() {
+    let headline = match diagnosis.level() {
         Level::Ok => "Everything is flowing",
         Level::Warning => "Nothing is stuck, but have a look",
-        Level::Problem => "Some work is stuck",
+        _ => "Some work is stuck",
     };
-    findings.0.retain(|finding| finding.level > Level::Ok);
-    findings.0.sort_by_key(|finding| std::cmp::Reverse(finding.level));
+    let mut findings = Vec::from_iter(diagnosis.findings());
+    findings.retain(|finding| finding.level() > Level::Ok);
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.level()));
     html! {
-        section.card.verdict.(tone(findings.worst())) {
+        section.card.verdict.(tone(diagnosis.level())) {
             h1 { (headline) }
-            @if !findings.0.is_empty() {
-                ul { @for finding in &findings.0 {
-                    li.(tone(finding.level)) {
-                        strong { (finding.text) }
-                        span.quiet { @for (place, part) in finding.remedy.iter().flat_map(|remedy| remedy.split('`').enumerate()) {
+            @if !findings.is_empty() {
+                ul { @for finding in &findings {
+                    li.(tone(finding.level())) {
+                        strong { (finding.text()) }
+                        span.quiet { @for (place, part) in finding.remedy().into_iter().flat_map(|remedy| remedy.split('`').enumerate()) {
                             @if place % 2 == 0 { (part) } @else { code { (part) } }
                         } }
                     }
@@ -77,26 +76,28 @@ fn verdict(mut findings: Findings) -> Markup {
     }
 }
 
-fn tiles(Overview { events, jobs, handlers, workers }: &Overview) -> Markup {
-    let about = |name| if events.estimated.contains(&name) { "≈ " } else { "" };
-    let retrying: i64 = handlers.iter().map(|handler| handler.retrying).sum();
-    let relays = workers.iter().filter(|worker| worker.relays).count();
+fn tiles(status: &Status) -> Markup {
+    let (events, jobs) = (status.events(), status.jobs());
+    let (handlers, workers) = (status.handlers(), status.workers());
+    let about = |name| if events.estimated().contains(&name) { "≈ " } else { "" };
+    let retrying: u64 = handlers.iter().map(|handler| handler.retrying()).sum();
+    let relays = workers.iter().filter(|worker| worker.relays()).count();
     let tiles = [
         (
             "events",
             "Pending events",
-            format!("{}{}", about("pending"), number(events.pending)),
-            format!("{}{} dispatched", about("dispatched"), number(events.dispatched)),
+            format!("{}{}", about(EventStatus::Pending), number(events.pending())),
+            format!("{}{} dispatched", about(EventStatus::Dispatched), number(events.dispatched())),
         ),
-        ("flow", "Open jobs", number(jobs.open), format!("{} retrying", number(retrying))),
+        ("flow", "Open jobs", number(jobs.open()), format!("{} retrying", number(retrying))),
         (
             "dead",
             "Dead jobs",
-            number(jobs.dead),
+            number(jobs.dead()),
             format!(
                 "{}{}",
-                about("dead"),
-                counted(events.dead, "unhandled event").separate_with_commas()
+                about(EventStatus::Dead),
+                counted(events.dead(), "unhandled event").separate_with_commas()
             ),
         ),
         ("workers", "Live workers", workers.len().to_string(), format!("{relays} relaying")),
@@ -117,19 +118,19 @@ fn row(handler: &HandlerInfo, queue_is_paused: bool, read_only: bool) -> Markup 
     };
     html! {
         tr {
-            th scope="row" { (handler.id) small { (handler.schedule.clone().unwrap_or_else(|| handler.event_type.replace(',', ", "))) } }
+            th scope="row" { (handler.id()) small { (trigger(handler)) } }
             td { div.beside {
-                (badge(handler.condition().unwrap_or("working")))
-                @if !read_only && !queue_is_paused && !handler.retired { (switch(handler.paused, "handler", &handler.id)) }
+                (badge(handler.state()))
+                @if !read_only && !queue_is_paused && !handler.is_retired() { (switch(handler.is_paused(), "handler", handler.id())) }
             } }
-            (count_cell(handler.backlog))
-            td.number.quiet[handler.oldest_ms.is_none()] { (handler.oldest_ms.map_or("–".into(), age)) }
-            (count_cell(handler.retrying))
-            @if handler.dead == 0 { (count_cell(0)) } @else {
-                td.number { a.bad href=(link("dead", [("handler", &handler.id)])) { (number(handler.dead)) } }
+            (count_cell(handler.backlog()))
+            td.number.quiet[handler.oldest().is_none()] { (handler.oldest().map_or("–".into(), age)) }
+            (count_cell(handler.retrying()))
+            @if handler.dead() == 0 { (count_cell(0)) } @else {
+                td.number { a.bad href=(link("dead", [("handler", handler.id())])) { (number(handler.dead())) } }
             }
-            (count_cell(handler.workers))
-            td { div.beside { (handler.queue) @if !read_only && queue_is_paused { (switch(true, "queue", &handler.queue)) } } }
+            (count_cell(handler.workers()))
+            td { div.beside { (handler.queue()) @if !read_only && queue_is_paused { (switch(true, "queue", handler.queue())) } } }
         }
     }
 }

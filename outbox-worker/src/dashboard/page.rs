@@ -1,13 +1,17 @@
 //! The frame around every page, and the pieces that several share. maud escapes all that is spliced in.
 
+use std::fmt::Display;
+use std::time::SystemTime;
+
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 use serde::Serialize;
 use thousands::Separable;
 
-use crate::phrases::is_deceptive;
-use crate::store::{Moment, StoreError};
+use crate::Error;
+use crate::admin::HandlerInfo;
+use crate::phrases::{is_deceptive, timestamp};
 
 const SECTIONS: [(&str, &str); 5] = [
     ("overview", "Overview"),
@@ -73,8 +77,8 @@ impl Problem {
     }
 }
 
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
         tracing::warn!(%error, "the dashboard cannot use the outbox");
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "Cannot reach the outbox", error.to_string())
     }
@@ -105,28 +109,36 @@ pub(super) fn event_link(id: &str) -> String {
     link("event", [("id", id)])
 }
 
-pub(super) fn number(count: i64) -> String {
+pub(super) fn number(count: u64) -> String {
     count.separate_with_commas()
 }
 
 /// A table's cell for a count, which stands back when it is zero.
-pub(super) fn count_cell(count: i64) -> Markup {
+pub(super) fn count_cell(count: u64) -> Markup {
     html! { td.number.quiet[count == 0] { (number(count)) } }
 }
 
-pub(super) fn time(moment: Moment) -> Markup {
-    let exact = moment.to_string();
+pub(super) fn time(moment: SystemTime) -> Markup {
+    let exact = timestamp(moment);
     html! { time datetime=(exact) { (format!("{exact:.19}").replace('T', " ")) " UTC" } }
 }
 
-pub(super) fn badge(state: &str) -> Markup {
-    let tone = match state {
+pub(super) fn badge(state: impl Display) -> Markup {
+    let state = state.to_string();
+    let tone = match state.as_str() {
         "done" | "dispatched" | "working" => "good",
         "dead" | "missing" | "no worker" | "needs a newer worker" => "bad",
         "retrying" | "paused" | "behind its key" => "wary",
         _ => "plain",
     };
     html! { span.badge.(tone) { (state) } }
+}
+
+/// A handler's schedule, or else the event types that it takes.
+pub(super) fn trigger(handler: &HandlerInfo) -> String {
+    handler
+        .schedule()
+        .map_or_else(|| Vec::from_iter(handler.event_types()).join(", "), str::to_owned)
 }
 
 pub(super) fn empty(title: &str, hint: &str) -> Markup {

@@ -8,15 +8,15 @@ use super::page::{Answer, count_cell, empty, page, table};
 use crate::phrases::age;
 
 pub(super) async fn show(State(app): State<App>) -> Answer {
-    let workers = app.store.workers().await?;
+    let workers = app.admin.workers().await?;
     let yes_or_no = |is: bool| html! { td.quiet[!is] { (if is { "yes" } else { "no" }) } };
     let rows = html! { @for worker in &workers { tr {
-        th scope="row" { (worker.service) small { (worker.host) ", process " (worker.pid) } }
-        td.text { (worker.queues.replace(',', ", ")) }
-        (count_cell(worker.jobs))
-        (yes_or_no(worker.relays))
-        (yes_or_no(worker.uses_redis))
-        td.number { (age(worker.uptime_ms)) }
+        th scope="row" { (worker.service()) small { (worker.host()) ", process " (worker.pid()) } }
+        td.text { (Vec::from_iter(worker.queues()).join(", ")) }
+        (count_cell(worker.jobs()))
+        (yes_or_no(worker.relays()))
+        (yes_or_no(worker.uses_redis()))
+        td.number { (age(worker.uptime())) }
     } } };
     let content = html! {
         h1 { "Live workers" }

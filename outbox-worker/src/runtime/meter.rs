@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::store::HandlerInfo;
+use crate::store::admin::HandlerInfo;
 
 #[derive(Clone, Copy)]
 pub(super) enum Ending {
@@ -105,14 +105,14 @@ impl Gauges {
             let mut gone = std::mem::take(&mut self.shown);
             for handler in handlers {
                 for (name, value) in [
-                    ("outbox_handler_lag_seconds", handler.lag_ms as f64 / 1000.0),
-                    ("outbox_handler_backlog", handler.backlog as f64),
-                    ("outbox_handler_dead_jobs", handler.dead as f64),
-                    ("outbox_handler_workers", handler.workers as f64),
-                    ("outbox_handler_paused", handler.paused.into()),
+                    ("outbox_handler_lag_seconds", handler.lag().as_secs_f64()),
+                    ("outbox_handler_backlog", handler.backlog() as f64),
+                    ("outbox_handler_dead_jobs", handler.dead() as f64),
+                    ("outbox_handler_workers", handler.workers() as f64),
+                    ("outbox_handler_paused", handler.is_paused().into()),
                 ] {
-                    let key = (name, handler.id.clone());
-                    let register = || metrics::gauge!(name, "handler" => handler.id.clone());
+                    let key = (name, handler.id().to_owned());
+                    let register = || metrics::gauge!(name, "handler" => handler.id().to_owned());
                     let gauge = gone.remove(&key).unwrap_or_else(register);
                     gauge.set(value);
                     self.shown.insert(key, gauge);

@@ -112,21 +112,22 @@ pub(crate) async fn run(
     let vitals = Arc::clone(&plan.vitals);
     let work = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let result = runtime.map_err(Error::new).and_then(|runtime| {
-            let result = runtime.block_on(supervise(plan, handlers, until, stopped));
-            // A name lookup that hangs must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        });
+        let result = runtime
+            .map_err(|error| Error::new(crate::ErrorKind::Internal, error))
+            .and_then(|runtime| {
+                let result = runtime.block_on(supervise(plan, handlers, until, stopped));
+                // A name lookup that hangs must not hold up the exit.
+                runtime.shutdown_background();
+                result
+            });
         vitals.enter(Phase::Ended);
         if let Err(Err(error)) = report.send(result) {
             tracing::error!(%error, "the worker failed after it was dropped");
         }
     };
-    std::thread::Builder::new()
-        .name("outbox-control".into())
-        .spawn(work)
-        .map_err(|error| Error::new(format!("cannot start the worker's thread: {error}")))?;
+    std::thread::Builder::new().name("outbox-control".into()).spawn(work).map_err(|error| {
+        Error::new(crate::ErrorKind::Internal, format!("cannot start the worker's thread: {error}"))
+    })?;
 
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,
@@ -136,7 +137,9 @@ pub(crate) async fn run(
             outcome.await
         }
     };
-    outcome.unwrap_or_else(|_| Err(Error::new("the worker's thread panicked")))
+    outcome.unwrap_or_else(|_| {
+        Err(Error::new(crate::ErrorKind::Internal, "the worker's thread panicked"))
+    })
 }
 
 async fn supervise(
@@ -197,7 +200,9 @@ async fn supervise(
         }
         wait_until_idle(&shared).await;
     };
-    let broken = |error| Error::new(format!("one of the worker's loops ended: {error}"));
+    let broken = |error| {
+        Error::new(crate::ErrorKind::Internal, format!("one of the worker's loops ended: {error}"))
+    };
     let ended = tokio::select! {
         grace = stopped => Ok(grace.unwrap_or_default()),
         () = idle, if until == Until::Idle => Ok(shared.settings.shutdown_grace),

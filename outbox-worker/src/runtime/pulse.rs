@@ -10,7 +10,8 @@ use tokio::time::sleep;
 
 use super::Shared;
 use super::meter::Gauges;
-use crate::store::{Activity, Result, new_worker_id};
+use crate::store::admin::AdminStore;
+use crate::store::{Activity, Result, millis, new_worker_id};
 
 const EVERY: Duration = Duration::from_secs(10);
 const LONGEST_REST: Duration = Duration::from_secs(30);
@@ -33,12 +34,12 @@ pub(super) async fn take(shared: Arc<Shared>) {
 }
 
 async fn measure(shared: &Shared, gauges: &mut Gauges) -> Result<()> {
-    let store = &shared.store;
+    let store = AdminStore::new(shared.store.clone());
     let (handlers, (relay_lag_ms, dead_events)) =
         (store.handlers().await?, store.relay_state().await?);
     gauges.set(&handlers, relay_lag_ms, dead_events);
-    let working = handlers.iter().filter(|handler| !handler.paused && !handler.retired);
-    let lag_ms = working.map(|handler| handler.lag_ms).fold(relay_lag_ms, i64::max);
+    let working = handlers.iter().filter(|handler| !handler.is_paused() && !handler.is_retired());
+    let lag_ms = working.map(|handler| millis(handler.lag())).fold(relay_lag_ms, i64::max);
     shared.report.send(shared, lag_ms).await
 }
 

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::pace::Pace;
 use super::{Shared, meter};
+use crate::store::admin::AdminStore;
 use crate::store::{Chore, Result, WorkerId, duration};
 
 const SOONEST: Duration = Duration::from_millis(25);
@@ -92,7 +93,7 @@ async fn round(
                 store.bury_missing(id).await?
             }
             Chore::Abandoned { id, queue } if settings.serves(&queue) => {
-                if let Some(handler) = store.retire(id).await? {
+                if let Some(handler) = AdminStore::new(store.clone()).retire(id).await? {
                     tracing::error!(
                         handler,
                         "a handler has been missing for seven days and gets no more jobs"

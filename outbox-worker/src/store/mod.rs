@@ -4,6 +4,7 @@
 //! transactions. The rest, in [`shared`], is written once in a SQL that both understand. [`Store`]
 //! joins the two and gives every call a deadline.
 
+pub(crate) mod admin;
 mod backend;
 mod connections;
 mod error;
@@ -58,6 +59,10 @@ impl Store {
 
     pub fn patient(pool: &AnyPool) -> Self {
         Self { deadline: PATIENT, ..Self::new(pool, Duration::from_secs(10)) }
+    }
+
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     pub fn is_embedded(&self) -> bool {

@@ -67,13 +67,24 @@ impl<DB: Database> TestBuilder<DB> {
         }
         let ids: Vec<String> = handlers.iter().map(|handler| handler.id()).collect();
         if let Some(unknown) = chosen.iter().flatten().find(|id| !ids.contains(id)) {
-            return Err(Error::new(format!(
-                "no handler has the id {unknown:?}; those linked into this test are: {}",
-                ids.join(", ")
-            )));
+            return Err(Error::new(
+                crate::ErrorKind::Settings,
+                format!(
+                    "no handler has the id {unknown:?}; those linked into this test are: {}",
+                    ids.join(", ")
+                ),
+            ));
         }
-        let anchor =
-            if in_memory { Some(pool.acquire().await.map_err(Error::new)?.detach()) } else { None };
+        let anchor = if in_memory {
+            Some(
+                pool.acquire()
+                    .await
+                    .map_err(|error| Error::new(crate::ErrorKind::Database, error))?
+                    .detach(),
+            )
+        } else {
+            None
+        };
         let outbox = TestOutbox {
             plan: worker.plan(&handlers, chosen.as_deref()).await?,
             random: seed.map(Rng::with_seed).map(Mutex::new),

@@ -100,7 +100,9 @@ impl<DB: Database> TestOutbox<DB> {
             publish(&mut current_tx::<DB>()?, event).await?;
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
         };
-        unit_of_work(&self.pool, work).await.map_err(Error::new)
+        unit_of_work(&self.pool, work)
+            .await
+            .map_err(|error| Error::new(crate::ErrorKind::Database, error))
     }
 
     /// Every committed event of this type, handled or not and due or not, oldest first.
@@ -109,7 +111,11 @@ impl<DB: Database> TestOutbox<DB> {
         let mut loaded = store.load(&store.rows_of_type(E::NAME).await?, usize::MAX).await?;
         loaded.sort_by_key(|event| event.id.row);
         let events = loaded.iter().filter_map(|loaded| loaded.event.as_ref());
-        events.map(|event| E::read(event).map_err(Error::new)).collect()
+        events
+            .map(|event| {
+                E::read(event).map_err(|error| Error::new(crate::ErrorKind::InvalidInput, error))
+            })
+            .collect()
     }
 
     /// Runs every job that is due, and those of the events that they publish.
@@ -120,8 +126,11 @@ impl<DB: Database> TestOutbox<DB> {
     pub async fn run_until_idle(&self) -> Result<(), Error> {
         match &self.run_allowing_failures().await?[..] {
             [] => Ok(()),
-            [failure] => Err(Error::new(failure)),
-            [first, others @ ..] => Err(Error::new(format!("{first} (and {} more)", others.len()))),
+            [failure] => Err(Error::new(crate::ErrorKind::HandlerFailed, failure)),
+            [first, others @ ..] => Err(Error::new(
+                crate::ErrorKind::HandlerFailed,
+                format!("{first} (and {} more)", others.len()),
+            )),
         }
     }
 
@@ -148,7 +157,10 @@ impl<DB: Database> TestOutbox<DB> {
         store.release_held_back().await?;
         if is_busy {
             let cause = "handlers publish in a circle, or one key has that many jobs";
-            return Err(Error::new(format!("not idle after {MOST_ROUNDS} rounds: {cause}")));
+            return Err(Error::new(
+                crate::ErrorKind::HandlerFailed,
+                format!("not idle after {MOST_ROUNDS} rounds: {cause}"),
+            ));
         }
         Ok(inline.setbacks.into_iter().map(Failure).collect())
     }
@@ -159,7 +171,10 @@ impl<DB: Database> TestOutbox<DB> {
     /// Ticks that one call skips over count as missed, so only the latest gets a job.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
         if self.advanced.lock().saturating_add(by) > LONGEST_ADVANCE {
-            return Err(Error::new("a test's clock can be advanced by 50 years at most"));
+            return Err(Error::new(
+                crate::ErrorKind::InvalidInput,
+                "a test's clock can be advanced by 50 years at most",
+            ));
         }
         self.store().bring_forward(by).await?;
         *self.advanced.lock() += by;

@@ -53,17 +53,24 @@ impl Address {
     pub fn parse(url: &str, pool: &AnyPool) -> Result<Self, Error> {
         match *pool {
             #[cfg(all(feature = "redis", feature = "postgres"))]
-            AnyPool::Postgres(_) => servers::Servers::parse(url)
-                .map(Self::Redis)
-                .map_err(|error| Error::new(format!("the Redis URL is not valid: {error}"))),
-            #[cfg(all(not(feature = "redis"), feature = "postgres"))]
             AnyPool::Postgres(_) => {
-                Err(Error::new("this program was built without Redis: unset REDIS_URL"))
+                servers::Servers::parse(url).map(Self::Redis).map_err(|error| {
+                    Error::new(
+                        crate::ErrorKind::Settings,
+                        format!("the Redis URL is not valid: {error}"),
+                    )
+                })
             }
+            #[cfg(all(not(feature = "redis"), feature = "postgres"))]
+            AnyPool::Postgres(_) => Err(Error::new(
+                crate::ErrorKind::Settings,
+                "this program was built without Redis: unset REDIS_URL",
+            )),
             #[cfg(feature = "sqlite")]
-            AnyPool::Sqlite(_) => {
-                Err(Error::new("Redis goes with Postgres, not SQLite: unset REDIS_URL"))
-            }
+            AnyPool::Sqlite(_) => Err(Error::new(
+                crate::ErrorKind::Settings,
+                "Redis goes with Postgres, not SQLite: unset REDIS_URL",
+            )),
         }
     }
 

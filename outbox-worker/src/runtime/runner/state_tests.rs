@@ -199,18 +199,27 @@ impl Walk {
         let dead = self.jobs.values_mut().filter(|model| **model == Model::Dead);
         let count = dead.map(|model| *model = Model::Waiting { attempts: 0 }).count();
         assert_eq!(
-            self.store
-                .remedy_all_jobs(Remedy::Retry, &DeadFilter::default(), false, drop)
+            admin::AdminStore::new(self.store.clone())
+                .apply_to_matching_jobs(
+                    admin::DeadAction::Retry,
+                    &admin::DeadJobFilter::default(),
+                    false,
+                    drop
+                )
                 .await
                 .unwrap(),
-            count as i64
+            count as u64
         );
     }
 
     async fn check_counts(&self) {
-        let counts = self.store.overview(Precision::Quick).await.unwrap().jobs;
-        let dead = self.jobs.values().filter(|&&model| model == Model::Dead).count() as i64;
-        assert_eq!((counts.open, counts.dead), (self.jobs.len() as i64 - dead, dead));
+        let store = admin::AdminStore::new(self.store.clone());
+        let status = store.status(admin::Precision::Quick).await.unwrap();
+        let dead = self.jobs.values().filter(|&&model| model == Model::Dead).count() as u64;
+        assert_eq!(
+            (status.jobs().open(), status.jobs().dead()),
+            (self.jobs.len() as u64 - dead, dead)
+        );
     }
 }
 

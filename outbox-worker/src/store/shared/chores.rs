@@ -13,10 +13,10 @@ use crate::store::{Result, Store, WorkerId, millis};
 /// A subscription whose handler has been missing for this long is retired.
 const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
 /// An unhandled event is revived if a handler appears within this time.
-pub(super) const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
+pub(in crate::store) const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
 
 /// Makes dead events pending again.
-pub(super) const REVIVE: &str = "
+pub(in crate::store) const REVIVE: &str = "
     UPDATE outbox_events
     SET status = 'pending', available_at = {timestamp}, processed_at = NULL, last_error = NULL
     WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";

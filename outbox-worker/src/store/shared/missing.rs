@@ -53,23 +53,10 @@ impl Store {
         tx.commit().await?;
         Ok(revived)
     }
-
-    /// Ends a subscription: it gets no new jobs. Returns its handler's id, unless it had ended before.
-    pub async fn retire(&self, subscription: i64) -> Result<Option<String>> {
-        let mut tx = self.begin(Access::Write).await?;
-        tx.execute("SELECT {lock:registry}", &[]).await?;
-        tx.execute("DELETE FROM outbox_routes WHERE subscription_id = $1", values![subscription])
-            .await?;
-        let retire = "UPDATE outbox_subscriptions SET retired = TRUE WHERE id = $1 AND NOT retired
-                      RETURNING handler_id";
-        let handler = tx.column(retire, values![subscription]).await?.pop();
-        tx.commit().await?;
-        Ok(handler)
-    }
 }
 
 /// Puts dead runs back in line, each in its old place within its key. Needs the order lock.
-pub(super) async fn reopen(tx: &mut Tx<'_>, runs: &[i64]) -> Result<u64> {
+pub(in crate::store) async fn reopen(tx: &mut Tx<'_>, runs: &[i64]) -> Result<u64> {
     let reopen = "
         UPDATE outbox_jobs SET due_at = {now}, offered_at = NULL, error = NULL, state = CASE
             WHEN id > (SELECT id FROM outbox_jobs head

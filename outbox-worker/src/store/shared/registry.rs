@@ -77,11 +77,6 @@ impl Terms {
 pub(crate) type Clash = [&'static Handler; 2];
 
 impl Store {
-    /// The version of the schema, or an error if there is none.
-    pub async fn schema_version(&self) -> Result<i64> {
-        self.scalar("SELECT coalesce(max(version), 0) FROM outbox_migrations", &[]).await
-    }
-
     /// Sets this outbox apart from all others, a copy made from it as a template included.
     #[cfg(all(feature = "redis", feature = "postgres"))]
     pub async fn installation(&self) -> Result<String> {
@@ -89,10 +84,6 @@ impl Store {
             "SELECT id || '-' || (SELECT oid FROM pg_database WHERE datname = current_database())
                    FROM outbox_installation";
         self.scalar(sql, &[]).await
-    }
-
-    pub async fn queues(&self) -> Result<Vec<String>> {
-        self.column("SELECT DISTINCT queue FROM outbox_subscriptions ORDER BY queue", &[]).await
     }
 
     /// Records all of the handlers, or none. Relays wait meanwhile, so it writes only what has changed.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use outbox_core::__private::EventType;
 use serde::Deserialize;
 
-use super::dead_list::jobs_of;
-use super::{DeadJob, Subscription};
+use super::dead_jobs::jobs_of;
+use super::{DeadJobRow, Subscription};
 use crate::store::model::*;
 use crate::store::sql::{Access, values};
 use crate::store::{Result, Store};
@@ -107,7 +107,7 @@ impl Store {
 
     /// Frees the jobs of workers that have no lease. Returns those that have now been in too many
     /// crashes, and are dead.
-    pub async fn recover_orphans(&self) -> Result<Vec<DeadJob>> {
+    pub async fn recover_orphans(&self) -> Result<Vec<DeadJobRow>> {
         let recover = "
             UPDATE outbox_jobs SET
                 state = CASE WHEN size = 0 THEN 'ready' WHEN crashes + 1 >= $2 THEN 'dead'

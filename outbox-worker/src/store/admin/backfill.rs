@@ -1,17 +1,18 @@
-//! Giving a handler the kept events again, one stretch of the table at a time.
+//! Giving a handler the kept events again, one range of the table at a time.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::chores::HANDLER_IS_LATE_BY;
-use super::missing::reopen;
+use super::record::record;
+use super::{AdminStore, HandlerSubscription};
 use crate::store::model::to_i64;
+use crate::store::shared::{HANDLER_IS_LATE_BY, reopen};
 use crate::store::sql::{Access, Tx, flag, values};
-use crate::store::{RUN_LENGTH, Result, Store, millis};
+use crate::store::{RUN_LENGTH, Result, millis};
 
-const STRETCH: i64 = 5000;
+const EVENTS_PER_STEP: i64 = 5000;
 /// After this, the same command is taken to mean a new backfill.
 const RESUMABLE_FOR: Duration = Duration::from_secs(24 * 3600);
 
@@ -38,21 +39,38 @@ pub(crate) struct Backfill {
     started_at: i64,
     after_event: i64,
     #[serde(deserialize_with = "flag")]
-    pub resumed: bool,
-    /// The events that were left to go through when it began or resumed.
+    resumed: bool,
     #[serde(skip)]
-    pub events: i64,
-    #[serde(skip)]
-    pub replayed: i64,
-    /// Events left alone, as their job is still open.
-    #[serde(skip)]
-    pub skipped: i64,
-    /// Dead jobs that got their attempts back. They count as replayed.
-    #[serde(skip)]
-    pub revived: i64,
+    pub report: BackfillReport,
     /// Another backfill of the handler took its place.
     #[serde(skip)]
     pub replaced: bool,
+}
+
+record! {
+    /// What a backfill has done so far, or would do.
+    #[derive(Clone, Debug, Default)]
+    pub struct BackfillReport {
+        /// Whether it took up an interrupted backfill.
+        resumed: bool => bool,
+        /// How many events were left to go through when it began or resumed.
+        total: i64 => u64,
+        /// Events that got a job, or whose dead job got its attempts back.
+        replayed: i64 => u64,
+        /// Events that were left alone, as their job is still open.
+        skipped: i64 => u64,
+        /// The dead jobs among the replayed.
+        revived: i64 => u64,
+        ordered: bool,
+    }
+}
+
+impl BackfillReport {
+    /// Whether an `ordered` handler had open or dead jobs, which run before the replays of older
+    /// events. To end on each key's newest event, backfill again once they are done.
+    pub fn may_be_out_of_order(&self) -> bool {
+        self.ordered && self.skipped + self.revived > 0 && self.replayed > self.revived
+    }
 }
 
 #[derive(Deserialize)]
@@ -63,26 +81,28 @@ struct Extent {
 
 #[derive(Deserialize)]
 struct ExistingJob {
-    run: i64,
+    chunk: i64,
     event: i64,
     #[serde(deserialize_with = "flag")]
     dead: bool,
 }
 
-impl Store {
+impl AdminStore {
     /// Resumes the subscription's unfinished backfill of this span, or else begins one in its place.
     pub async fn begin_backfill(
         &self,
-        subscription: i64,
+        handler: &HandlerSubscription,
         span: Duration,
         dry_run: bool,
     ) -> Result<Backfill> {
+        let HandlerSubscription { subscription, ordered, .. } = *handler;
         let find = "
             SELECT $2 AS span_ms, coalesce(started_at, {now}) AS started_at,
                    coalesce(after_event, 0) AS after_event, started_at IS NOT NULL AS resumed
             FROM (SELECT 1) AS one LEFT JOIN outbox_backfills
                  ON subscription_id = $1 AND span_ms = $2 AND started_at > {now} - $3";
         let found = self
+            .sql
             .read(find, values![subscription, millis(span), millis(RESUMABLE_FOR)])
             .await?
             .pop();
@@ -96,10 +116,16 @@ impl Store {
         );
         let late_by = millis(HANDLER_IS_LATE_BY);
         let extent = self
+            .sql
             .read(extent, values![subscription, span_ms, started_at, late_by, after_event])
             .await;
         let Extent { events, first } = extent?.pop().ok_or(sqlx::Error::RowNotFound)?;
-        backfill.events = events;
+        backfill.report = BackfillReport {
+            resumed: backfill.resumed,
+            total: events,
+            ordered,
+            ..BackfillReport::default()
+        };
         if !backfill.resumed {
             backfill.after_event = first.map_or(i64::MAX, |first| first - 1);
         }
@@ -108,17 +134,18 @@ impl Store {
                 INSERT INTO outbox_backfills (subscription_id, span_ms, started_at, after_event)
                 VALUES ($1, $2, $3, $4) ON CONFLICT (subscription_id)
                 DO UPDATE SET span_ms = $2, started_at = $3, after_event = $4";
-            self.write(save, values![subscription, span_ms, started_at, backfill.after_event])
+            self.sql
+                .write(save, values![subscription, span_ms, started_at, backfill.after_event])
                 .await?;
         }
         Ok(backfill)
     }
 
-    /// Goes through the next stretch, in one transaction. Returns false once there is none.
+    /// Goes through the next range, in one transaction. Returns false once there is none.
     pub async fn continue_backfill(&self, backfill: &mut Backfill) -> Result<bool> {
         let mut tx =
-            self.begin(if backfill.dry_run { Access::Read } else { Access::Write }).await?;
-        let last = backfill.next_stretch(&mut tx).await?;
+            self.sql.begin(if backfill.dry_run { Access::Read } else { Access::Write }).await?;
+        let last = backfill.next_range(&mut tx).await?;
         if let Some(last) = last {
             backfill.replay_through(&mut tx, last).await?;
             backfill.after_event = last;
@@ -129,8 +156,8 @@ impl Store {
 }
 
 impl Backfill {
-    /// Takes the next stretch for this process, and returns its last event.
-    async fn next_stretch(&mut self, tx: &mut Tx<'_>) -> Result<Option<i64>> {
+    /// Takes the next range for this process, and returns its last event.
+    async fn next_range(&mut self, tx: &mut Tx<'_>) -> Result<Option<i64>> {
         let (subscription, started_at) = (self.subscription, self.started_at);
         if !self.dry_run {
             tx.execute("SELECT {lock:order}", &[]).await?;
@@ -145,11 +172,11 @@ impl Backfill {
                 }
             }
         }
-        let stretch = "SELECT max(id) FROM (
+        let range = "SELECT max(id) FROM (
                            SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
-                       ) AS stretch WHERE {ms:created_at} <= $3";
+                       ) AS range WHERE {ms:created_at} <= $3";
         let last: Option<i64> = tx
-            .column(stretch, values![self.after_event, STRETCH, started_at])
+            .column(range, values![self.after_event, EVENTS_PER_STEP, started_at])
             .await?
             .pop()
             .flatten();
@@ -184,29 +211,29 @@ impl Backfill {
         let mut events: BTreeSet<i64> = events.into_iter().collect();
 
         let existing = "
-            SELECT j.id AS run, member.value AS event, state = 'dead' AS dead
+            SELECT j.id AS chunk, member.value AS event, state = 'dead' AS dead
             FROM outbox_jobs j, {each:j.events} AS member
             WHERE first_event <= $3 AND last_event > $2
               AND subscription_id IN (SELECT id FROM outbox_subscriptions WHERE $1 IN (id, successor_id))";
-        let mut dead_runs = Vec::new();
+        let mut dead_chunks = Vec::new();
         for job in
             tx.fetch::<ExistingJob>(existing, values![subscription, after_event, last]).await?
         {
             match (events.remove(&job.event), job.dead) {
-                (true, true) => dead_runs.push(job.run),
-                (true, false) => self.skipped += 1,
+                (true, true) => dead_chunks.push(job.chunk),
+                (true, false) => self.report.skipped += 1,
                 (false, _) => {}
             }
         }
-        self.revived += to_i64(dead_runs.len());
-        self.replayed += to_i64(events.len() + dead_runs.len());
+        self.report.revived += to_i64(dead_chunks.len());
+        self.report.replayed += to_i64(events.len() + dead_chunks.len());
         if self.dry_run {
             return Ok(());
         }
 
-        let afresh = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
-        tx.execute(afresh, values![dead_runs.as_slice()]).await?;
-        reopen(tx, &dead_runs).await?;
+        let reset_attempts = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
+        tx.execute(reset_attempts, values![dead_chunks.as_slice()]).await?;
+        reopen(tx, &dead_chunks).await?;
         make_jobs(tx, subscription, started_at, &Vec::from_iter(events)).await
     }
 }
@@ -227,20 +254,20 @@ async fn make_jobs(
     let insert = "
         INSERT INTO outbox_jobs
             (id, subscription_id, ordering_key, events, first_event, last_event, due_at, replay, state)
-        SELECT {new_run:first_event}, $1, run_key, members, first_event, last_event, {now}, $4,
-               CASE WHEN run_key IS NULL THEN 'ready'
+        SELECT {new_run:first_event}, $1, chunk_key, members, first_event, last_event, {now}, $4,
+               CASE WHEN chunk_key IS NULL THEN 'ready'
                     WHEN piece > 0 OR (SELECT TRUE FROM outbox_jobs
-                                       WHERE ordering_key = run_key AND subscription_id BETWEEN $1 AND $1
+                                       WHERE ordering_key = chunk_key AND subscription_id BETWEEN $1 AND $1
                                        ORDER BY subscription_id DESC, id DESC LIMIT 1) THEN 'blocked'
                     ELSE 'ready' END
-        FROM (SELECT run_key, piece, {gather:id} AS members, min(id) AS first_event, max(id) AS last_event
-              FROM (SELECT id, run_key, (row_number() OVER (PARTITION BY run_key ORDER BY id) - 1) / $3 AS piece
-                    FROM (SELECT e.id, CASE WHEN s.ordered THEN CAST(e.ordering_key AS text) END AS run_key
+        FROM (SELECT chunk_key, piece, {gather:id} AS members, min(id) AS first_event, max(id) AS last_event
+              FROM (SELECT id, chunk_key, (row_number() OVER (PARTITION BY chunk_key ORDER BY id) - 1) / $3 AS piece
+                    FROM (SELECT e.id, CASE WHEN s.ordered THEN CAST(e.ordering_key AS text) END AS chunk_key
                           FROM outbox_events e, outbox_subscriptions s
                           WHERE e.id IN (SELECT value FROM {each:$2}) AND e.status = 'dispatched' AND s.id = $1
                          ) AS keyed
-                   ) AS pieces GROUP BY run_key, piece
-             ) AS runs ORDER BY first_event";
+                   ) AS pieces GROUP BY chunk_key, piece
+             ) AS chunks ORDER BY first_event";
     tx.execute(insert, values![subscription, events, to_i64(RUN_LENGTH), started_at])
         .await
         .map(drop)

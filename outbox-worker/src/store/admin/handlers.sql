@@ -1,5 +1,6 @@
 -- Every handler, and each retired one that still has jobs. $1 lists the live workers.
-SELECT s.id AS subscription, handler_id AS id, queue, service, retired,
+SELECT handler_id AS id, queue, service, retired,
+       CASE WHEN substr(handler_id, 1, 7) = 'bullmq:' THEN 'BullMQ' END AS sink,
        missing_since IS NOT NULL AS missing, s.id IN (SELECT id FROM outbox_paused) AS paused,
        schedule || ' ' || time_zone AS schedule,
        (SELECT coalesce(string_agg(event_type, ',' ORDER BY event_type), '') FROM outbox_routes

@@ -1,13 +1,14 @@
 //! Pausing. Jobs are still made, and no claim hands them out.
 
+use super::AdminStore;
+use crate::store::Result;
 use crate::store::sql::values;
-use crate::store::{Result, Store};
 
-impl Store {
+impl AdminStore {
     pub async fn pause_handlers(&self, subscriptions: &[i64], paused: bool) -> Result<()> {
         let set =
             "UPDATE outbox_subscriptions SET paused = $2 WHERE id IN (SELECT value FROM {each:$1})";
-        self.write(set, values![subscriptions, paused]).await.map(drop)
+        self.sql.write(set, values![subscriptions, paused]).await.map(drop)
     }
 
     pub async fn pause_queue(&self, queue: &str, paused: bool) -> Result<()> {
@@ -16,7 +17,7 @@ impl Store {
         } else {
             "DELETE FROM outbox_paused_queues WHERE queue = $1"
         };
-        self.write(sql, values![queue]).await.map(drop)
+        self.sql.write(sql, values![queue]).await.map(drop)
     }
 
     /// The ids of the paused handlers among these subscriptions, and on this queue.
@@ -28,10 +29,10 @@ impl Store {
         let paused = "SELECT DISTINCT handler_id FROM outbox_subscriptions
                       WHERE id IN (SELECT id FROM outbox_paused)
                         AND (id IN (SELECT value FROM {each:$1}) OR queue = $2) ORDER BY handler_id";
-        self.column(paused, values![subscriptions, queue]).await
+        self.sql.column(paused, values![subscriptions, queue]).await
     }
 
     pub async fn paused_queues(&self) -> Result<Vec<String>> {
-        self.column("SELECT queue FROM outbox_paused_queues ORDER BY queue", &[]).await
+        self.sql.column("SELECT queue FROM outbox_paused_queues ORDER BY queue", &[]).await
     }
 }

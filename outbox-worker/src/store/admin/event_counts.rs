@@ -1,69 +1,96 @@
 //! Counting events, of which there may be too many to count at a glance.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::record::record;
+use super::{AdminStore, EventStatus};
 use crate::store::Result;
-use crate::store::sql::{Tx, values};
+use crate::store::sql::{Access, Tx, values};
 
 /// Each takes about a tenth of a second to count: the whole table, and one status by its index.
-const MOST_KEPT: i64 = 1_000_000;
-const MOST_OF_A_STATUS: i64 = 200_000;
+const MAX_EXACT_TOTAL: i64 = 1_000_000;
+const MAX_EXACT_PER_STATUS: i64 = 200_000;
 const SAMPLES: i64 = 1000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Precision {
     /// Large counts come from a sample.
     Quick,
     Exact,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
-pub(crate) struct EventCounts {
-    pub pending: i64,
-    pub dispatched: i64,
-    pub dead: i64,
-    /// The names of those counts that come from a sample.
-    #[serde(skip_deserializing)]
-    pub estimated: Vec<&'static str>,
-    /// How long the first pending event has been due.
-    #[serde(skip_deserializing)]
-    pub lag_ms: i64,
+record! {
+    /// How many events are kept, by status.
+    #[derive(Clone, Debug, Default, Deserialize, Serialize)]
+    pub struct EventCounts {
+        /// Events that wait for the relay, or for their time.
+        pending: i64 => u64,
+        /// Events whose jobs were made.
+        dispatched: i64 => u64,
+        /// Events that no handler takes.
+        dead: i64 => u64,
+        /// The counts that come from a sample.
+        #[serde(skip_deserializing)]
+        estimated: Vec<EventStatus> => &[EventStatus],
+        /// How long the first pending event has been due.
+        #[serde(rename = "lag_ms", skip_deserializing)]
+        lag: i64 => Duration,
+    }
 }
 
-pub(super) const DEAD_EVENTS: &str = "SELECT count(*) FROM outbox_events WHERE status = 'dead'";
+impl AdminStore {
+    /// How long the first pending event has been due, in milliseconds, and how many are dead.
+    pub async fn relay_state(&self) -> Result<(i64, i64)> {
+        let mut tx = self.sql.begin(Access::Read).await?;
+        let state = (relay_lag_ms(&mut tx).await?, count(&mut tx, DEAD_EVENTS).await?);
+        tx.commit().await?;
+        Ok(state)
+    }
 
-pub(super) async fn relay_lag_ms(tx: &mut Tx<'_>) -> Result<i64> {
+    pub async fn count_with_key(&self, key: &str) -> Result<u64> {
+        self.sql
+            .scalar("SELECT count(*) FROM outbox_events WHERE ordering_key = $1", values![key])
+            .await
+    }
+}
+
+const DEAD_EVENTS: &str = "SELECT count(*) FROM outbox_events WHERE status = 'dead'";
+
+async fn relay_lag_ms(tx: &mut Tx<'_>) -> Result<i64> {
     let lag = "SELECT {now} - {due_ms} FROM outbox_events WHERE status = 'pending' ORDER BY {due} LIMIT 1";
     Ok(count(tx, lag).await?.max(0))
 }
 
 pub(super) async fn count_events(tx: &mut Tx<'_>, precision: Precision) -> Result<EventCounts> {
     let sampled = if precision == Precision::Quick { sample(tx).await? } else { None };
-    let mut counts = sampled.filter(|counts| counts.kept() > MOST_KEPT).unwrap_or_default();
+    let mut counts = sampled.filter(|counts| counts.kept() > MAX_EXACT_TOTAL).unwrap_or_default();
     let mut kept = counts.kept();
     if kept == 0 {
         kept = count(tx, "SELECT count(*) FROM outbox_events").await?;
     } else {
-        counts.estimated.push("dispatched");
+        counts.estimated.push(EventStatus::Dispatched);
     }
     // The order keeps each on its index, however stale the statistics are.
     let pending = "SELECT count(*) FROM (
                        SELECT 1 FROM outbox_events WHERE status = 'pending' ORDER BY {due}) AS pending";
-    for (name, number, sql) in
-        [("pending", &mut counts.pending, pending), ("dead", &mut counts.dead, DEAD_EVENTS)]
-    {
-        if *number > MOST_OF_A_STATUS {
+    for (name, number, sql) in [
+        (EventStatus::Pending, &mut counts.pending, pending),
+        (EventStatus::Dead, &mut counts.dead, DEAD_EVENTS),
+    ] {
+        if *number > MAX_EXACT_PER_STATUS {
             counts.estimated.push(name);
         } else {
             *number = count(tx, sql).await?;
         }
     }
     counts.dispatched = (kept - counts.pending - counts.dead).max(0);
-    counts.lag_ms = relay_lag_ms(tx).await?;
+    counts.lag = relay_lag_ms(tx).await?;
     Ok(counts)
 }
 
-pub(super) async fn count(tx: &mut Tx<'_>, sql: &'static str) -> Result<i64> {
+async fn count(tx: &mut Tx<'_>, sql: &'static str) -> Result<i64> {
     Ok(tx.column(sql, &[]).await?.pop().unwrap_or(0))
 }
 
@@ -77,7 +104,7 @@ impl EventCounts {
 async fn sample(tx: &mut Tx<'_>) -> Result<Option<EventCounts>> {
     let first = count(tx, "SELECT coalesce(min(id), 0) FROM outbox_events").await?;
     let span = count(tx, "SELECT coalesce(max(id), 0) FROM outbox_events").await? - first + 1;
-    if span <= MOST_KEPT {
+    if span <= MAX_EXACT_TOTAL {
         return Ok(None);
     }
     // Random against gaps that recur, and seeded so that an unchanged table gives the same answer.

@@ -1,15 +1,16 @@
-//! The events that no handler takes: finding them, and what a person can do with them.
+//! The events that no handler takes: finding them, retrying them and discarding them.
 
 use std::time::Duration;
 
 use outbox_core::__private::EventId;
 use serde::{Deserialize, Serialize};
 
-use super::chores::REVIVE;
-use super::{BATCH, Page, Remedy};
+use super::record::record;
+use super::{AdminStore, BATCH, DeadAction, Page};
 use crate::store::model::to_i64;
+use crate::store::shared::REVIVE;
 use crate::store::sql::{Access, Tx, Value, values};
-use crate::store::{Result, Store, millis};
+use crate::store::{Result, millis};
 
 /// A statement over the dead events that the filter in `$1` and `$2` admits.
 macro_rules! admitted {
@@ -25,7 +26,7 @@ macro_rules! admitted {
 }
 
 /// The default admits every dead event.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct DeadEventFilter {
     pub event_type: Option<String>,
     /// Died at most this long ago.
@@ -38,31 +39,42 @@ impl DeadEventFilter {
     }
 }
 
-#[derive(Debug, Serialize)]
-pub(crate) struct DeadEvent {
-    pub event_id: String,
-    pub event_type: String,
-    pub error: String,
+record! {
+    /// An event that no handler takes.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct DeadEvent {
+        /// The event's id, by which it is retried or discarded.
+        event_id: String => &str,
+        /// The event's name.
+        event_type: String => &str,
+        /// Why it is dead.
+        error: String => &str,
+    }
 }
 
-#[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct DeadType {
-    pub event_type: String,
-    pub events: i64,
+record! {
+    /// The dead events of one type.
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    pub struct DeadEventType {
+        /// The events' name.
+        event_type: String => &str,
+        /// How many there are.
+        events: i64 => u64,
+    }
 }
 
-impl Store {
-    pub async fn count_dead_events(&self, filter: &DeadEventFilter) -> Result<i64> {
-        self.scalar(admitted!("SELECT count(*)", ""), &filter.and(&[])).await
+impl AdminStore {
+    pub async fn count_dead_events(&self, filter: &DeadEventFilter) -> Result<u64> {
+        self.sql.scalar(admitted!("SELECT count(*)", ""), &filter.and(&[])).await
     }
 
     /// The commonest first.
-    pub async fn dead_types(&self, filter: &DeadEventFilter) -> Result<Vec<DeadType>> {
+    pub async fn dead_types(&self, filter: &DeadEventFilter) -> Result<Vec<DeadEventType>> {
         let types = admitted!(
             "SELECT CAST(event_type AS text) AS event_type, count(*) AS events",
             "GROUP BY e.event_type ORDER BY 2 DESC, 1"
         );
-        self.read(types, &filter.and(&[])).await
+        self.sql.read(types, &filter.and(&[])).await
     }
 
     pub async fn dead_events(
@@ -83,7 +95,7 @@ impl Store {
             "ORDER BY e.event_type, processed_at, id LIMIT $3 OFFSET $4"
         );
         let [take, skip] = [page.take, page.skip].map(|count| to_i64(count).min(i64::MAX / 2));
-        let rows: Vec<Row> = self.read(dead, &filter.and(values![take, skip])).await?;
+        let rows: Vec<Row> = self.sql.read(dead, &filter.and(values![take, skip])).await?;
         let event = |Row { row, nonce, event_type, error }| DeadEvent {
             event_id: EventId { row, nonce }.to_string(),
             event_type,
@@ -92,18 +104,18 @@ impl Store {
         Ok(rows.into_iter().map(event).collect())
     }
 
-    /// Applies the remedy to all the events, or returns the first that is not dead and changes nothing.
-    pub async fn remedy_events(
+    /// Applies the action to all the events, or returns the first that is not dead and changes nothing.
+    pub async fn apply_to_events(
         &self,
-        remedy: Remedy,
+        action: DeadAction,
         events: &[EventId],
     ) -> Result<Option<EventId>> {
-        let mut tx = self.begin(Access::Write).await?;
+        let mut tx = self.sql.begin(Access::Write).await?;
         for &event in events {
             let dead =
                 "SELECT id FROM outbox_events WHERE id = $1 AND nonce = $2 AND status = 'dead'";
             let rows: Vec<i64> = tx.column(dead, values![event.row, event.nonce]).await?;
-            if apply(&mut tx, remedy, &rows).await? == 0 {
+            if apply(&mut tx, action, &rows).await? == 0 {
                 return Ok(Some(event));
             }
         }
@@ -111,18 +123,18 @@ impl Store {
         Ok(None)
     }
 
-    pub async fn remedy_all_events(
+    pub async fn apply_to_matching_events(
         &self,
-        remedy: Remedy,
+        action: DeadAction,
         filter: &DeadEventFilter,
-        mut progress: impl FnMut(i64),
-    ) -> Result<i64> {
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64> {
         let (mut after, mut events) = (0, 0);
         loop {
-            let mut tx = self.begin(Access::Write).await?;
+            let mut tx = self.sql.begin(Access::Write).await?;
             let batch = admitted!("SELECT id", "AND id > $3 ORDER BY id LIMIT $4");
             let rows: Vec<i64> = tx.column(batch, &filter.and(values![after, BATCH * 10])).await?;
-            events += apply(&mut tx, remedy, &rows).await?.cast_signed();
+            events += apply(&mut tx, action, &rows).await?;
             tx.commit().await?;
             progress(events);
             match rows.last() {
@@ -133,10 +145,10 @@ impl Store {
     }
 }
 
-async fn apply(tx: &mut Tx<'_>, remedy: Remedy, rows: &[i64]) -> Result<u64> {
-    let sql = match remedy {
-        Remedy::Retry => REVIVE,
-        Remedy::Discard => {
+async fn apply(tx: &mut Tx<'_>, action: DeadAction, rows: &[i64]) -> Result<u64> {
+    let sql = match action {
+        DeadAction::Retry => REVIVE,
+        DeadAction::Discard => {
             "DELETE FROM outbox_events WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
         }
     };

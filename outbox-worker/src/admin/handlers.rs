@@ -1,0 +1,66 @@
+//! Listing handlers, and retiring one.
+
+use super::bulk::Selection;
+use super::{Admin, BulkAction, HandlerInfo, Result, not_found};
+use crate::store::admin::{AdminStore, DeadAction, HandlerSubscription};
+
+/// A handler that gets no more jobs. Made by [`Admin::retire`].
+#[derive(Debug)]
+pub struct Retired {
+    admin: Admin,
+    subscriptions: Vec<i64>,
+    jobs: u64,
+}
+
+impl Admin {
+    /// Every recorded handler, and each retired one that still has jobs, by id.
+    pub async fn handlers(&self) -> Result<Vec<HandlerInfo>> {
+        Ok(self.store().await?.handlers().await?)
+    }
+
+    /// Ends the subscription of the handler with this id or alias, and keeps its jobs. It is safe to
+    /// repeat. A worker that starts with the handler subscribes it again.
+    pub async fn retire(&self, handler: &str) -> Result<Retired> {
+        let store = self.store().await?;
+        let subscriptions = subscription_ids(&store, handler).await?;
+        for &subscription in &subscriptions {
+            store.retire(subscription).await?;
+        }
+        // Counted now that no more can be made.
+        let jobs = subscriptions_of(&store, handler).await?.iter().map(|found| found.jobs).sum();
+        Ok(Retired { admin: self.clone(), subscriptions, jobs })
+    }
+}
+
+impl Retired {
+    /// How many open and dead jobs it had left.
+    pub fn jobs(&self) -> u64 {
+        self.jobs
+    }
+
+    /// Deletes its jobs for good, except those that are running.
+    pub fn discard_jobs(&self) -> BulkAction<'static> {
+        let selection = Selection::AllJobsOf(self.subscriptions.clone());
+        BulkAction::new(&self.admin, DeadAction::Discard, selection)
+    }
+}
+
+/// The subscriptions that a handler's id or alias stands for: at least one.
+pub(super) async fn subscriptions_of(
+    store: &AdminStore,
+    handler: &str,
+) -> Result<Vec<HandlerSubscription>> {
+    // No id holds NUL, and Postgres would fail the statement.
+    let found = match handler.contains('\0') {
+        true => Vec::new(),
+        false => store.subscriptions_of(handler.trim()).await?,
+    };
+    if found.is_empty() {
+        return Err(not_found(format!("no handler has the id {handler:?}; `handlers` lists them")));
+    }
+    Ok(found)
+}
+
+pub(super) async fn subscription_ids(store: &AdminStore, handler: &str) -> Result<Vec<i64>> {
+    Ok(subscriptions_of(store, handler).await?.iter().map(|found| found.subscription).collect())
+}
