@@ -56,6 +56,12 @@ pub const fn every_event_named(all: &[&str], event_types: &[EventType]) {
 
 #[doc(hidden)]
 #[track_caller]
+pub const fn raw_for_pattern(is_raw: bool) {
+    assert!(is_raw, "a pattern matches events of any type: take `RawEvent`, or name each event");
+}
+
+#[doc(hidden)]
+#[track_caller]
 pub const fn new_in_set(event_type: EventType, earlier: &[EventType]) {
     if !event_type.name.is_empty() && has_type(earlier, event_type.name) {
         fail(&["an earlier variant holds \"", event_type.name, "\" too: remove one of them"]);

@@ -2,9 +2,11 @@
 
 use std::fmt;
 
-use sqlx::{Connection as _, Pool, Transaction};
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+use sqlx::Connection as _;
 #[cfg(feature = "postgres")]
 use sqlx::{PgConnection, Postgres};
+use sqlx::{Pool, Transaction};
 #[cfg(feature = "sqlite")]
 use sqlx::{Sqlite, SqliteConnection};
 
@@ -50,6 +52,7 @@ pub enum DatabaseKind {
 }
 
 impl fmt::Display for DatabaseKind {
+    #[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unreachable_code))]
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match *self {
             #[cfg(feature = "postgres")]
@@ -116,7 +119,14 @@ pub enum AnyConnection<'a> {
     #[cfg(feature = "sqlite")]
     Sqlite(&'a mut SqliteConnection),
     #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
-    Never(std::convert::Infallible, &'a ()),
+    Never(&'a std::convert::Infallible),
+}
+
+/// Ends a `match` in a build with no database, where no connection can exist. Unlike an empty
+/// `match`, a call does not make the compiler warn that the code after it is unreachable.
+#[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+pub(crate) fn no_database<T>(never: &std::convert::Infallible) -> T {
+    match *never {}
 }
 
 impl AnyConnection<'_> {
@@ -127,12 +137,13 @@ impl AnyConnection<'_> {
             #[cfg(feature = "sqlite")]
             Self::Sqlite(connection) => connection.is_in_transaction(),
             #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
-            Self::Never(never, _) => match *never {},
+            Self::Never(never) => no_database(never),
         };
         if is_open { Ok(()) } else { Err(PublishError::NoTransaction) }
     }
 }
 
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 macro_rules! support {
     ($database:ident, $connection:ident, $begin:literal) => {
         impl Database for $database {}

@@ -15,9 +15,9 @@ pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, 
 pub use crate::handler::running::{Emissions, invoke};
 pub use crate::handler::tick::TICK;
 pub use crate::lineage::Lineage;
-/// Whether SQLite failed a statement because another connection holds the lock.
 #[cfg(feature = "sqlite")]
 pub use crate::migrate::is_sqlite_busy;
+pub use crate::publish::check_raw;
 #[cfg(feature = "opentelemetry")]
 pub use crate::trace::published_in;
 

@@ -37,8 +37,6 @@
 //! | `opentelemetry` | the current trace context in the headers of each published event |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
-// With no database, nothing can be called that would reach one.
-#![cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused, unreachable_code))]
 
 mod catalog;
 mod check;
@@ -47,6 +45,7 @@ mod event;
 mod event_id;
 mod handler;
 mod lineage;
+#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused_macros))]
 mod migrate;
 mod publish;
 mod remove;
@@ -60,8 +59,8 @@ pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, RawEven
 pub use migrate::{MigrateError, Migration, migrate, migrations};
 pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
 pub use publish::{
-    Enqueue, Publish, PublishAll, PublishError, Published, PublishedAll, Statement,
-    StatementBuilder, enqueue, publish, publish_all, statement,
+    Enqueue, Publish, PublishAll, PublishError, PublishRaw, Published, PublishedAll, Statement,
+    StatementBuilder, enqueue, publish, publish_all, publish_raw, statement,
 };
 pub use remove::{cancel, erase};
 pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
@@ -71,7 +70,8 @@ pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
 pub mod __private {
     pub use crate::catalog::{EventRecord, HasSchema};
     pub use crate::check::OrderingKey;
-    pub use crate::event::{Derived, EventType, StoredEvent};
+    pub use crate::event::{Derived, DomainEvent, EventType, StoredEvent};
+    pub use crate::handler::HandlerError;
     pub use crate::handler::argument::Argument;
     pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom};
     pub use crate::handler::output::{Output, boxed};
@@ -82,7 +82,7 @@ pub mod __private {
     pub mod check {
         pub use crate::check::{
             batch_option, default_id, event_name, every_event_named, new_in_set, one_transaction,
-            previous_version,
+            previous_version, raw_for_pattern,
         };
     }
 

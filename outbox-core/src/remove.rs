@@ -26,6 +26,7 @@ pub async fn cancel<E: DomainEvent>(
     transaction: &mut dyn OpenTransaction,
     dedupe_key: impl Into<String>,
 ) -> Result<bool, PublishError> {
+    #[cfg(any(feature = "postgres", feature = "sqlite"))]
     const CANCEL: &str = "DELETE FROM outbox_events WHERE event_type = $1 AND dedupe_key = $2 AND status <> 'dispatched'";
     let (connection, key) = (transaction.connection(), dedupe_key.into());
     connection.require_transaction()?;
@@ -39,6 +40,8 @@ pub async fn cancel<E: DomainEvent>(
         AnyConnection::Sqlite(connection) => {
             sqlx::query(CANCEL).bind(E::NAME).bind(key).execute(connection).await?.rows_affected()
         }
+        #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+        AnyConnection::Never(never) => crate::connection::no_database(never),
     };
     Ok(deleted > 0)
 }
@@ -76,6 +79,8 @@ pub async fn erase(
         }
         #[cfg(feature = "sqlite")]
         AnyConnection::Sqlite(connection) => erase_from_sqlite(connection, &key).await?,
+        #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+        AnyConnection::Never(never) => crate::connection::no_database(never),
     })
 }
 

@@ -111,6 +111,8 @@ async fn commit<DB: Database>(unit: &Unit<DB>) -> Result<(), UnitOfWorkError> {
         }
         #[cfg(feature = "sqlite")]
         AnyConnection::Sqlite(_) => {}
+        #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+        AnyConnection::Never(never) => crate::connection::no_database(never),
     }
     Ok(transaction.commit().await?)
 }

@@ -3,11 +3,19 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote_spanned};
 
+use crate::private::Private;
+
 /// A call of one of the core's checks, placed on the tokens that it is about.
-pub fn check(function: &str, culprit: &impl ToTokens, arguments: &TokenStream) -> TokenStream {
+pub fn check(
+    private: &Private,
+    function: &str,
+    culprit: &impl ToTokens,
+    arguments: &TokenStream,
+) -> TokenStream {
     let (start, end) = ends(culprit);
     let function = Ident::new(function, start);
-    let mut call = quote_spanned!(start=> ::outbox_core::__private::check::#function);
+    let private = private.at(start);
+    let mut call = quote_spanned!(start=> #private::check::#function);
     call.extend(quote_spanned!(end=> (#arguments);));
     call
 }

@@ -10,6 +10,7 @@ mod event;
 mod handler;
 mod name;
 mod option;
+mod private;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -30,7 +31,7 @@ pub fn on_domain_event(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 #[doc = include_str!("set/manual.md")]
-#[proc_macro_derive(EventSet)]
+#[proc_macro_derive(EventSet, attributes(event_set))]
 pub fn derive_event_set(item: TokenStream) -> TokenStream {
     set::derive(item.into()).into()
 }

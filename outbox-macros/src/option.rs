@@ -5,16 +5,12 @@ use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{Error, LitStr, Result, Token};
 
-use crate::name::Name;
-
-/// Parses the event name that opens `#[attribute(…)]`.
+/// Parses the event name that opens `#[attribute(…)]`. The caller checks its text.
 pub fn event_name(input: ParseStream<'_>, attribute: &str) -> Result<LitStr> {
-    let name = input.parse().map_err(|error: Error| {
+    input.parse().map_err(|error: Error| {
         let message = format!("the event's name comes first: `#[{attribute}(\"order.placed\")]`");
         Error::new(error.span(), message)
-    })?;
-    Name::Event.check(&name)?;
-    Ok(name)
+    })
 }
 
 /// Parses the key of each remaining option, and leaves what follows the key to `parse_value`.
@@ -51,7 +47,11 @@ pub fn flag(input: ParseStream<'_>, key: &Ident) -> Result<bool> {
 }
 
 pub fn unknown(key: &Ident, known: &[&str]) -> Error {
-    let advice = match nearest(&key.to_string(), known.iter().copied()) {
+    let written = key.to_string();
+    // `crate` is one letter from `rate`, and no help to someone who wrote that.
+    let likely =
+        known.iter().copied().filter(|&option| option != "crate" || written.starts_with('c'));
+    let advice = match nearest(&written, likely) {
         Some(option) => format!("did you mean `{option}`?"),
         None => format!("expected `{}`", known.join("`, `")),
     };

@@ -130,7 +130,7 @@ fn no_options_panic_the_attribute() {
 fn no_options_panic_the_derive() {
     survives(
         "a.b",
-        &["allow_unhandled", "key", "version", "upgrade_from", "no_upgrade"],
+        &["allow_unhandled", "key", "version", "upgrade_from", "no_upgrade", "crate"],
         |options| {
             crate::event::derive(
                 quote! { #[domain_event(#options)] struct E(#[domain_event(key)] u8); },
@@ -167,4 +167,52 @@ fn no_text_panics_a_cron_expression() {
         accepted += usize::from(Options::on_schedule.parse2(quote!(#cron)).is_ok());
     }
     assert!(accepted > 500, "only {accepted} were valid");
+}
+
+#[test]
+fn a_pattern_covers_whole_parts_only() {
+    let parse =
+        |list: &str| Options::on_events.parse_str(list).err().map(|error| error.to_string());
+    for list in
+        [r#""*""#, r#""a.*", "a""#, r#""a.*", "ab.c", "ab.d.*""#, r#""a.b.*", "a.c.*", "a.b""#]
+    {
+        assert_eq!(parse(list), None, "{list}");
+    }
+    for (list, cause) in [
+        (r#""a.*", "a.b.c""#, "already covers"),
+        (r#""a.b.*", "x", "a.*""#, "already covers"),
+        (r#""a", "*""#, "already covers"),
+        (r#""a.*", "a.*""#, "given twice"),
+        (r#"".*""#, "one `*`"),
+        (r#""*.*""#, "one `*`"),
+        (r#""a.**""#, "one `*`"),
+        (r#""a..*""#, "empty part"),
+        (r#""bullmq:a.*""#, "contains ':'"),
+    ] {
+        assert!(parse(list).is_some_and(|error| error.contains(cause)), "{list}");
+    }
+}
+
+#[test]
+fn the_output_after_an_error_keeps_the_given_path() {
+    use crate::{event, set};
+    for output in [
+        event::derive(quote! { #[domain_event("a b", crate = "shop::outbox")] struct E; }),
+        event::derive(quote! { #[domain_event("a", what, crate = "shop::outbox")] struct E; }),
+        event::derive(quote! { #[domain_event("a", crate = shop::outbox, schema)] struct E; }),
+        event::derive(quote! { #[domain_event("a", crate = "shop::outbox")] union E { a: u8 } }),
+        set::derive(quote! { #[event_set(crate = "shop::outbox")] struct S; }),
+        set::derive(quote! { #[event_set(what, crate = "shop::outbox")] enum S { A(E) } }),
+    ] {
+        let output = output.to_string();
+        assert_eq!(output.matches("compile_error").count(), 1, "{output}");
+        assert!(output.contains("use shop :: outbox :: __private"), "{output}");
+        assert!(!output.contains(":: outbox_core"), "{output}");
+    }
+}
+
+#[test]
+fn a_rate_on_a_schedule_is_not_taken_for_a_misspelt_crate() {
+    let error = Options::on_schedule.parse_str(r#""@daily", rate = "1/s""#).err().unwrap();
+    assert!(error.to_string().starts_with("unknown option `rate`: expected"), "{error}");
 }

@@ -87,7 +87,7 @@ impl Value<'_> {
         self.input.parse().map_err(|_| self.expected(span, expected))
     }
 
-    fn expected(&self, span: Span, what: impl Display) -> Error {
+    pub fn expected(&self, span: Span, what: impl Display) -> Error {
         let Self { key, example, .. } = self;
         Error::new(span, format!("`{key}` takes {what}, as in `{key} = {example}`"))
     }

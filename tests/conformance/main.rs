@@ -26,6 +26,7 @@ mod other_libraries;
 mod pausing;
 mod plain_insert;
 mod publishing;
+mod raw_publishing;
 mod released;
 mod retention;
 mod schedules;
@@ -74,6 +75,7 @@ fn main() -> std::process::ExitCode {
             pausing::CASES,
             plain_insert::CASES,
             publishing::CASES,
+            raw_publishing::CASES,
             released::CASES,
             retention::CASES,
             schedules::CASES,

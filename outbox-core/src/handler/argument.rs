@@ -72,7 +72,7 @@ impl Invocation<'_> {
         Invocation { transaction: self.transaction.as_mut().map(AnyTransaction::lend), ..*self }
     }
 
-    pub(super) fn first_event(&self) -> Result<&StoredEvent, HandlerError> {
+    pub(super) fn first_event(&self) -> Result<&Arc<StoredEvent>, HandlerError> {
         Ok(self.events.first().ok_or("the handler was called without an event")?)
     }
 }

@@ -4,8 +4,9 @@ use std::fmt::Display;
 
 use serde::de::DeserializeOwned;
 
-use super::HandlerError;
 use super::argument::Invocation;
+use super::raw_event::raw_event;
+use super::{HandlerError, RawEvent};
 use crate::event::{DomainEvent, EventType, StoredEvent};
 
 /// One event type that can be read back.
@@ -113,6 +114,8 @@ impl<E: DomainEvent + DeserializeOwned> Subscribable for E {
 pub trait Input: Sized {
     const EVENT_TYPES: &'static [EventType];
     const IS_BATCH: bool;
+    /// It takes whatever the attribute names, and has no `EVENT_TYPES` of its own.
+    const IS_RAW: bool = false;
 
     fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError>;
 }
@@ -134,5 +137,27 @@ impl<E: Subscribable> Input for Vec<E> {
 
     fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {
         invocation.events.iter().map(|event| E::decode(event)).collect()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Input for RawEvent {
+    const EVENT_TYPES: &'static [EventType] = &[];
+    const IS_BATCH: bool = false;
+    const IS_RAW: bool = true;
+
+    fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {
+        invocation.first_event().cloned().map(raw_event)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl Input for Vec<RawEvent> {
+    const EVENT_TYPES: &'static [EventType] = &[];
+    const IS_BATCH: bool = true;
+    const IS_RAW: bool = true;
+
+    fn decode(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {
+        Ok(invocation.events.iter().cloned().map(raw_event).collect())
     }
 }

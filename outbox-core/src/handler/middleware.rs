@@ -7,8 +7,9 @@ use sqlx::Transaction;
 
 use super::argument::Invocation;
 use super::output::HandlerFuture;
+use super::raw_event::raw_event;
 use super::registry::Handler;
-use super::{Context, HandlerError, HandlerResult};
+use super::{Context, HandlerError, HandlerResult, RawEvent};
 use crate::Database;
 use crate::connection::AnyTransaction;
 
@@ -52,6 +53,12 @@ impl<'a> Job<'a> {
     /// The attempt, the ids and the headers.
     pub fn context(&self) -> &'a Context {
         self.context
+    }
+
+    /// The job's event, or each event of a batch, whatever type the handler reads them as. The
+    /// event of a scheduled function is its tick, of the type `outbox:tick`.
+    pub fn events(&self) -> impl ExactSizeIterator<Item = RawEvent> + use<'a> {
+        self.invocation.events.iter().cloned().map(raw_event)
     }
 
     /// The worker's value of this type, as [`State`](crate::State) gives it to handlers.

@@ -8,6 +8,17 @@ use crate::event::StoredEvent;
 use crate::lineage::Lineage;
 
 /// An event as it is stored, whatever its type and version. Clones share the payload.
+///
+/// A handler that takes it, or a `Vec` of it, may subscribe by pattern:
+///
+/// ```
+/// use outbox_core::{RawEvent, on_domain_event};
+///
+/// #[on_domain_event("order.*", id = "orders.audit")]
+/// async fn audit(event: RawEvent) {
+///     println!("{} {} has {} bytes", event.event_type(), event.id(), event.payload().len());
+/// }
+/// ```
 #[derive(Clone)]
 pub struct RawEvent {
     stored: Arc<StoredEvent>,

@@ -14,6 +14,7 @@ pub struct Handler {
     /// `module::path::name`, whatever the id is.
     pub function: &'static str,
     pub aliases: &'static [&'static str],
+    /// For a handler of raw events: the names and patterns as written, with version `u32::MAX`.
     pub event_types: &'static [EventType],
     pub schedule: Option<Schedule>,
     pub queue: &'static str,

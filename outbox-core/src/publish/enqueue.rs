@@ -156,8 +156,7 @@ impl<'c> IntoFuture for Enqueue<'c> {
                 row.payload.pop();
                 row.payload += &format!(r#","opts":{}}}"#, Value::Object(self.options));
             }
-            let written = insert::rows(self.connection, &self.envelope, &[row]).await?;
-            Ok(Published { duplicate: written == 0 })
+            insert::one(self.connection, self.envelope, Ok(row), false).await
         })
     }
 }

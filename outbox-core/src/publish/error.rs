@@ -11,6 +11,7 @@ pub enum PublishError {
 
     /// The event could not arrive as it is: it holds NaN or infinity, does not serialize, or
     /// passes a limit (a payload of 8 MiB and 100 levels, keys of 512 bytes, headers of 8 KiB).
+    /// A raw event is also refused for a malformed type, or a payload that is not JSON.
     #[error("cannot publish {event_type}: {reason}")]
     #[non_exhaustive]
     Refused {

@@ -1,8 +1,14 @@
 //! The one statement that a publish costs.
 
-use super::PublishError;
+// With no database there is no SQL to send, and what prepares it goes unused.
+#![cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused))]
+
+use sqlx::{AssertSqlSafe, Row as _, SqlSafeStr, SqlStr};
+
 use super::row::{Envelope, Row};
+use super::{PublishError, Published};
 use crate::connection::AnyConnection;
+use crate::event_id::EventId;
 
 /// Binds the envelope as `$1` to `$8`, and its rows after that.
 macro_rules! insert {
@@ -25,22 +31,53 @@ macro_rules! skip_duplicates {
 }
 pub(super) use skip_duplicates;
 
+/// Writes one event, unless `row` holds the reason to refuse it.
+pub(super) async fn one(
+    connection: AnyConnection<'_>,
+    envelope: Envelope,
+    row: Result<Row, String>,
+    returning_id: bool,
+) -> Result<Published, PublishError> {
+    let row = row.map_err(|reason| envelope.refuse(reason))?;
+    let (written, id) = execute(connection, &envelope, &[row], returning_id).await?;
+    Ok(Published { duplicate: written == 0, id: id.map(|id| id.to_string()) })
+}
+
 /// Returns how many rows were written.
-pub(super) async fn rows(
+pub(super) async fn many(
     connection: AnyConnection<'_>,
     envelope: &Envelope,
     rows: &[Row],
 ) -> Result<usize, PublishError> {
+    Ok(execute(connection, envelope, rows, false).await?.0)
+}
+
+/// `RETURNING` is left out unless it is asked for, as it needs the right to read those columns.
+fn finish_sql(insert: &'static str, returning_id: bool) -> SqlStr {
+    if returning_id {
+        AssertSqlSafe(format!("{insert} RETURNING id, nonce")).into_sql_str()
+    } else {
+        insert.into_sql_str()
+    }
+}
+
+/// Returns how many rows were written and, if asked, the id of the first.
+async fn execute(
+    connection: AnyConnection<'_>,
+    envelope: &Envelope,
+    rows: &[Row],
+    returning_id: bool,
+) -> Result<(usize, Option<EventId>), PublishError> {
     connection.require_transaction()?;
     let (delay, time) = envelope.due_seconds()?;
     let (correlation_id, headers) = envelope.stored_lineage()?;
     if rows.is_empty() {
-        return Ok(0);
+        return Ok((0, None));
     }
 
     macro_rules! typed {
         ($sql:expr) => {
-            sqlx::query($sql)
+            sqlx::query(finish_sql($sql, returning_id))
                 .bind(&*envelope.event_type)
                 .bind(envelope.allow_unhandled)
                 .bind(envelope.version)
@@ -56,8 +93,23 @@ pub(super) async fn rows(
                 .bind(time)
         };
     }
+    macro_rules! run {
+        ($query:expr, $connection:expr) => {
+            if returning_id {
+                let written = $query.fetch_all($connection).await?;
+                let id = match written.first() {
+                    Some(row) => Some(EventId { row: row.try_get(0)?, nonce: row.try_get(1)? }),
+                    None => None,
+                };
+                Ok((written.len(), id))
+            } else {
+                let written = $query.execute($connection).await?.rows_affected();
+                Ok((usize::try_from(written).unwrap_or(usize::MAX), None))
+            }
+        };
+    }
 
-    let written: u64 = match connection {
+    match connection {
         #[cfg(feature = "postgres")]
         AnyConnection::Postgres(connection) => {
             macro_rules! postgres {
@@ -94,7 +146,7 @@ pub(super) async fn rows(
                         .bind(column(|row| row.dedupe_key.as_deref()))
                 }
             };
-            query.execute(connection).await?.rows_affected()
+            run!(query, connection)
         }
         #[cfg(feature = "sqlite")]
         AnyConnection::Sqlite(connection) => {
@@ -107,8 +159,10 @@ pub(super) async fn rows(
                 "value ->> 0, value ->> 1, value ->> 2 FROM json_each($9) WHERE true",
                 skip_duplicates!()
             );
-            query!(sql).bind(rows).execute(connection).await?.rows_affected()
+            let query = query!(sql).bind(rows);
+            run!(query, connection)
         }
-    };
-    Ok(usize::try_from(written).unwrap_or(usize::MAX))
+        #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
+        AnyConnection::Never(never) => crate::connection::no_database(never),
+    }
 }

@@ -94,7 +94,7 @@ impl<'c, E: DomainEvent + Serialize> IntoFuture for PublishAll<'c, '_, E> {
         let rows = encode(events);
         Box::pin(async move {
             let rows = rows.map_err(|reason| envelope.refuse(reason))?;
-            let written = insert::rows(connection, &envelope, &rows).await?;
+            let written = insert::many(connection, &envelope, &rows).await?;
             Ok(PublishedAll { written, duplicates: rows.len().saturating_sub(written) })
         })
     }

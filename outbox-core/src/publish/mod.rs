@@ -9,6 +9,7 @@ mod many;
 mod one;
 mod options;
 mod payload;
+mod raw;
 mod row;
 mod statement;
 
@@ -16,6 +17,7 @@ pub use enqueue::{Enqueue, enqueue};
 pub use error::PublishError;
 pub use many::{PublishAll, PublishedAll, publish_all};
 pub use one::{Publish, Published, publish};
+pub use raw::{PublishRaw, check_raw, publish_raw};
 pub use statement::{Statement, StatementBuilder, statement};
 
 type PublishFuture<'c, T> =

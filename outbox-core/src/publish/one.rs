@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::options::envelope_options;
+use super::options::{envelope_options, single_options};
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
@@ -39,6 +39,7 @@ where
         connection: transaction.connection(),
         envelope: Envelope::of::<E>(),
         row: Row::new(event),
+        returning_id: false,
     }
 }
 
@@ -48,16 +49,11 @@ pub struct Publish<'c> {
     connection: AnyConnection<'c>,
     envelope: Envelope,
     row: Result<Row, String>,
+    returning_id: bool,
 }
 
 impl Publish<'_> {
-    /// Drops this event if one of the same type and key is still kept. That is no error: see
-    /// [`Published::is_duplicate`]. A key has 1 to 512 bytes.
-    pub fn dedupe_key(mut self, key: impl Into<String>) -> Self {
-        self.row = self.row.and_then(|row| row.with_dedupe_key(key.into()));
-        self
-    }
-
+    single_options!();
     envelope_options!();
 }
 
@@ -66,11 +62,7 @@ impl<'c> IntoFuture for Publish<'c> {
     type IntoFuture = PublishFuture<'c, Published>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let row = self.row.map_err(|reason| self.envelope.refuse(reason))?;
-            let written = insert::rows(self.connection, &self.envelope, &[row]).await?;
-            Ok(Published { duplicate: written == 0 })
-        })
+        Box::pin(insert::one(self.connection, self.envelope, self.row, self.returning_id))
     }
 }
 
@@ -84,11 +76,18 @@ impl fmt::Debug for Publish<'_> {
 #[derive(Clone, Debug)]
 pub struct Published {
     pub(super) duplicate: bool,
+    pub(super) id: Option<String>,
 }
 
 impl Published {
     /// Whether the event was dropped because its dedupe key was taken.
     pub fn is_duplicate(&self) -> bool {
         self.duplicate
+    }
+
+    /// The event's UUID, as its handlers see it. `None` for a duplicate, and unless
+    /// [`returning_id`](Publish::returning_id) asked for it.
+    pub fn id(&self) -> Option<&str> {
+        self.id.as_deref()
     }
 }

@@ -1,5 +1,26 @@
-//! The methods that publishing one event and publishing many have in common.
+//! The methods that the ways of publishing have in common.
 
+/// For a builder of one event, which has the fields `row` and `returning_id`.
+macro_rules! single_options {
+    () => {
+        /// Drops this event if one of the same type and key is still kept. That is no error: see
+        /// [`Published::is_duplicate`]. A key has 1 to 512 bytes.
+        pub fn dedupe_key(mut self, key: impl Into<String>) -> Self {
+            self.row = self.row.and_then(|row| row.with_dedupe_key(key.into()));
+            self
+        }
+
+        /// Has the same statement return the event's id, for [`Published::id`]. On Postgres the
+        /// role then needs `GRANT SELECT (id, nonce) ON outbox_events`.
+        pub fn returning_id(mut self) -> Self {
+            self.returning_id = true;
+            self
+        }
+    };
+}
+pub(super) use single_options;
+
+/// For any builder, which has the field `envelope`.
 macro_rules! envelope_options {
     () => {
         /// Holds it back for this long, by the database's clock. At most 100 years.

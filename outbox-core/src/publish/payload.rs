@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::ser::Formatter;
 
 use super::finite::FiniteFloats;
@@ -10,6 +11,8 @@ use super::finite::FiniteFloats;
 const MAX_BYTES: usize = 8 << 20;
 /// Below the 128 levels at which serde_json stops decoding.
 const MAX_DEPTH: usize = 100;
+const TOO_LARGE: &str = "the payload is larger than the limit of 8 MiB";
+const TOO_DEEP: &str = "the payload is nested deeper than the limit of 100 levels";
 
 pub(super) fn encode<T: Serialize>(value: &T) -> Result<String, String> {
     let mut json = Bounded(Vec::with_capacity(256));
@@ -24,12 +27,42 @@ pub(super) fn encode<T: Serialize>(value: &T) -> Result<String, String> {
     Ok(json)
 }
 
+/// Checks that text is one JSON value within the limits, in linear time and without recursion.
+pub(super) fn check(json: &str) -> Result<(), String> {
+    if json.len() > MAX_BYTES {
+        return Err(TOO_LARGE.into());
+    }
+    if is_too_deep(json) {
+        return Err(TOO_DEEP.into());
+    }
+    // Skipping a value checks its grammar alone, so huge numbers and lone surrogates pass.
+    match serde_json::from_str(json) {
+        Ok(IgnoredAny) => Ok(()),
+        Err(error) => Err(format!("the payload is not one JSON value: {error}")),
+    }
+}
+
+fn is_too_deep(json: &str) -> bool {
+    let (mut bytes, mut depth, mut in_string) = (json.bytes(), 0_usize, false);
+    while let Some(byte) = bytes.next() {
+        match (byte, in_string) {
+            (b'"', _) => in_string = !in_string,
+            (b'\\', true) => _ = bytes.next(),
+            (b'[' | b'{', false) if depth == MAX_DEPTH => return true,
+            (b'[' | b'{', false) => depth += 1,
+            (b']' | b'}', false) => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
 struct Bounded(Vec<u8>);
 
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.0.len() + bytes.len() > MAX_BYTES {
-            return Err(io::Error::other("the payload is larger than the limit of 8 MiB"));
+            return Err(io::Error::other(TOO_LARGE));
         }
         self.0.write(bytes)
     }
@@ -45,9 +78,7 @@ impl Depth {
     fn open<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
         self.0 += 1;
         if self.0 > MAX_DEPTH {
-            return Err(io::Error::other(
-                "the payload is nested deeper than the limit of 100 levels",
-            ));
+            return Err(io::Error::other(TOO_DEEP));
         }
         writer.write_all(bracket)
     }

@@ -10,7 +10,7 @@ use crate::DomainEvent;
 use crate::handler::running;
 use crate::lineage::Lineage;
 
-const MAX_KEY_BYTES: usize = 512;
+pub(super) const MAX_KEY_BYTES: usize = 512;
 const MAX_HEADER_BYTES: usize = 8 << 10;
 /// Keeps every due time within the years that both databases can store.
 const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
@@ -81,6 +81,12 @@ impl Envelope {
         let lineage = running::emit(event_type.clone());
         #[cfg(feature = "opentelemetry")]
         let lineage = crate::trace::with_current_context(lineage);
+        Self { lineage, ..Self::bare(event_type) }
+    }
+
+    /// Inherits no lineage, and is not recorded as something that the running handler publishes.
+    pub fn bare(event_type: Cow<'static, str>) -> Self {
+        let lineage = Lineage::default();
         Self { event_type, allow_unhandled: false, version: 1, due: Due::Now, lineage }
     }
 

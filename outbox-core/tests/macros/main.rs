@@ -6,6 +6,8 @@
 mod calls;
 mod derive;
 mod options;
+mod raw_events;
+mod raw_validation;
 pub mod strict_lints;
 mod support;
 mod unusual_handlers;

@@ -2,10 +2,13 @@ use proc_macro2::Ident;
 use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, Error, LitStr, Meta, Result, Type};
 
+use crate::name::Name;
 use crate::option;
+use crate::private::Private;
 use crate::value::Value;
 
-const KNOWN: &[&str] = &["allow_unhandled", "version", "upgrade_from", "no_upgrade", "schema"];
+const KNOWN: &[&str] =
+    &["allow_unhandled", "version", "upgrade_from", "no_upgrade", "schema", "crate"];
 
 /// `#[domain_event("name", …)]` on the type.
 pub struct Options {
@@ -16,9 +19,15 @@ pub struct Options {
     pub upgrade_from: Option<Type>,
     /// The word that asks for a JSON Schema.
     pub schema: Option<Ident>,
+    pub private: Private,
 }
 
 impl Options {
+    pub fn defaults(name: LitStr) -> Self {
+        let private = Private::default();
+        Self { name, allow_unhandled: false, version: 1, upgrade_from: None, schema: None, private }
+    }
+
     pub fn read(type_name: &Ident, attributes: &[Attribute]) -> Result<Self> {
         match find(attributes)? {
             Some(attribute) if has_arguments(attribute) => attribute.parse_args(),
@@ -36,8 +45,13 @@ impl Options {
 impl Parse for Options {
     fn parse(input: ParseStream<'_>) -> Result<Self> {
         let name = option::event_name(input, "domain_event")?;
-        let mut options =
-            Self { name, allow_unhandled: false, version: 1, upgrade_from: None, schema: None };
+        if name.value().contains('*') {
+            let message = "an event has one name, such as \"order.placed\": \
+                           a pattern goes in `#[on_domain_event]`";
+            return Err(Error::new(name.span(), message));
+        }
+        Name::Event.check(&name)?;
+        let mut options = Self::defaults(name);
         let (mut version_key, mut upgrade_key) = (None, None);
         option::each(input, |key| {
             let value = |example| Value { key, input, example };
@@ -58,6 +72,7 @@ impl Parse for Options {
                 }
                 "no_upgrade" => _ = option::flag(input, key)?,
                 "schema" => options.schema = option::flag(input, key)?.then(|| key.clone()),
+                "crate" => options.private = Private::parse(key, input)?,
                 "key" => {
                     let message = "the key is a field: put `#[domain_event(key)]` on it";
                     return Err(Error::new(key.span(), message));

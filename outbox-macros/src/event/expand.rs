@@ -5,29 +5,31 @@ use syn::{DeriveInput, Error, Generics, LitStr, Type, parse_quote};
 use super::attr::Options;
 use super::model::{Event, Key, Shape};
 use crate::check::{check, ends};
+use crate::private::Private;
 
 pub fn implementation(event: &Event<'_>) -> TokenStream {
+    let Options { name, version, upgrade_from, private, .. } = &event.options;
     let key = if keys(event).next().is_some() {
-        let arms = event.shapes.iter().map(key_arm);
+        let arms = event.shapes.iter().map(|shape| key_arm(private, shape));
         quote!(match self { #(#arms,)* })
     } else {
         quote!(::core::option::Option::None)
     };
-    let Options { name, version, upgrade_from, .. } = &event.options;
     let mut output = impls(&event.item.ident, &bounded_generics(event), &event.options, &key);
     if let Some(older) = upgrade_from {
-        let older_type = quote!(<#older as ::outbox_core::__private::Readable>::TYPE);
-        let check = check("previous_version", older, &quote!(#older_type, #name, #version));
+        let older_type = quote!(<#older as #private::Readable>::TYPE);
+        let check =
+            check(private, "previous_version", older, &quote!(#older_type, #name, #version));
         output.extend(quote!(#[allow(deprecated)] const _: () = { #check };));
     }
     output.extend(record(&event.item.ident, &event.options));
-    output
+    private.scope(output)
 }
 
 /// What the catalog knows of the type.
 fn record(ty: &Ident, options: &Options) -> TokenStream {
-    let Options { name, version, upgrade_from, schema, .. } = options;
-    let (private, upgrades) = (quote!(::outbox_core::__private), upgrade_from.is_some());
+    let Options { name, version, upgrade_from, schema, private, .. } = options;
+    let upgrades = upgrade_from.is_some();
     let schema = match schema {
         Some(word) => {
             // A missing schema is reported at the type, so that is put on the word that asks for one.
@@ -59,9 +61,9 @@ pub fn fallback(item: &DeriveInput, error: &Error) -> TokenStream {
     let mut output = error.to_compile_error();
     let no_key = quote!(::core::option::Option::None);
     let name = LitStr::new("", Span::call_site());
-    let options =
-        Options { name, allow_unhandled: false, version: 1, upgrade_from: None, schema: None };
-    output.extend(impls(&item.ident, &item.generics, &options, &no_key));
+    let private = Private::recover(&item.attrs, "domain_event");
+    let options = Options { private, ..Options::defaults(name) };
+    output.extend(options.private.scope(impls(&item.ident, &item.generics, &options, &no_key)));
     output
 }
 
@@ -69,7 +71,7 @@ fn keys<'a>(event: &'a Event<'_>) -> impl Iterator<Item = &'a Key<'a>> {
     event.shapes.iter().flat_map(|shape| &shape.keys)
 }
 
-fn key_arm(shape: &Shape<'_>) -> TokenStream {
+fn key_arm(private: &Private, shape: &Shape<'_>) -> TokenStream {
     let path = shape.variant.map_or_else(|| quote!(Self), |variant| quote!(Self::#variant));
     let Some(Key { member, ty, .. }) = shape.keys.first() else {
         return quote!(#path { .. } => ::core::option::Option::None);
@@ -77,7 +79,7 @@ fn key_arm(shape: &Shape<'_>) -> TokenStream {
     let value = Ident::new("ordering_key", Span::mixed_site());
     quote! {
         #path { #member: #value, .. } => ::core::option::Option::Some(
-            <#ty as ::outbox_core::__private::OrderingKey>::text(#value)
+            <#ty as #private::OrderingKey>::text(#value)
         )
     }
 }
@@ -92,15 +94,14 @@ fn bounded_generics(event: &Event<'_>) -> Generics {
     generics
 }
 
-fn upgrade(older: &Type) -> TokenStream {
-    let private = quote!(::outbox_core::__private);
+fn upgrade(private: &Private, older: &Type) -> TokenStream {
     let event = Ident::new("event", Span::mixed_site());
     // A missing conversion is reported at `Self`, so that is put on the older type's name.
     let newer = Ident::new("Self", ends(older).0);
     quote! {
         fn upgrade(
             #event: &#private::StoredEvent,
-        ) -> ::core::option::Option<::core::result::Result<Self, ::outbox_core::HandlerError>> {
+        ) -> ::core::option::Option<::core::result::Result<Self, #private::HandlerError>> {
             ::core::option::Option::Some(
                 <#older as #private::Readable>::read(#event)
                     .and_then(<#newer as #private::UpgradeFrom<#older>>::upgrade),
@@ -110,13 +111,13 @@ fn upgrade(older: &Type) -> TokenStream {
 }
 
 fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) -> TokenStream {
-    let Options { name, allow_unhandled, version, upgrade_from, .. } = options;
-    let upgrade = upgrade_from.as_ref().map(upgrade);
+    let Options { name, allow_unhandled, version, upgrade_from, private, .. } = options;
+    let upgrade = upgrade_from.as_ref().map(|older| upgrade(private, older));
     let (parameters, arguments, bounds) = generics.split_for_impl();
     quote! {
         #[automatically_derived]
         #[allow(deprecated)]
-        impl #parameters ::outbox_core::DomainEvent for #ty #arguments #bounds {
+        impl #parameters #private::DomainEvent for #ty #arguments #bounds {
             const NAME: &'static ::core::primitive::str = #name;
             const VERSION: ::core::primitive::u32 = #version;
 
@@ -127,7 +128,7 @@ fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) 
 
         #[automatically_derived]
         #[allow(deprecated)]
-        impl #parameters ::outbox_core::__private::Derived for #ty #arguments #bounds {
+        impl #parameters #private::Derived for #ty #arguments #bounds {
             const ALLOW_UNHANDLED: ::core::primitive::bool = #allow_unhandled;
 
             #upgrade

@@ -2,11 +2,12 @@ use std::time::Duration;
 
 use proc_macro2::Ident;
 use syn::parse::ParseStream;
-use syn::{Error, LitStr, Result, Token};
+use syn::{LitStr, Result};
 
-use super::schedule;
+use super::{pattern, schedule};
 use crate::name::Name;
 use crate::option;
+use crate::private::Private;
 use crate::value::{Rate, Value};
 
 pub const KNOWN: &[&str] = &[
@@ -21,10 +22,11 @@ pub const KNOWN: &[&str] = &[
     "rate",
     "batch_size",
     "batch_wait",
+    "crate",
 ];
 
 pub const KNOWN_ON_SCHEDULE: &[&str] =
-    &["tz", "id", "aliases", "queue", "attempts", "backoff", "timeout", "concurrency"];
+    &["tz", "id", "aliases", "queue", "attempts", "backoff", "timeout", "concurrency", "crate"];
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -33,7 +35,7 @@ const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// What a handler is called for.
 pub enum Trigger {
-    /// By name; at least one.
+    /// By name or pattern; at least one.
     Events(Vec<LitStr>),
     Schedule {
         cron: String,
@@ -57,20 +59,12 @@ pub struct Options {
     pub batch_wait: Duration,
     /// The first option that only a batch handler may have.
     pub batch_key: Option<Ident>,
+    pub private: Private,
 }
 
 impl Options {
     pub fn on_events(input: ParseStream<'_>) -> Result<Self> {
-        let mut names = vec![option::event_name(input, "on_domain_event")?];
-        while input.peek(Token![,]) && input.peek2(LitStr) {
-            input.parse::<Token![,]>()?;
-            let name = option::event_name(input, "on_domain_event")?;
-            if names.iter().any(|earlier| earlier.value() == name.value()) {
-                return Err(Error::new(name.span(), "this event is named twice: remove one"));
-            }
-            names.push(name);
-        }
-        let mut options = Self::defaults(Trigger::Events(names));
+        let mut options = Self::defaults(Trigger::Events(pattern::list(input)?));
         option::each(input, |key| options.set(key, input))?;
         Ok(options)
     }
@@ -104,6 +98,7 @@ impl Options {
             batch_size: 1000,
             batch_wait: Duration::ZERO,
             batch_key: None,
+            private: Private::default(),
         }
     }
 
@@ -124,6 +119,7 @@ impl Options {
             "batch_wait" => {
                 self.batch_wait = value(r#""50ms""#).duration(Duration::ZERO..=MINUTE)?;
             }
+            "crate" => self.private = Private::parse(key, input)?,
             _ => return Err(option::unknown(key, KNOWN)),
         }
         if name.starts_with("batch_") {

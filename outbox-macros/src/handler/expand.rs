@@ -9,6 +9,7 @@ use syn::{Attribute, Meta, ReturnType};
 
 use super::attr::Trigger;
 use super::model::{Handler, conditions};
+use super::pattern::is_pattern;
 use crate::check::{check, ends};
 use crate::value::Rate;
 
@@ -16,13 +17,14 @@ pub fn registration(handler: &Handler<'_>) -> TokenStream {
     let allowances = handler.attributes.iter().filter_map(allowance);
     let checks = checks(handler);
     let record = record(handler);
-    quote! {
+    let private = &handler.options.private;
+    private.scope(quote! {
         #(#allowances)*
         const _: () = {
             #checks
-            ::outbox_core::__private::inventory::submit! { #record }
+            #private::inventory::submit! { #record }
         };
-    }
+    })
 }
 
 /// The output repeats the signature's types, so what the function is excused from, it is too.
@@ -38,26 +40,34 @@ fn allowance(attribute: &Attribute) -> Option<TokenStream> {
 
 /// The trait that the arguments after the event implement.
 fn argument_trait(handler: &Handler<'_>) -> TokenStream {
+    let private = &handler.options.private;
     match handler.options.trigger {
-        Trigger::Events(_) => quote!(::outbox_core::__private::Argument<'_>),
-        Trigger::Schedule { .. } => quote!(::outbox_core::__private::ScheduleArgument<'_>),
+        Trigger::Events(_) => quote!(#private::Argument<'_>),
+        Trigger::Schedule { .. } => quote!(#private::ScheduleArgument<'_>),
     }
 }
 
 fn checks(handler: &Handler<'_>) -> TokenStream {
     let Handler { options, event, arguments, .. } = handler;
+    let private = &options.private;
     let mut checks = TokenStream::new();
     if let Trigger::Events(names) = &options.trigger {
-        let input = quote!(<#event as ::outbox_core::__private::Input>);
-        let lists = quote!(&[#(#names),*], #input::EVENT_TYPES);
-        checks.extend(names.iter().map(|name| check("event_name", name, &quote!(#name, #lists))));
-        checks.extend(check("every_event_named", &names.last(), &lists));
+        let input = quote!(<#event as #private::Input>);
+        if let Some(pattern) = names.iter().find(|name| is_pattern(name)) {
+            checks.extend(check(private, "raw_for_pattern", pattern, &quote!(#input::IS_RAW)));
+        } else {
+            let lists = quote!(&[#(#names),*], #input::EVENT_TYPES);
+            let each =
+                names.iter().map(|name| check(private, "event_name", name, &quote!(#name, #lists)));
+            let every = check(private, "every_event_named", &names.last(), &lists);
+            checks.extend(quote!(if !#input::IS_RAW { #(#each)* #every }));
+        }
         if let Some(key) = &options.batch_key {
-            checks.extend(check("batch_option", key, &quote!(#input::IS_BATCH)));
+            checks.extend(check(private, "batch_option", key, &quote!(#input::IS_BATCH)));
         }
     }
     if options.id.is_none() {
-        checks.extend(check("default_id", handler.name, &path(handler)));
+        checks.extend(check(private, "default_id", handler.name, &path(handler)));
     }
     if arguments.len() > 1 {
         let (seen, kind) =
@@ -65,7 +75,8 @@ fn checks(handler: &Handler<'_>) -> TokenStream {
         checks.extend(quote!(let mut #seen = false;));
         for argument in arguments {
             let (conditions, ty) = (conditions(argument), &argument.ty);
-            let check = check("one_transaction", ty, &quote!(<#ty as #kind>::NEED, &mut #seen));
+            let check =
+                check(private, "one_transaction", ty, &quote!(<#ty as #kind>::NEED, &mut #seen));
             checks.extend(quote!(#(#conditions)* #check));
         }
     }
@@ -74,13 +85,17 @@ fn checks(handler: &Handler<'_>) -> TokenStream {
 
 /// The fields of the record that say what the handler is called for.
 fn trigger(Handler { options, event, .. }: &Handler<'_>) -> TokenStream {
-    let (private, none) = (quote!(::outbox_core::__private), quote!(::core::option::Option::None));
+    let (private, none) = (&options.private, quote!(::core::option::Option::None));
     match &options.trigger {
-        Trigger::Events(_) => {
+        Trigger::Events(names) => {
             let (size, wait) = (options.batch_size, duration(options.batch_wait));
             let batch = optional(Some(quote!(#private::Batch { size: #size, wait: #wait })));
             quote! {
-                event_types: <#event as #private::Input>::EVENT_TYPES,
+                event_types: if <#event as #private::Input>::IS_RAW {
+                    &[#(#private::EventType { name: #names, version: ::core::primitive::u32::MAX }),*]
+                } else {
+                    <#event as #private::Input>::EVENT_TYPES
+                },
                 batch: if <#event as #private::Input>::IS_BATCH { #batch } else { #none },
                 schedule: #none,
             }
@@ -95,7 +110,7 @@ fn trigger(Handler { options, event, .. }: &Handler<'_>) -> TokenStream {
 
 fn record(handler: &Handler<'_>) -> TokenStream {
     let options = &handler.options;
-    let private = quote!(::outbox_core::__private);
+    let private = &options.private;
     let function = path(handler);
     let name = match &options.id {
         Some(id) => quote!(Given(#id)),
@@ -137,6 +152,7 @@ fn record(handler: &Handler<'_>) -> TokenStream {
 
 fn call(handler: &Handler<'_>) -> TokenStream {
     let Handler { name, event, arguments, output, .. } = handler;
+    let private = &handler.options.private;
     let kind = argument_trait(handler);
     let is_used = event.is_some() || !arguments.is_empty();
     let invocation =
@@ -146,8 +162,7 @@ fn call(handler: &Handler<'_>) -> TokenStream {
         let (conditions, ty) = (conditions(argument), &argument.ty);
         quote!(#(#conditions)* <#ty as #kind>::extract(&mut #invocation)?)
     });
-    let event =
-        event.map(|ty| quote!(<#ty as ::outbox_core::__private::Input>::decode(&#invocation)?,));
+    let event = event.map(|ty| quote!(<#ty as #private::Input>::decode(&#invocation)?,));
     let arguments = quote!(#event #(#arguments),*);
 
     // A wrong result is reported at the return type, and a future that is not `Send` at the name.
@@ -155,10 +170,11 @@ fn call(handler: &Handler<'_>) -> TokenStream {
         ReturnType::Type(_, ty) => ends(ty),
         ReturnType::Default => ends(name),
     };
-    let mut finish = quote_spanned!(start=> ::outbox_core::__private::Output::);
+    let (at_result, at_name) = (private.at(start), private.at(name.span()));
+    let mut finish = quote_spanned!(start=> #at_result::Output::);
     finish.extend(quote_spanned!(end=> into_result));
     let future = quote_spanned! {name.span()=>
-        ::outbox_core::__private::boxed(#name(#arguments), #finish)
+        #at_name::boxed(#name(#arguments), #finish)
     };
     quote!(|#mutable #invocation| ::core::result::Result::Ok(#future))
 }

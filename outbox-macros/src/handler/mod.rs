@@ -7,6 +7,7 @@ use syn::{Error, Result};
 pub mod attr;
 mod expand;
 mod model;
+mod pattern;
 mod schedule;
 mod valid;
 
