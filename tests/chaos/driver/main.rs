@@ -1,12 +1,17 @@
 //! The chaos run: publishes and handles events under seeded faults, then checks the promises.
 
+#[path = "../publisher/business.rs"]
+mod business;
 mod faults;
 mod finale;
 mod options;
+mod process;
 mod publisher;
+mod release;
 mod report;
 mod run;
 mod stage;
+mod upgrade;
 mod worker;
 mod workload;
 

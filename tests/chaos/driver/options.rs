@@ -38,6 +38,9 @@ pub struct Options {
     /// How long the backlog may take to drain once the faults are over
     #[arg(long, default_value_t = 120, value_parser = value_parser!(u64).range(1..=86_400))]
     drain_seconds: u64,
+    /// Start on the last release, then migrate, roll out, roll back and roll out again
+    #[arg(long)]
+    upgrade: bool,
 }
 
 /// One run. It displays as the options that replay it.
@@ -50,6 +53,7 @@ pub struct Plan {
     pub needs_all_events: bool,
     pub faults: u64,
     pub drain: Duration,
+    pub upgrade: bool,
 }
 
 impl Options {
@@ -67,6 +71,7 @@ impl Options {
             needs_all_events: self.events.is_some(),
             faults: self.faults.unwrap_or(seconds),
             drain: Duration::from_secs(self.drain_seconds),
+            upgrade: self.upgrade,
         };
         self.setup.iter().map(plan).collect()
     }
@@ -84,6 +89,9 @@ impl fmt::Display for Plan {
         let (setup, seconds) =
             (format!("{:?}", self.setup).to_lowercase(), self.duration.as_secs());
         write!(formatter, "--setup {setup} --seed {seed} --seconds {seconds} --faults {faults}")?;
+        if self.upgrade {
+            write!(formatter, " --upgrade")?;
+        }
         if self.needs_all_events { write!(formatter, " --events {events}") } else { Ok(()) }
     }
 }

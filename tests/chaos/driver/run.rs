@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,12 +14,14 @@ use outbox_chaos::database::Connection;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::faults::{self, Fault};
+use crate::faults::{self, Fault, Kind};
 use crate::finale;
 use crate::options::Plan;
 use crate::publisher::{Published, Publisher};
+use crate::release::Release;
 use crate::report::{Report, Times};
 use crate::stage::Stage;
+use crate::upgrade::Upgrade;
 use crate::workload::Workload;
 
 const PUBLISHERS: u8 = 3;
@@ -26,18 +29,31 @@ const PUBLISHERS: u8 = 3;
 pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let mut random = Rng::with_seed(plan.seed);
     let schedule = faults::schedule(plan, random.fork());
-    let stage = Stage::set(plan.setup, folder).await?;
-    let mut publishers: Vec<_> = (0..PUBLISHERS)
-        .map(|number| Workload::new(plan, number, random.fork()))
-        .map(|workload| Publisher::new(&stage.publishers_url, workload))
-        .collect();
+    let first_release = if plan.upgrade { Release::Old } else { Release::New };
+    let stage = Stage::set(plan.setup, first_release, folder).await?;
+    let start_publisher = |number| {
+        // Publishers of both releases run from the start of an upgrade run to its end.
+        let release = if number % 2 == 0 { first_release } else { Release::New };
+        Publisher::start(release, &stage.publishers_url, Workload::new(plan, number, random.fork()))
+    };
+    let mut publishers = (0..PUBLISHERS).map(start_publisher).collect::<Result<Vec<_>>>()?;
+    let deploying = AtomicBool::new(plan.upgrade);
+    let deploy = async {
+        let upgrade = if plan.upgrade { Some(Upgrade::play(plan, &stage).await?) } else { None };
+        deploying.store(false, Relaxed);
+        Ok(upgrade)
+    };
 
     let mut faults = BTreeMap::new();
     schedule.iter().for_each(|fault| *faults.entry(fault.kind).or_default() += 1);
     let play = async {
         let started = Instant::now();
-        let (publishing, faulting) =
-            tokio::try_join!(publish(plan, &mut publishers), inflict(&schedule, &stage))?;
+        let (publishing, (faulting, repeated), upgrade) = tokio::try_join!(
+            publish(plan, &mut publishers, &deploying),
+            inflict(plan, &schedule, &stage, &deploying),
+            deploy
+        )?;
+        repeated.into_iter().for_each(|kind| *faults.entry(kind).or_default() += 1);
         let mut finale = finale::scenes(plan.setup).iter();
         while drain(plan, &stage).await?
             && let Some(scene) = finale.next()
@@ -45,10 +61,10 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
             let (kind, count) = scene.play(&stage, &mut publishers[0]).await?;
             *faults.entry(kind).or_default() += count;
         }
-        anyhow::Ok(Times { publishing, faulting, all: started.elapsed() })
+        anyhow::Ok((Times { publishing, faulting, all: started.elapsed() }, upgrade))
     };
-    let times = tokio::select! {
-        times = play => times?,
+    let (times, mut upgrade) = tokio::select! {
+        played = play => played?,
         error = stage.supervise() => return Err(error),
     };
     for worker in &stage.workers {
@@ -56,7 +72,13 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     }
 
     let mut database = Connection::open(&stage.direct_url).await?;
-    let evidence = Evidence::gather(&mut database, &stage.journal).await?;
+    let mut evidence = Evidence::gather(&mut database, &stage.journal).await?;
+    if let Some(upgrade) = &mut upgrade {
+        upgrade.require_both_releases()?;
+        evidence.before_audit = upgrade.before_audit.take();
+        let audits_any = evidence.facts.iter().any(|fact| evidence.must_audit(fact));
+        ensure!(audits_any, "no event committed after the pattern handler was recorded");
+    }
     let total = |count: fn(&Published) -> usize| {
         publishers.iter().map(|publisher| count(&publisher.published)).sum()
     };
@@ -72,25 +94,58 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
         "{committed} facts exist, but {acknowledged} were acknowledged and {interrupted} in doubt"
     );
     let effects = evidence.bookings.len() + evidence.receipts.len();
-    Ok(Report { committed, published, faults, effects, times, verdict: check(&evidence) })
+    let old_publishers = publishers.iter().filter(|publisher| publisher.is_old());
+    let published_by_old = old_publishers.map(|publisher| publisher.published.acknowledged).sum();
+    let verdict = check(&evidence);
+    Ok(Report { committed, published, published_by_old, faults, effects, upgrade, times, verdict })
 }
 
-async fn publish(plan: &Plan, publishers: &mut [Publisher]) -> Result<Duration> {
+async fn publish(
+    plan: &Plan,
+    publishers: &mut [Publisher],
+    deploying: &AtomicBool,
+) -> Result<Duration> {
     let started = Instant::now();
     let quota = plan.events.div_ceil(PUBLISHERS.into()).try_into()?;
-    together(publishers.iter_mut().map(|publisher| publisher.run(plan, quota))).await?;
+    together(publishers.iter_mut().map(|publisher| publisher.run(plan, quota, deploying))).await?;
     Ok(started.elapsed())
 }
 
-async fn inflict(schedule: &[Fault], stage: &Stage) -> Result<Duration> {
+/// Plays the schedule, and repeats it for as long as `deploying` is set, so that a late deploy meets
+/// faults too. Returns how long that took, and the faults that were repeated.
+async fn inflict(
+    plan: &Plan,
+    schedule: &[Fault],
+    stage: &Stage,
+    deploying: &AtomicBool,
+) -> Result<(Duration, Vec<Kind>)> {
     let started = Instant::now();
-    together(schedule.iter().map(|fault| async move {
+    let inflict_one = async |fault: &Fault| {
+        let at = started.elapsed();
+        fault.inflict(stage).await.with_context(|| format!("at {at:.1?}, {}", fault.kind.label()))
+    };
+    let scheduled = together(schedule.iter().map(|fault| async {
         sleep_until(started + fault.at).await;
-        let context = || format!("at {:.1?}, {}", fault.at, fault.kind.label());
-        fault.inflict(stage).await.with_context(context)
-    }))
-    .await?;
-    Ok(started.elapsed())
+        inflict_one(fault).await
+    }));
+    // These come one at a time, so that none is left waiting when the last deploy ends.
+    let repeats = async {
+        let (mut repeated, mut faults) = (Vec::new(), schedule.iter().cycle());
+        let mut due = started + plan.duration;
+        while deploying.load(Relaxed) {
+            if Instant::now() >= due
+                && let Some(fault) = faults.next()
+            {
+                due = Instant::now() + plan.duration.div_f64(schedule.len() as f64);
+                inflict_one(fault).await?;
+                repeated.push(fault.kind);
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(repeated)
+    };
+    let ((), repeated) = tokio::try_join!(scheduled, repeats)?;
+    Ok((started.elapsed(), repeated))
 }
 
 async fn together(tasks: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {

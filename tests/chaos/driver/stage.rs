@@ -8,10 +8,12 @@ use anyhow::{Context, Result, ensure};
 use outbox_chaos::database::{Connection, TABLES};
 use outbox_chaos::journal::Journal;
 use outbox_rig::{Postgres, Proxy, Redis};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::options::Setup;
+use crate::process;
+use crate::release::Release;
 use crate::worker::Worker;
 use crate::workload::ACCOUNTS;
 
@@ -27,6 +29,7 @@ const POSTGRES_SETTINGS: &[&str] = &[
 ];
 
 pub struct Stage {
+    setup: Setup,
     pub workers: Vec<Mutex<Worker>>,
     /// One for each worker, then the publishers'.
     pub postgres_links: Vec<Mutex<Proxy>>,
@@ -42,9 +45,10 @@ pub struct Stage {
 
 impl Stage {
     /// Starts the servers and the workers, and waits until those serve.
-    pub async fn set(setup: Setup, folder: &Path) -> Result<Self> {
+    pub async fn set(setup: Setup, release: Release, folder: &Path) -> Result<Self> {
         let file_url = format!("sqlite://{}?mode=rwc", folder.join("outbox.db").display());
         let mut stage = Self {
+            setup,
             workers: Vec::new(),
             postgres_links: Vec::new(),
             redis_links: Vec::new(),
@@ -66,11 +70,13 @@ impl Stage {
         stage.create_tables().await?;
 
         for number in 0..WORKERS {
-            let command = stage.worker_command().await?;
+            stage.add_links().await?;
+            let command = stage.worker_command(number, release).await?;
             let logs = folder.join(format!("worker-{number}"));
             stage.workers.push(Mutex::new(Worker::new(command, logs)));
         }
-        stage.publishers_url = stage.link_to_database().await?;
+        stage.add_postgres_link().await?;
+        stage.publishers_url = stage.database_url(WORKERS).await;
         stage.start_workers().await?;
         Ok(stage)
     }
@@ -81,27 +87,41 @@ impl Stage {
         Connection::open(&self.direct_url).await?.execute(&sql).await
     }
 
-    /// A URL of the database, through a new proxy if it is a server.
-    async fn link_to_database(&mut self) -> Result<String> {
-        let Some(postgres) = &mut self.postgres else { return Ok(self.direct_url.clone()) };
-        let link = Proxy::start(postgres.get_mut().port()).await?;
-        let url = format!("postgres://postgres@127.0.0.1:{}/postgres", link.port());
-        self.postgres_links.push(Mutex::new(link));
-        Ok(url)
+    async fn add_postgres_link(&mut self) -> Result<()> {
+        if let Some(postgres) = &mut self.postgres {
+            self.postgres_links.push(Mutex::new(Proxy::start(postgres.get_mut().port()).await?));
+        }
+        Ok(())
     }
 
-    async fn worker_command(&mut self) -> Result<Command> {
-        let program =
-            if self.postgres.is_some() { "chaos-postgres-worker" } else { "chaos-sqlite-worker" };
-        let mut command = Command::new(std::env::current_exe()?.with_file_name(program));
-        // No setting of the caller's may point a worker at a server that is not the run's.
-        command.env_clear();
-        command.env("CHAOS_JOURNAL", &self.journal);
-        command.env("DATABASE_URL", self.link_to_database().await?);
+    async fn add_links(&mut self) -> Result<()> {
         if let Some(redis) = &mut self.redis {
-            let link = Proxy::start(redis.get_mut().port()).await?;
-            command.env("REDIS_URL", format!("redis://127.0.0.1:{}", link.port()));
-            self.redis_links.push(Mutex::new(link));
+            self.redis_links.push(Mutex::new(Proxy::start(redis.get_mut().port()).await?));
+        }
+        self.add_postgres_link().await
+    }
+
+    /// A URL of the database, through the link of this number if it is a server.
+    async fn database_url(&self, link: usize) -> String {
+        let Some(link) = self.postgres_links.get(link) else { return self.direct_url.clone() };
+        format!("postgres://postgres@127.0.0.1:{}/postgres", link.lock().await.port())
+    }
+
+    /// The worker program of a release, without arguments.
+    pub fn command(&self, release: Release, database_url: &str) -> Result<Command> {
+        let mut command = process::command(&release.worker(self.setup)?, database_url);
+        // Handler ids are global, so all releases must be one service.
+        command.env("CHAOS_JOURNAL", &self.journal).env("OUTBOX_SERVICE", "chaos");
+        if release != Release::Old {
+            command.env("CHAOS_NEW_RELEASE", "1");
+        }
+        Ok(command)
+    }
+
+    pub async fn worker_command(&self, number: usize, release: Release) -> Result<Command> {
+        let mut command = self.command(release, &self.database_url(number).await)?;
+        if let Some(link) = self.redis_links.get(number) {
+            command.env("REDIS_URL", format!("redis://127.0.0.1:{}", link.lock().await.port()));
         }
         command.args(["run", "--lease", &format!("{}ms", LEASE.as_millis())]);
         command.args(["--shutdown-grace", "200ms", "--pool-size", "4"]);
@@ -132,6 +152,11 @@ impl Stage {
             }
             sleep(Duration::from_millis(100)).await;
         }
+    }
+
+    /// Postgres, if the set-up has one, does not crash until this is dropped.
+    pub async fn hold_postgres(&self) -> Option<MutexGuard<'_, Postgres>> {
+        Some(self.postgres.as_ref()?.lock().await)
     }
 
     pub fn postgres(&self) -> Result<&Mutex<Postgres>> {

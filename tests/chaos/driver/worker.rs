@@ -23,6 +23,11 @@ impl Worker {
         Self { command, logs, starts: 0, process: None }
     }
 
+    /// The next process is started with this.
+    pub fn set_command(&mut self, command: Command) {
+        self.command = command;
+    }
+
     fn log(&self) -> PathBuf {
         self.logs.with_extension(format!("{}.log", self.starts))
     }

@@ -4,6 +4,7 @@ use fastrand::Rng;
 use outbox_chaos::checker::Kind;
 use outbox_chaos::events::Task;
 
+use crate::business::Business;
 use crate::options::{Plan, Setup};
 
 pub const ACCOUNTS: i64 = 64;
@@ -18,15 +19,6 @@ const RARE_KIND: f64 = 0.1;
 const SLOW_ONE_IN: u32 = 8;
 const LARGEST_BULK: f64 = 1000.0;
 const LONGEST_WORK_MS: f64 = 400.0;
-
-/// One business transaction.
-pub struct Business {
-    pub account: i64,
-    pub events: Vec<(Kind, Task)>,
-    /// Whether it uses `publish_all`.
-    pub in_bulk: bool,
-    pub rolls_back: bool,
-}
 
 /// An endless series of transactions. One that fails is not tried again, so faults do not change it.
 pub struct Workload {

@@ -1,3 +1,3 @@
-# outbox_settle and outbox_finish no longer ask whose the run is, or from which hand-out.
+# outbox_v2_settle and outbox_v2_finish no longer ask whose the chunk is, or from which claim.
 s/ AND owner = worker AND generation = settlement\.generation//
-s/ AND owner = worker AND generation = hand_out//
+s/ AND owner = worker AND generation = claim_generation//

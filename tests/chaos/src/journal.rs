@@ -11,6 +11,9 @@ use anyhow::{Context, Result};
 
 /// It divides a page, so a kill, which cuts a write only between pages, leaves no half line.
 const LINE_BYTES: usize = 16;
+/// The fourth byte of a line tells which release wrote it.
+const OLD_RELEASE: u8 = b' ';
+const NEW_RELEASE: u8 = b'*';
 
 /// Who ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,12 +31,24 @@ pub enum Handler {
     Book = b't',
     /// Writes a receipt for the follow-up through `tx`.
     Receipt = b'r',
+    /// Takes every event through a pattern, in each account's order.
+    Audit = b'a',
+    /// The same handler, at a follow-up.
+    AuditFollowUp = b'u',
 }
 
 impl Handler {
     /// Every handler.
-    pub const ALL: [Self; 6] =
-        [Self::Plain, Self::Flaky, Self::Batch, Self::Ordered, Self::Book, Self::Receipt];
+    pub const ALL: [Self; 8] = [
+        Self::Plain,
+        Self::Flaky,
+        Self::Batch,
+        Self::Ordered,
+        Self::Book,
+        Self::Receipt,
+        Self::Audit,
+        Self::AuditFollowUp,
+    ];
 }
 
 /// How far it got.
@@ -63,7 +78,9 @@ pub struct Entry {
 
 impl Entry {
     fn parse(line: &[u8]) -> Option<Self> {
-        let [handler, step, attempt, b' ', id @ .., b'\n'] = line else { return None };
+        let [handler, step, attempt, OLD_RELEASE | NEW_RELEASE, id @ .., b'\n'] = line else {
+            return None;
+        };
         let steps = [Step::Started, Step::Failed, Step::Succeeded];
         Some(Self {
             handler: Handler::ALL.into_iter().find(|&known| known as u8 == *handler)?,
@@ -74,14 +91,32 @@ impl Entry {
     }
 }
 
+/// How many calls succeeded in the workers of each release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Runs {
+    /// In those of the last release.
+    pub old: usize,
+    /// In today's.
+    pub new: usize,
+}
+
 /// The file, open for appending.
 #[derive(Clone, Debug)]
-pub struct Journal(Arc<File>);
+pub struct Journal {
+    file: Arc<File>,
+    release: u8,
+}
 
 impl Journal {
     /// Opens it, or makes it.
     pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
-        Ok(Self(Arc::new(OpenOptions::new().create(true).append(true).open(path)?)))
+        let file = Arc::new(OpenOptions::new().create(true).append(true).open(path)?);
+        Ok(Self { file, release: OLD_RELEASE })
+    }
+
+    /// Marks what it appends as the work of today's release.
+    pub fn of_new_release(self) -> Self {
+        Self { release: NEW_RELEASE, ..self }
     }
 
     /// Appends entries with one write.
@@ -89,9 +124,19 @@ impl Journal {
         let mut lines = Vec::new();
         for Entry { handler, step, attempt, id } in entries {
             lines.extend([handler as u8, step as u8]);
-            writeln!(lines, "{} {id:011}", attempt.min(9))?;
+            writeln!(lines, "{}{}{id:011}", attempt.min(9), char::from(self.release))?;
         }
-        (&*self.0).write_all(&lines)
+        (&*self.file).write_all(&lines)
+    }
+
+    /// Counts the successes in a journal, which may still be growing.
+    pub fn count_runs(path: &Path) -> Result<Runs> {
+        let bytes = std::fs::read(path).context("cannot read the journal")?;
+        let count = |release| {
+            let lines = bytes.chunks_exact(LINE_BYTES);
+            lines.filter(|line| line[1] == Step::Succeeded as u8 && line[3] == release).count()
+        };
+        Ok(Runs { old: count(OLD_RELEASE), new: count(NEW_RELEASE) })
     }
 
     /// Every entry of a journal, oldest first.

@@ -5,7 +5,7 @@ use outbox_chaos::checker::{Evidence, Fact, Kind, Violation, check};
 use outbox_chaos::database::{Connection, TABLES};
 use outbox_chaos::journal::Handler::{self, *};
 use outbox_chaos::journal::Step::{self, *};
-use outbox_chaos::journal::{Entry, Journal};
+use outbox_chaos::journal::{Entry, Journal, Runs};
 
 fn entry(handler: Handler, step: Step, attempt: u32, id: i64) -> Entry {
     Entry { handler, step, attempt, id }
@@ -45,6 +45,13 @@ fn faultless() -> Evidence {
     }
 }
 
+/// Adds a pattern handler that was recorded before any event committed.
+fn audit(run: &mut Evidence) {
+    run.before_audit = Some([].into());
+    run.journal.extend([1, 2, 5, 4, 3].map(|id| entry(Audit, Succeeded, 1, id)));
+    run.journal.push(entry(AuditFollowUp, Succeeded, 1, 2));
+}
+
 #[track_caller]
 fn flags(expected: &[Violation], spoil: impl FnOnce(&mut Evidence)) {
     let mut evidence = faultless();
@@ -72,8 +79,48 @@ fn a_job_that_never_succeeded_is_flagged_for_every_handler() {
     for handler in Handler::ALL {
         let is_lost =
             |entry: &Entry| entry.handler == handler && entry.step == Succeeded && entry.id != 4;
-        flags(&[Violation::NeverRan], |run| run.journal.retain(|entry| !is_lost(entry)));
+        flags(&[Violation::NeverRan], |run| {
+            audit(run);
+            run.journal.retain(|entry| !is_lost(entry));
+        });
     }
+}
+
+#[test]
+fn a_pattern_handler_may_miss_only_what_committed_before_it_was_recorded() {
+    flags(&[], audit);
+    let miss_event_4 = |run: &mut Evidence| {
+        audit(run);
+        run.journal.retain(|entry| (entry.handler, entry.id) != (Audit, 4));
+    };
+    flags(&[Violation::NeverRan, Violation::OutOfOrder], miss_event_4);
+    flags(&[], |run| {
+        miss_event_4(run);
+        run.before_audit = Some([4, 5].into());
+    });
+    flags(&[Violation::NeverCommitted], |run| run.journal.push(entry(Audit, Succeeded, 1, 1)));
+}
+
+#[test]
+fn a_pattern_handler_keeps_the_order_of_all_that_it_gets() {
+    for before_audit in [&[][..], &[3, 4]] {
+        flags(&[Violation::OutOfOrder], |run| {
+            run.journal.push(entry(Audit, Started, 1, 3));
+            audit(run);
+            run.before_audit = Some(before_audit.iter().copied().collect());
+        });
+    }
+}
+
+#[test]
+fn successes_are_counted_by_release() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    let entries = [entry(Flaky, Failed, 1, 1), entry(Flaky, Succeeded, 2, 1)];
+    Journal::open(file.path())?.append(entries)?;
+    Journal::open(file.path())?.of_new_release().append(entries.repeat(2))?;
+    assert_eq!(Journal::count_runs(file.path())?, Runs { old: 1, new: 2 });
+    assert_eq!(Journal::read(file.path())?, entries.repeat(3));
+    Ok(())
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The handlers of the chaos run. The program that includes them names the `Database`.
 
+use std::env;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
@@ -11,11 +12,12 @@ use sqlx::Transaction;
 use crate::Database;
 
 pub fn journal() -> Result<Journal> {
-    Ok(Journal::open(std::env::var_os("CHAOS_JOURNAL").context("CHAOS_JOURNAL is not set")?)?)
+    let journal = Journal::open(env::var_os("CHAOS_JOURNAL").context("CHAOS_JOURNAL is not set")?)?;
+    Ok(if env::var_os("CHAOS_NEW_RELEASE").is_some() { journal.of_new_release() } else { journal })
 }
 
 /// One call of a handler.
-struct Call {
+pub struct Call {
     handler: Handler,
     task: Task,
     attempt: u32,
@@ -23,11 +25,11 @@ struct Call {
 }
 
 impl Call {
-    fn new(handler: Handler, task: Task, job: &Context, journal: Journal) -> Self {
+    pub fn new(handler: Handler, task: Task, job: &Context, journal: Journal) -> Self {
         Self { handler, task, attempt: job.attempt(), journal }
     }
 
-    fn record(&self, step: Step) -> Result<()> {
+    pub fn record(&self, step: Step) -> Result<()> {
         let entry = Entry { handler: self.handler, step, attempt: self.attempt, id: self.task.id };
         Ok(self.journal.append([entry])?)
     }
@@ -38,7 +40,7 @@ impl Call {
         }
     }
 
-    fn succeed_or_stumble(&self) -> Result<()> {
+    pub fn succeed_or_stumble(&self) -> Result<()> {
         let stumbles = self.task.stumbles && self.attempt == 1;
         self.record(if stumbles { Step::Failed } else { Step::Succeeded })?;
         ensure!(!stumbles, "stumbled, as the event asked");

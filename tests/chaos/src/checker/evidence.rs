@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -33,6 +34,13 @@ impl Kind {
             Self::Paid => &[Handler::Book, Handler::Receipt],
         }
     }
+
+    pub(super) fn audits(self) -> &'static [Handler] {
+        match self {
+            Self::Noted | Self::Moved => &[Handler::Audit],
+            Self::Paid => &[Handler::Audit, Handler::AuditFollowUp],
+        }
+    }
 }
 
 /// A row written in the same transaction as its event. It exists if and only if that committed,
@@ -66,9 +74,16 @@ pub struct Evidence {
     pub dead: Vec<String>,
     /// Events still pending and jobs still open, by state.
     pub backlog: Vec<(String, i64)>,
+    /// In a run with the pattern handler, the facts that may have committed before it was recorded.
+    pub before_audit: Option<HashSet<i64>>,
 }
 
 impl Evidence {
+    /// Whether the pattern handler was recorded before this fact committed.
+    pub fn must_audit(&self, fact: &Fact) -> bool {
+        self.before_audit.as_ref().is_some_and(|earlier| !earlier.contains(&fact.id))
+    }
+
     /// Reads the tables and the journal, once nothing writes to them any more.
     pub async fn gather(database: &mut Connection, journal: &Path) -> Result<Self> {
         let mut facts = Vec::new();
@@ -92,6 +107,7 @@ impl Evidence {
             stored_events: stored_events.try_into()?,
             dead: column(database.rows(dead).await?),
             backlog: backlog(database).await?,
+            before_audit: None,
         })
     }
 }

@@ -23,7 +23,7 @@ pub enum Violation {
     EffectDoubled,
     /// The outbox does not hold one event for each fact and each booking.
     EventCount,
-    /// The ordered handler started an event before the one ahead of it had succeeded.
+    /// An ordered handler started an event before the one ahead of it had succeeded.
     OutOfOrder,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
@@ -76,8 +76,10 @@ type Histories = HashMap<(Handler, i64), History>;
 pub fn check(evidence: &Evidence) -> Verdict {
     let mut verdict = Verdict::default();
     let histories = histories(&evidence.journal);
-    verdict.check_order(&evidence.facts, &histories);
-    verdict.check_runs(&evidence.facts, histories);
+    verdict.check_order(Handler::Ordered, evidence.facts.iter(), &histories);
+    let audited = |fact: &&Fact| has_job(evidence, &histories, Handler::Audit, fact);
+    verdict.check_order(Handler::Audit, evidence.facts.iter().filter(audited), &histories);
+    verdict.check_runs(evidence, histories);
     verdict.check_effects(&evidence.facts, "booking", &evidence.bookings);
     verdict.check_effects(&evidence.facts, "receipt", &evidence.receipts);
 
@@ -112,6 +114,12 @@ fn histories(journal: &[Entry]) -> Histories {
     histories
 }
 
+/// An event from before the pattern handler was recorded has a job for it only if it was relayed later.
+fn has_job(evidence: &Evidence, histories: &Histories, audit: Handler, fact: &Fact) -> bool {
+    evidence.must_audit(fact)
+        || evidence.before_audit.is_some() && histories.contains_key(&(audit, fact.id))
+}
+
 impl Verdict {
     fn flag(&mut self, violation: Violation, example: impl FnOnce() -> String) {
         let cases = self.violations.entry(violation).or_default();
@@ -121,14 +129,16 @@ impl Verdict {
         }
     }
 
-    fn check_runs(&mut self, facts: &[Fact], mut histories: Histories) {
-        for &Fact { id, kind, .. } in facts {
-            for &handler in kind.handlers() {
+    fn check_runs(&mut self, evidence: &Evidence, mut histories: Histories) {
+        for fact @ &Fact { id, kind, .. } in &evidence.facts {
+            let mut audits = kind.audits().to_vec();
+            audits.retain(|&audit| has_job(evidence, &histories, audit, fact));
+            for &handler in kind.handlers().iter().chain(&audits) {
                 let history = histories.remove(&(handler, id)).unwrap_or_default();
                 self.jobs += 1;
                 self.runs += history.successes;
                 self.planned_failures += history.failures;
-                if kind == Kind::Paid {
+                if matches!(handler, Handler::Book | Handler::Receipt) {
                     self.undone_transactions += history.starts.saturating_sub(history.failures + 1);
                 } else {
                     self.repeats += history.successes.saturating_sub(1);
@@ -164,18 +174,24 @@ impl Verdict {
         }
     }
 
-    fn check_order(&mut self, facts: &[Fact], histories: &Histories) {
-        let mut moves: Vec<_> = facts.iter().filter(|fact| fact.kind == Kind::Moved).collect();
+    fn check_order<'f>(
+        &mut self,
+        handler: Handler,
+        facts: impl Iterator<Item = &'f Fact>,
+        histories: &Histories,
+    ) {
+        let mut moves: Vec<_> = facts.filter(|fact| fact.kind == Kind::Moved).collect();
         moves.sort_by_key(|fact| (fact.account, fact.version, fact.id));
-        let history = |fact: &Fact| histories.get(&(Handler::Ordered, fact.id));
+        let history = |fact: &Fact| histories.get(&(handler, fact.id));
         for (ahead, next) in moves.iter().zip(moves.iter().skip(1)) {
             let succeeded = history(ahead).and_then(|history| history.first_success);
             if ahead.account == next.account
                 && let Some(started) = history(next).and_then(|history| history.first_start)
                 && succeeded.is_none_or(|succeeded| started < succeeded)
             {
+                let (next, ahead, account) = (next.id, ahead.id, next.account);
                 let example =
-                    || format!("{} before {}, of account {}", next.id, ahead.id, next.account);
+                    || format!("{handler:?} of {next} before {ahead}, of account {account}");
                 self.flag(Violation::OutOfOrder, example);
             }
         }
