@@ -54,10 +54,15 @@ impl Lab {
         Ok(admin)
     }
 
+    /// The URL of a new database without tables.
+    pub async fn empty_database(&self) -> Result<String> {
+        self.clear().await?.execute("CREATE DATABASE bench").await?;
+        Ok(self.postgres.url("bench"))
+    }
+
     /// A migrated database with the business table.
     pub async fn site(&self, setup: Setup) -> Result<Site> {
-        self.clear().await?.execute("CREATE DATABASE bench").await?;
-        let url = self.postgres.url("bench");
+        let url = self.empty_database().await?;
         let pool = PgPoolOptions::new().connect(&url).await?;
         outbox_core::migrate(&pool).await?;
         pool.execute(

@@ -2,6 +2,7 @@
 
 #![allow(missing_docs)]
 
+mod compare;
 mod lab;
 mod report;
 mod rivals;
@@ -37,12 +38,13 @@ enum Scenario {
     Pages,
     Bullmq,
     Compile,
+    Migrate,
 }
 
 /// Prints a table, and then the same figures as one line of JSON.
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: everything]
+    /// What to measure [default: everything but `migrate`; with --against, drain latency publish]
     scenarios: Vec<Scenario>,
     /// How often each contender runs, taking turns. Medians are reported
     #[arg(long, default_value_t = 5)]
@@ -56,6 +58,15 @@ struct Options {
     /// How long the steady load lasts
     #[arg(long, default_value_t = 10)]
     minutes: usize,
+    /// How many events the outbox holds when it is migrated
+    #[arg(long, default_value_t = 5_000_000)]
+    kept_events: usize,
+    /// Take turns with the benchmarks of this git revision, and print the ratio of each figure
+    #[arg(long, value_name = "REVISION", requires = "against_program", conflicts_with = "peers")]
+    against: Option<String>,
+    /// That revision's `outbox-bench`, which scripts/bench builds
+    #[arg(long, hide = true)]
+    against_program: Option<PathBuf>,
     /// A folder with the rivals' benchmarks, installed and built
     #[arg(long)]
     peers: Option<PathBuf>,
@@ -82,11 +93,17 @@ pub async fn main() -> Result<()> {
         return worker::serve(serde_json::from_str(job)?).await;
     }
 
+    if let (Some(revision), Some(program)) = (&options.against, &options.against_program) {
+        return compare::run(&options, revision, program);
+    }
+
     let lab = Lab::start().await?;
     let rivals = Rivals::new(options.peers.as_deref(), &options.rivals);
     let mut report = Report::default();
-    let chosen =
-        |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
+    let chosen = |scenario: &&Scenario| match options.scenarios[..] {
+        [] => **scenario != Scenario::Migrate,
+        ref named => named.contains(scenario),
+    };
     for &scenario in Scenario::value_variants().iter().filter(chosen) {
         scenarios::run(scenario, &options, &lab, &rivals, &mut report).await?;
     }

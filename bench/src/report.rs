@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Serialize)]
-struct Figure {
-    measure: String,
-    contender: String,
-    median: f64,
-    samples: Vec<f64>,
+#[derive(Serialize, Deserialize)]
+pub struct Figure {
+    pub measure: String,
+    pub contender: String,
+    pub median: f64,
+    pub samples: Vec<f64>,
 }
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub fn percentile(samples: &[f64], share: f64) -> f64 {
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
-fn readable(number: f64) -> String {
+pub fn readable(number: f64) -> String {
     if number >= 100.0 { format!("{number:.0}") } else { format!("{number:.2}") }
 }
 
@@ -45,6 +45,14 @@ impl Report {
         let figure = &mut self.0[place];
         figure.samples.push(sample);
         figure.median = percentile(&figure.samples, 0.5);
+    }
+
+    pub fn figures(&self) -> &[Figure] {
+        &self.0
+    }
+
+    pub fn figure(&self, measure: &str, contender: &str) -> Option<&Figure> {
+        self.0.iter().find(|figure| figure.measure == measure && figure.contender == contender)
     }
 
     pub fn table(&self) -> String {

@@ -5,6 +5,7 @@ mod compile;
 mod drain;
 mod idle;
 mod latency;
+mod migrate;
 mod order;
 mod pages;
 mod publish;
@@ -31,6 +32,7 @@ pub async fn run(
             | Scenario::Idle
             | Scenario::Payloads
             | Scenario::Pages
+            | Scenario::Migrate
     );
     let setups = &options.setups;
     for _ in 0..if is_long { 1 } else { options.rounds } {
@@ -75,6 +77,7 @@ pub async fn run(
             Scenario::Pages => pages::measure(lab, report).await?,
             Scenario::Bullmq => bullmq::measure(lab, rivals, report).await?,
             Scenario::Compile => compile::measure(report)?,
+            Scenario::Migrate => migrate::measure(lab, options.kept_events, report).await?,
             Scenario::Transactions => drain::transactions(lab, setups, report).await?,
             Scenario::Batches => drain::batches(lab, setups, report).await?,
             Scenario::Order => order::measure(lab, setups, report).await?,
