@@ -20,8 +20,3 @@ pub use crate::migrate::is_sqlite_busy;
 pub use crate::publish::check_raw;
 #[cfg(feature = "opentelemetry")]
 pub use crate::trace::published_in;
-
-/// The rules that [`enqueue`](crate::enqueue) and the relay to BullMQ share.
-pub mod bullmq {
-    pub use crate::publish::bullmq::{LOWEST_PRIORITY, MAX_WAIT, TYPE_PREFIX, check_queue};
-}

@@ -45,7 +45,6 @@ mod event;
 mod event_id;
 mod handler;
 mod lineage;
-#[cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused_macros))]
 mod migrate;
 mod publish;
 mod remove;
@@ -85,20 +84,6 @@ pub mod __private {
             previous_version, raw_for_pattern,
         };
     }
-
-    // Temporary: the rest of this module is for outbox-worker, until it uses `engine_api`.
-    pub use crate::engine_api::bullmq::{
-        LOWEST_PRIORITY, MAX_WAIT, TYPE_PREFIX as BULLMQ, check_queue as check_bullmq_queue,
-    };
-    #[cfg(feature = "sqlite")]
-    pub use crate::engine_api::is_sqlite_busy;
-    #[cfg(feature = "opentelemetry")]
-    pub use crate::engine_api::published_in;
-    pub use crate::engine_api::{
-        AnyPool, AnyTransaction, BoxedMiddleware, DatabaseKind, Described, Emissions, EventId,
-        HandlerFuture, Invocation, JobId, Lineage, Need, States, described, explain_decoding,
-        invoke, new_context, registered,
-    };
 }
 
 #[doc(hidden)]

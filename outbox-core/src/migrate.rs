@@ -108,6 +108,7 @@ impl AnyPool {
 }
 
 /// Runs, and commits, the migrations newer than the recorded version.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
 macro_rules! apply {
     ($tx:ident, $kind:expr, $has_version_table:literal) => {{
         let mut applied: i64 = 0;

@@ -3,8 +3,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-
-use crate::runtime::Vitals;
+use outbox_engine::worker_api::HealthState;
 
 /// A [`Worker`](crate::Worker)'s liveness and readiness, for the probes of an orchestrator.
 ///
@@ -15,14 +14,14 @@ use crate::runtime::Vitals;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Health(Arc<Vitals>);
+pub struct Health(Arc<HealthState>);
 
 impl Health {
-    pub(crate) fn new(vitals: &Arc<Vitals>) -> Self {
-        Self(Arc::clone(vitals))
+    pub(crate) fn new(state: &Arc<HealthState>) -> Self {
+        Self(Arc::clone(state))
     }
 
-    /// False once one of the worker's loops, or the handlers' runtime, is stuck, or the worker has
+    /// False once one of the worker's services, or the handlers' runtime, is stuck, or the worker has
     /// ended. A database that is away does not make it false, as no restart would help.
     pub fn is_live(&self) -> bool {
         self.0.why_not_live().is_empty()
@@ -35,15 +34,15 @@ impl Health {
 
     /// `GET /livez` and `GET /readyz`, which answer 200, or 503 with the causes.
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
-        let probe = |causes: fn(&Vitals) -> Vec<String>| {
-            let vitals = Arc::clone(&self.0);
-            get(async move || match causes(&vitals).join("\n") {
+        let probe = |causes: fn(&HealthState) -> Vec<String>| {
+            let state = Arc::clone(&self.0);
+            get(async move || match causes(&state).join("\n") {
                 causes if causes.is_empty() => (StatusCode::OK, "ok\n".to_owned()),
                 causes => (StatusCode::SERVICE_UNAVAILABLE, causes + "\n"),
             })
         };
         Router::new()
-            .route("/livez", probe(Vitals::why_not_live))
-            .route("/readyz", probe(Vitals::why_not_ready))
+            .route("/livez", probe(HealthState::why_not_live))
+            .route("/readyz", probe(HealthState::why_not_ready))
     }
 }

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! To run inside a server of your own, see [`Worker`]. To do from code what the commands do, see
-//! [`Admin`].
+//! [`Admin`]. To send events to another system or take them from one, see [`connect`].
 //!
 //! # Features
 //!
@@ -28,49 +28,35 @@
 //! | `sentry` | off | each dead job is reported to Sentry |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
-// With no database, nothing can be called that would reach one.
-#![cfg_attr(not(any(feature = "postgres", feature = "sqlite")), allow(unused, unreachable_code))]
-// The store has one set of statements, and each of these features uses a part of it.
-#![cfg_attr(
-    not(all(feature = "cli", feature = "dashboard", feature = "telemetry")),
-    allow(dead_code, unused_imports)
-)]
 
-pub mod admin;
 mod builder;
-#[cfg(feature = "bullmq")]
-mod bullmq;
 #[cfg(feature = "catalog")]
 mod catalog;
-mod checks;
 #[cfg(feature = "cli")]
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "sqlite")),
+    allow(unused, unreachable_code, reason = "with no database, no command can connect")
+)]
 mod cli;
-#[cfg(feature = "dashboard")]
-mod dashboard;
-mod error;
 #[cfg(feature = "telemetry")]
 mod health;
-mod phrases;
-mod provisions;
-mod runtime;
-mod settings;
-mod store;
 #[cfg(feature = "testing")]
 pub mod testing;
-#[cfg(feature = "schedules")]
-mod timetable;
-mod transport;
 mod worker;
 
-#[cfg(feature = "bullmq")]
-pub use self::bullmq::BullMq;
-pub use admin::Admin;
 pub use builder::Builder;
-#[cfg(feature = "dashboard")]
-pub use dashboard::Dashboard;
-pub use error::{Error, ErrorKind};
 #[cfg(feature = "telemetry")]
 pub use health::Health;
+#[cfg(feature = "bullmq")]
+#[doc(inline)]
+pub use outbox_bullmq::BullMq;
+#[cfg(feature = "dashboard")]
+#[doc(inline)]
+pub use outbox_dashboard::Dashboard;
+#[doc(inline)]
+pub use outbox_engine::connect::{Sink, Source};
+#[doc(inline)]
+pub use outbox_engine::{Admin, Error, ErrorKind, admin, connect};
 pub use worker::Worker;
 
 /// What [`main!`] needs. It changes without notice.

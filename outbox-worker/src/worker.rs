@@ -1,10 +1,10 @@
 use std::fmt;
 
-use outbox_core::__private::AnyPool;
 use outbox_core::Database;
+use outbox_core::engine_api::AnyPool;
+use outbox_engine::worker_api::{self, Plan, Until};
 use sqlx::Pool;
 
-use crate::runtime::{self, Plan, Until};
 use crate::{Builder, Error};
 
 /// Relays events and runs the handlers that are linked into this program.
@@ -37,7 +37,7 @@ impl Worker {
     /// Tells, for as long as the worker runs, whether it is live and ready.
     #[cfg(feature = "telemetry")]
     pub fn health(&self) -> crate::Health {
-        crate::Health::new(&self.0.vitals)
+        crate::Health::new(self.0.health())
     }
 
     /// Works until `shutdown` resolves, then gives running jobs the shutdown grace and hands the
@@ -45,7 +45,7 @@ impl Worker {
     ///
     /// # Errors
     ///
-    /// Only if the worker itself breaks. It waits out a database or a Redis that is away.
+    /// If the worker itself breaks, or the schema stops serving its release. It waits out a database or a Redis that is away.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         self.run_until(Until::Stopped, shutdown).await
     }
@@ -65,12 +65,15 @@ impl Worker {
         until: Until,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        runtime::run(self.0, until, shutdown).await
+        worker_api::run(self.0, until, shutdown).await
     }
 }
 
 impl fmt::Debug for Worker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Worker").field("settings", &self.0.settings).finish_non_exhaustive()
+        formatter
+            .debug_struct("Worker")
+            .field("settings", self.0.settings())
+            .finish_non_exhaustive()
     }
 }

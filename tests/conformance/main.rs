@@ -21,6 +21,7 @@ mod lineage;
 mod middleware;
 mod migrations;
 mod missing_handler;
+mod notifications;
 mod order;
 mod other_libraries;
 mod pausing;
@@ -70,6 +71,7 @@ fn main() -> std::process::ExitCode {
             middleware::CASES,
             migrations::CASES,
             missing_handler::CASES,
+            notifications::CASES,
             order::CASES,
             other_libraries::CASES,
             pausing::CASES,

@@ -32,11 +32,19 @@ impl<E: DomainEvent + DeserializeOwned> Readable for E {
         {
             return upgraded;
         }
-        serde_json::from_str(&event.payload).map_err(|error| {
-            let cause = explain_decoding::<E>(&event.payload, &error);
-            HandlerError::unrecoverable(format!("the {} payload does not decode: {cause}", E::NAME))
-        })
+        decode(E::NAME, &event.payload)
     }
+}
+
+/// Reads a payload. No retry can mend one that does not decode, so the error is unrecoverable.
+pub(super) fn decode<T: DeserializeOwned>(
+    event_type: &str,
+    payload: &str,
+) -> Result<T, HandlerError> {
+    serde_json::from_str(payload).map_err(|error| {
+        let cause = explain_decoding::<T>(payload, &error);
+        HandlerError::unrecoverable(format!("the {event_type} payload does not decode: {cause}"))
+    })
 }
 
 /// Says why a payload does not decode, and names the field. Tracking the path slows decoding, so

@@ -4,6 +4,9 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
+use serde::de::DeserializeOwned;
+
+use super::{HandlerError, input};
 use crate::event::StoredEvent;
 use crate::lineage::Lineage;
 
@@ -46,6 +49,15 @@ impl RawEvent {
     /// The payload, byte for byte as it was stored. Plain SQL can store text that is not JSON.
     pub fn payload(&self) -> &str {
         &self.stored.payload
+    }
+
+    /// Reads the payload as a `T`.
+    ///
+    /// # Errors
+    ///
+    /// If it does not decode. The error is unrecoverable, names the field, and leaves out its value.
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, HandlerError> {
+        input::decode(self.event_type(), self.payload())
     }
 
     /// The ordering key, if it has one.

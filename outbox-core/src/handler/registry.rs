@@ -39,8 +39,6 @@ pub enum HandlerName {
     Given(&'static str),
     /// `module::path::function`.
     Path(&'static str),
-    /// One of the worker's own, which the application's middleware does not wrap.
-    BuiltIn(&'static str),
 }
 
 /// When a scheduled function runs.
@@ -71,7 +69,7 @@ pub struct Batch {
 impl Handler {
     pub fn id(&self) -> String {
         match self.name {
-            HandlerName::Given(id) | HandlerName::BuiltIn(id) => id.to_owned(),
+            HandlerName::Given(id) => id.to_owned(),
             HandlerName::Path(path) => path.replace("::", ".").replace("r#", ""),
         }
     }

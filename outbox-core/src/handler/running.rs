@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::HandlerResult;
 use super::argument::Invocation;
 use super::middleware::{BoxedMiddleware, Job};
-use super::registry::{Handler, HandlerName};
+use super::registry::Handler;
 use crate::Context;
 use crate::event::StoredEvent;
 use crate::lineage::Lineage;
@@ -56,7 +56,7 @@ pub async fn invoke(
         emissions: emissions.clone(),
     };
     let call = async {
-        if middleware.is_empty() || matches!(handler.name, HandlerName::BuiltIn(_)) {
+        if middleware.is_empty() {
             return (handler.call)(invocation)?.await;
         }
         let context = Context::of(&invocation)?;

@@ -41,9 +41,15 @@ pub fn enqueue<'c, T: Serialize + ?Sized>(
         data: &'a T,
     }
     let row = check_queue(queue).and_then(|()| payload::encode(&Job { name, data }));
+    let event_type = format!("{TYPE_PREFIX}{queue}").into();
     Enqueue {
         connection: transaction.connection(),
-        envelope: Envelope::named(format!("{TYPE_PREFIX}{queue}").into()),
+        // A refused name must not be recorded as something that the running handler publishes.
+        envelope: if row.is_ok() {
+            Envelope::named(event_type)
+        } else {
+            Envelope::bare(event_type)
+        },
         row: row.map(|payload| Row { payload, ordering_key: None, dedupe_key: None }),
         options: Map::new(),
     }

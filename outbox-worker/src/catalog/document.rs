@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
-use outbox_core::__private::{Described, Handler};
+use outbox_core::engine_api::{Described, Handler};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use outbox_core::__private::{Described, Handler};
+use outbox_core::engine_api::{Described, Handler};
 
 use super::document::Subscriber;
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::shapes::{Budget, Shape, shapes};
 
 const ANYTHING: &Value = &Value::Bool(true);
-const MOST_DEPTH: usize = 200;
+const MAX_DEPTH: usize = 200;
 
 #[derive(Clone, Debug)]
 pub(super) struct Misfit {
@@ -52,7 +52,7 @@ impl<'d> Comparison<'d> {
 
     pub fn fits(&mut self, old: &Value, new: &Value) -> Fit {
         let pair = (old.to_string(), new.to_string());
-        self.budget.spend(if self.depth > MOST_DEPTH {
+        self.budget.spend(if self.depth > MAX_DEPTH {
             usize::MAX
         } else {
             1 + pair.0.len() / 64

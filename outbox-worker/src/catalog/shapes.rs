@@ -4,8 +4,8 @@ use serde_json::{Map, Value};
 
 pub(super) type Shape = Map<String, Value>;
 
-const MOST_DEPTH: usize = 64;
-const MOST_STEPS: usize = 2_000_000;
+const MAX_DEPTH: usize = 64;
+const MAX_STEPS: usize = 2_000_000;
 
 /// Bounds the work, as a file can hold any schema.
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub(super) struct Budget(usize);
 impl Budget {
     pub fn spend(&mut self, steps: usize) -> Result<(), String> {
         self.0 = self.0.saturating_add(steps);
-        if self.0 > MOST_STEPS {
+        if self.0 > MAX_STEPS {
             Err("its schema is too intricate to compare".into())
         } else {
             Ok(())
@@ -28,7 +28,7 @@ pub(super) fn shapes(
     budget: &mut Budget,
     depth: usize,
 ) -> Result<Vec<Shape>, String> {
-    budget.spend(if depth > MOST_DEPTH { usize::MAX } else { 1 })?;
+    budget.spend(if depth > MAX_DEPTH { usize::MAX } else { 1 })?;
     let Some(mut base) = schema.as_object().cloned() else {
         return Ok(if schema == false { Vec::new() } else { vec![Shape::new()] });
     };

@@ -48,9 +48,8 @@ pub(super) enum Command {
         /// With --print, start at this version
         #[arg(long, requires = "print", value_name = "VERSION", default_value_t = 1)]
         from: i64,
-        /// The service that the handlers belong to [default: the binary's name]
-        #[arg(long, env = "OUTBOX_SERVICE")]
-        service: Option<String>,
+        #[command(flatten)]
+        service: ServiceOptions,
     },
     /// Count events and jobs, and show how each handler is doing
     Status {
@@ -188,14 +187,25 @@ pub(super) struct BackfillOptions {
 }
 
 #[derive(Args)]
+pub(super) struct ServiceOptions {
+    /// The service that this process and its handlers belong to [default: the binary's name]
+    #[arg(long, env = "OUTBOX_SERVICE")]
+    pub service: Option<String>,
+
+    /// Take this handler id, with its jobs, from the service that has it; repeat it or separate them
+    /// by commas
+    #[arg(long, env = "OUTBOX_TAKE_OVER", value_delimiter = ',', value_name = "ID")]
+    pub take_over: Vec<String>,
+}
+
+#[derive(Args)]
 pub(super) struct RelayOptions {
     /// Offer jobs through this Redis (with Postgres only)
     #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
     pub redis_url: Option<String>,
 
-    /// The service that this process belongs to [default: the binary's name]
-    #[arg(long, env = "OUTBOX_SERVICE")]
-    pub service: Option<String>,
+    #[command(flatten)]
+    pub service: ServiceOptions,
 
     /// How long after this process dies or freezes its jobs run elsewhere [default: 15s]
     #[arg(long, env = "OUTBOX_LEASE", value_parser = duration, value_name = "DURATION")]

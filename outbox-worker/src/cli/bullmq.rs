@@ -10,7 +10,7 @@ use super::text_file;
 use crate::BullMq;
 use crate::admin::{Finding, Level};
 
-const MOST_FILE_MIB: u64 = 1;
+const MAX_FILE_MIB: u64 = 1;
 
 #[derive(Args)]
 pub(super) struct BullMqOptions {
@@ -52,12 +52,12 @@ impl BullMqOptions {
         ensure!(!values.any(|value| value.contains("://")), "BullMQ's URL goes in --bullmq-url");
         let mut bullmq = BullMq::new(given(redis_url).unwrap_or_default());
         if let Some(file) = &self.bullmq_config {
-            let read = || anyhow::Ok(bullmq.toml(&text_file::read(file, MOST_FILE_MIB)?)?);
+            let read = || anyhow::Ok(bullmq.toml(&text_file::read(file, MAX_FILE_MIB)?)?);
             let name = inert(&file.display().to_string());
             bullmq = read().with_context(|| format!("cannot read {name}"))?;
         }
         if let Some(url) = given(self.bullmq_url.as_deref()) {
-            url.clone_into(&mut bullmq.url);
+            bullmq = bullmq.url(url);
         }
         if let Some(prefix) = given(self.bullmq_prefix.as_deref()) {
             bullmq = bullmq.prefix(prefix);
@@ -74,7 +74,7 @@ impl BullMqOptions {
             return Ok(None);
         }
         let bullmq = self.read(redis_url)?;
-        ensure!(!bullmq.url.is_empty(), "BullMQ needs its Redis: give --bullmq-url or REDIS_URL");
+        ensure!(bullmq.has_url(), "BullMQ needs its Redis: give --bullmq-url or REDIS_URL");
         Ok(Some(bullmq))
     }
 
@@ -87,23 +87,15 @@ impl BullMqOptions {
         if !is_recorded && !self.names_queues() && given(self.bullmq_url.as_deref()).is_none() {
             return Ok(Vec::new());
         }
-        let finding = |level, text: &str| Finding::new("bullmq", level, text);
         let bullmq = self.read(redis_url)?;
-        if bullmq.url.is_empty() {
-            let unchecked =
-                finding(Level::Warning, "relays feed BullMQ, whose Redis was not checked");
+        if !bullmq.has_url() {
+            let unchecked = Finding::new(
+                "bullmq",
+                Level::Warning,
+                "relays feed BullMQ, whose Redis was not checked",
+            );
             return Ok(vec![unchecked.with_remedy("give `doctor` their --bullmq-url")]);
         }
-        let problem = |text: &str, remedy: &str| {
-            finding(Level::Problem, &format!("its Redis {text}")).with_remedy(remedy)
-        };
-        Ok(match bullmq.examine().await {
-            Ok(risks) if risks.is_empty() => vec![finding(Level::Ok, "its Redis is durable")],
-            Ok(risks) => risks.iter().map(|[risk, remedy]| problem(risk, remedy)).collect(),
-            Err(error) => vec![problem(
-                &format!("takes no jobs: {error}"),
-                "check --bullmq-url, --bullmq-prefix, its user's rights and its memory; meanwhile jobs wait in SQL",
-            )],
-        })
+        Ok(bullmq.check().await)
     }
 }

@@ -3,21 +3,20 @@
 use std::path::Path;
 
 use anyhow::Context;
-use outbox_core::__private::{described, registered};
+use outbox_core::engine_api::{described, registered};
 use serde_json::{Value, json};
 
 use super::arguments::{CatalogAction, CatalogFormat, CatalogOptions};
 use super::output::{CheckFailed, Output, inert, print};
 use super::text_file;
 use crate::catalog::{Catalog, asyncapi, breaks, mermaid};
-use crate::checks;
-use crate::settings::Settings;
+use outbox_engine::worker_api::{Settings, check_linked_handlers};
 
-const MOST_FILE_MIB: u64 = 16;
+const MAX_FILE_MIB: u64 = 16;
 
 pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()> {
     let (handlers, events) = (registered(), described());
-    checks::names(&handlers)?;
+    check_linked_handlers()?;
     if let (None, CatalogFormat::Mermaid) = (&options.action, options.format) {
         return output.show(&mermaid(&events, &handlers), String::clone);
     }
@@ -48,6 +47,6 @@ pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()>
 }
 
 fn read(file: &Path) -> anyhow::Result<Value> {
-    let text = text_file::read(file, MOST_FILE_MIB)?;
+    let text = text_file::read(file, MAX_FILE_MIB)?;
     serde_json::from_str(&text).context("it is not the JSON that `catalog` prints")
 }

@@ -7,7 +7,7 @@ use super::arguments::DashboardOptions;
 use super::database::DatabaseUrl;
 use super::output::Output;
 use super::{http, run};
-use crate::dashboard::admit_only;
+use outbox_dashboard::admit_only;
 
 const SHORTEST_TOKEN: usize = 16;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
-use outbox_core::__private::{AnyPool, DatabaseKind};
+use outbox_core::engine_api::{AnyPool, DatabaseKind};
 use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Database, Pool};
 use tokio::time::timeout;
@@ -144,7 +144,7 @@ where
     match timeout(CONNECT_DEADLINE, probe).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => {
-            bail!("cannot connect to {place}: {}", crate::store::StoreError::from(error))
+            bail!("cannot connect to {place}: {}", outbox_engine::phrases::database_error(&error))
         }
         Err(_) => {
             bail!("cannot connect to {place}: no answer within {} s", CONNECT_DEADLINE.as_secs())

@@ -53,7 +53,7 @@ async fn examine(
         let handlers = admin.handlers().await?;
         let is_recorded = handlers
             .iter()
-            .any(|handler| !handler.is_retired() && handler.sink() == Some("BullMQ"));
+            .any(|handler| !handler.is_retired() && handler.id().starts_with("bullmq:"));
         let findings = options.bullmq.examine(is_recorded, redis_url).await?;
         // SQLite makes no offers, so there REDIS_URL can only be meant for BullMQ.
         let is_bullmqs_url = !findings.is_empty() && database.is_sqlite();

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::arguments::EventAction;
 use super::output::{Output, indented, inert, table};
 use crate::admin::{Admin, EventDetails, EventSummary};
-use crate::phrases::{readable_json, timestamp};
+use outbox_engine::phrases::{readable_json, timestamp};
 
 /// JSON goes in as it was stored, digit for digit, and anything else as a string.
 #[derive(Serialize)]

@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 const HEADERS_WITHIN: Duration = Duration::from_secs(10);
 /// After this a connection takes no more requests, and gets as long again to finish its last.
 const LIFETIME: Duration = Duration::from_secs(300);
@@ -30,7 +30,7 @@ pub(super) async fn serve(listener: TcpListener, router: Router) -> Infallible {
     let mut connections = JoinSet::new();
     loop {
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
         let stream = match listener.accept().await {

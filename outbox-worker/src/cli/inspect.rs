@@ -27,6 +27,11 @@ pub(super) async fn status(admin: &Admin, exact: bool, output: Output) -> anyhow
             jobs.dead(),
             status.workers().len()
         );
+        for (protocol, workers) in status.workers_by_protocol() {
+            text += &format!(", {workers} at protocol {protocol}");
+        }
+        let (version, oldest) = (status.schema().version(), status.schema().oldest_protocol());
+        text += &format!("\nschema   version {version}, for protocols from {oldest} on");
         let rows = handlers.iter().map(|handler| {
             [
                 handler.id().to_owned(),
@@ -64,8 +69,12 @@ pub(super) async fn handlers(admin: &Admin, output: Output) -> anyhow::Result<()
                 workers += ", paused";
             }
             let event_types = Vec::from_iter(handler.event_types()).join(",");
- let trigger = handler.schedule().unwrap_or(&event_types);
-            [handler.id(), trigger, handler.queue(), handler.service(), &workers].map(str::to_owned)
+            let trigger = handler.schedule().unwrap_or(&event_types);
+            let services = match handler.shared_with() {
+                [] => handler.service().to_owned(),
+                others => format!("{}, shared with {}", handler.service(), others.join(", ")),
+            };
+            [handler.id(), trigger, handler.queue(), &services, &workers].map(str::to_owned)
         });
         table(["HANDLER", "EVENT", "QUEUE", "SERVICE", "WORKERS"], rows)
     })

@@ -31,13 +31,11 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::{CommandFactory, FromArgMatches};
-use outbox_core::__private::BoxedMiddleware;
 use outbox_core::Middleware;
+use outbox_core::engine_api::BoxedMiddleware;
 
-use crate::provisions::Provisions;
-use crate::settings::Settings;
 use arguments::{Arguments, Command};
-use database::Missing;
+use outbox_engine::worker_api::{Config, Settings};
 use output::Output;
 
 /// Makes this program a worker, with all the commands of one. It is a whole `main.rs`.
@@ -112,7 +110,7 @@ macro_rules! main {
 
 /// What `main!` hands its state to.
 #[doc(hidden)]
-pub struct Setup(Provisions);
+pub struct Setup(Config);
 
 #[doc(hidden)]
 impl Setup {
@@ -216,7 +214,7 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         }
         (Command::Migrate { print: true, from, .. }, _) => run::print_migrations(&database, from),
         (Command::Migrate { service, .. }, _) => {
-            run::migrate(database.connect(Missing::Create, 1).await?, role, service, output).await
+            run::migrate(&database, role, &service, output).await
         }
         (Command::Status { exact }, _) => {
             inspect::status(&database.admin().await?, exact, output).await

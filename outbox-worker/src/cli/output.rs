@@ -9,7 +9,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use super::arguments::LogFormat;
-pub(super) use crate::phrases::{age, counted};
+pub(super) use outbox_engine::phrases::{age, counted};
 
 #[derive(Clone, Copy)]
 pub(super) struct Output {

@@ -1,17 +1,16 @@
 //! `run`, `relay` and `migrate`.
 
 use anyhow::Context;
-use outbox_core::__private::{AnyPool, registered};
+use outbox_core::engine_api::AnyPool;
+use outbox_engine::worker_api::{Until, check_linked_handlers};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::arguments::{RelayOptions, RunOptions};
+use super::arguments::{RelayOptions, RunOptions, ServiceOptions};
 use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{Output, counted, print};
 use super::{Role, Setup, SetupFn};
-use crate::runtime::Until;
-use crate::store::Store;
-use crate::{Builder, Worker, checks};
+use crate::{Builder, Worker};
 
 pub(super) async fn work(
     database: &DatabaseUrl,
@@ -21,25 +20,19 @@ pub(super) async fn work(
     let until = options.relay.until();
     let start = async {
         let mut builder = options.relay.builder(database, options.pool_size).await?;
-        let settings = &mut builder.settings;
-        let queues = options
-            .queue
-            .iter()
-            .map(|queue| queue.trim().to_owned())
-            .filter(|queue| !queue.is_empty());
-        settings.queues = Some(queues.collect::<Vec<_>>()).filter(|queues| !queues.is_empty());
+        let settings = &mut builder.config.settings;
+        settings.queues = Some(names(&options.queue)).filter(|queues| !queues.is_empty());
         settings.concurrency = options.concurrency.unwrap_or(settings.concurrency);
         settings.shutdown_grace = options.shutdown_grace.unwrap_or(settings.shutdown_grace);
         settings.missing_grace = options.missing_grace.unwrap_or(settings.missing_grace);
         settings.relay = !options.no_relay;
         settings.check()?;
 
-        let mut provisions = Setup(std::mem::take(&mut builder.provisions));
-        setup(&mut provisions).await.context("cannot make the worker's state")?;
-        builder.provisions = provisions.0;
-        let handlers = registered();
-        checks::names(&handlers)?;
-        Ok(builder.build_with(&handlers).await?)
+        let mut config = Setup(builder.config);
+        setup(&mut config).await.context("cannot make the worker's state")?;
+        builder.config = config.0;
+        check_linked_handlers()?;
+        Ok(builder.build().await?)
     };
     serve(start, until).await
 }
@@ -47,9 +40,16 @@ pub(super) async fn work(
 pub(super) async fn relay(database: &DatabaseUrl, options: RelayOptions) -> anyhow::Result<()> {
     let start = async {
         let builder = options.builder(database, 1).await?;
-        Ok(builder.queues(Vec::<String>::new()).build_with(&[]).await?)
+        Ok(builder.queues(NONE).handlers(NONE).build().await?)
     };
     serve(start, options.until()).await
+}
+
+const NONE: [String; 0] = [];
+
+/// As typed in a list, or left empty by a deployment's template.
+fn names<'n>(typed: impl IntoIterator<Item = &'n String>) -> Vec<String> {
+    typed.into_iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
 }
 
 impl RelayOptions {
@@ -60,20 +60,19 @@ impl RelayOptions {
     async fn builder(&self, database: &DatabaseUrl, pool_size: u32) -> anyhow::Result<Builder> {
         #[cfg(feature = "bullmq")]
         let bullmq = self.bullmq.settings(self.redis_url.as_deref())?;
-        let mut builder =
-            builder(database.connect(Missing::Create, pool_size).await?, self.service.clone());
+        let mut builder = self.service.builder(database.connect(Missing::Create, pool_size).await?);
         #[cfg(feature = "telemetry")]
         if let Some(address) = self.metrics_listen {
-            super::telemetry::serve(address, &crate::Health::new(&builder.vitals))?;
+            super::telemetry::serve(address, &crate::Health::new(&builder.config.health))?;
         }
-        builder.redis_url = self.redis_url.clone().filter(|url| !url.trim().is_empty());
+        builder.config.redis_url = self.redis_url.clone().filter(|url| !url.trim().is_empty());
         #[cfg(feature = "bullmq")]
         if let Some(bullmq) = bullmq {
             // SQLite makes no offers, so there REDIS_URL can only be meant for BullMQ.
-            builder.redis_url.take_if(|_| database.is_sqlite());
+            builder.config.redis_url.take_if(|_| database.is_sqlite());
             builder = builder.bullmq(bullmq);
         }
-        let settings = &mut builder.settings;
+        let settings = &mut builder.config.settings;
         settings.lease = self.lease.unwrap_or(settings.lease);
         settings.retention = self.retention.unwrap_or(settings.retention);
         settings.migrate = !self.no_migrate;
@@ -81,11 +80,13 @@ impl RelayOptions {
     }
 }
 
-fn builder(pool: AnyPool, service: Option<String>) -> Builder {
-    let builder = Builder::new(pool);
-    match service.as_deref().map(str::trim).filter(|service| !service.is_empty()) {
-        Some(service) => builder.service(service),
-        None => builder,
+impl ServiceOptions {
+    fn builder(&self, pool: AnyPool) -> Builder {
+        let builder = Builder::new(pool).take_over(names(&self.take_over));
+        match names(&self.service).pop() {
+            Some(service) => builder.service(service),
+            None => builder,
+        }
     }
 }
 
@@ -137,21 +138,19 @@ pub(super) fn on_signal() -> std::io::Result<oneshot::Receiver<()>> {
 }
 
 pub(super) async fn migrate(
-    pool: AnyPool,
+    database: &DatabaseUrl,
     role: Role,
-    service: Option<String>,
+    service: &ServiceOptions,
     output: Output,
 ) -> anyhow::Result<()> {
-    let handlers = if role == Role::Worker { registered() } else { Vec::new() };
-    if role == Role::Worker {
-        checks::names(&handlers)?;
+    let pool = database.connect(Missing::Create, 1).await?;
+    let mut builder = service.builder(pool.clone());
+    match role {
+        Role::Worker => check_linked_handlers()?,
+        Role::Relay => builder = builder.handlers(NONE),
     }
-    let store = Store::patient(&pool);
-    let admin = admin_on(pool.clone());
-    let builder = builder(pool, service);
-    builder.settings.check()?;
-    builder.record(&store, &handlers).await?;
-    let (version, handlers) = (admin.check_schema().await?, u64::try_from(handlers.len())?);
+    let handlers = u64::try_from(builder.config.record().await?)?;
+    let version = admin_on(pool).check_schema().await?;
     output.show(&json!({ "version": version, "handlers": handlers }), |_| {
         format!("the schema is at version {version}; recorded {}", counted(handlers, "handler"))
     })

@@ -1,13 +1,13 @@
 use std::fmt;
 
-use fastrand::Rng;
-use outbox_core::__private::registered;
 use outbox_core::{Database, Middleware};
+use outbox_engine::phrases::database_error;
+use outbox_engine::worker_api::InlineWorker;
 use parking_lot::Mutex;
 use sqlx::Pool;
 
 use super::TestOutbox;
-use crate::{Builder, Error, Worker, checks};
+use crate::{Builder, Error, ErrorKind, Worker};
 
 /// Sets up a [`TestOutbox`].
 #[must_use = "a builder does nothing until `build` is awaited"]
@@ -61,39 +61,15 @@ impl<DB: Database> TestBuilder<DB> {
     /// As for [`Builder::build`], or a chosen handler does not exist. Having no handlers is fine.
     pub async fn build(self) -> Result<TestOutbox<DB>, Error> {
         let Self { pool, worker, chosen, seed, in_memory } = self;
-        let handlers = registered();
-        if !handlers.is_empty() {
-            checks::names(&handlers)?;
-        }
-        let ids: Vec<String> = handlers.iter().map(|handler| handler.id()).collect();
-        if let Some(unknown) = chosen.iter().flatten().find(|id| !ids.contains(id)) {
-            return Err(Error::new(
-                crate::ErrorKind::Settings,
-                format!(
-                    "no handler has the id {unknown:?}; those linked into this test are: {}",
-                    ids.join(", ")
-                ),
-            ));
-        }
+        let cannot_connect =
+            |error| Error::with_source(ErrorKind::Database, database_error(&error), error);
         let anchor = if in_memory {
-            Some(
-                pool.acquire()
-                    .await
-                    .map_err(|error| Error::new(crate::ErrorKind::Database, error))?
-                    .detach(),
-            )
+            Some(pool.acquire().await.map_err(cannot_connect)?.detach())
         } else {
             None
         };
-        let outbox = TestOutbox {
-            plan: worker.plan(&handlers, chosen.as_deref()).await?,
-            random: seed.map(Rng::with_seed).map(Mutex::new),
-            advanced: Mutex::default(),
-            _anchor: Mutex::new(anchor),
-            pool,
-        };
-        outbox.store().lift_limits().await?;
-        Ok(outbox)
+        let worker = InlineWorker::new(worker.config, chosen.as_deref(), seed).await?;
+        Ok(TestOutbox { pool, worker, _anchor: Mutex::new(anchor) })
     }
 }
 

@@ -1,5 +1,5 @@
-use outbox_core::__private::{EventId, Lineage, new_context};
 use outbox_core::Context;
+use outbox_core::engine_api::{EventId, Lineage, new_context};
 
 /// Makes a [`Context`], for calling one handler as the plain function that it is.
 ///

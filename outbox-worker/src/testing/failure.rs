@@ -1,10 +1,10 @@
 use std::fmt;
 
-use crate::runtime::Setback;
+use outbox_engine::worker_api::FailedAttempt;
 
 /// An attempt that ended in an error, a panic or a timeout.
 #[derive(Clone, Debug)]
-pub struct Failure(pub(super) Setback);
+pub struct Failure(pub(super) FailedAttempt);
 
 impl Failure {
     /// The handler's id.
@@ -30,7 +30,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Setback { handler_id, attempt, error, .. } = &self.0;
+        let FailedAttempt { handler_id, attempt, error, .. } = &self.0;
         write!(formatter, "handler {handler_id} failed on attempt {attempt}: {error}")
     }
 }

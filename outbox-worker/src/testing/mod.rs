@@ -32,13 +32,14 @@
 mod builder;
 mod context;
 mod failure;
+mod raw_event;
 
 use std::fmt;
 use std::time::Duration;
 
-use fastrand::Rng;
-use outbox_core::__private::Readable;
-use outbox_core::{Database, DomainEvent, current_tx, publish, unit_of_work};
+use outbox_core::engine_api::{Readable, raw_event};
+use outbox_core::{Database, DomainEvent, RawEvent, current_tx, publish, unit_of_work};
+use outbox_engine::worker_api::InlineWorker;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -47,14 +48,9 @@ use sqlx::Pool;
 pub use builder::TestBuilder;
 pub use context::ContextBuilder;
 pub use failure::Failure;
+pub use raw_event::RawEventBuilder;
 
-use crate::Error;
-use crate::runtime::{Inline, Plan};
-use crate::store::Store;
-
-/// A round runs every job that is due, so only a chain of events or one key's jobs takes many.
-const MOST_ROUNDS: usize = 10_000;
-const LONGEST_ADVANCE: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
+use crate::{Error, ErrorKind};
 
 /// An outbox whose handlers run only when the test says so, one job at a time, in the test's task.
 ///
@@ -62,9 +58,7 @@ const LONGEST_ADVANCE: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 /// nothing back.
 pub struct TestOutbox<DB: Database> {
     pool: Pool<DB>,
-    plan: Plan,
-    random: Option<Mutex<Rng>>,
-    advanced: Mutex<Duration>,
+    worker: InlineWorker,
     /// A database in memory lasts as long as one connection to it does.
     _anchor: Mutex<Option<DB::Connection>>,
 }
@@ -100,22 +94,19 @@ impl<DB: Database> TestOutbox<DB> {
             publish(&mut current_tx::<DB>()?, event).await?;
             Ok::<_, Box<dyn std::error::Error + Send + Sync>>(())
         };
-        unit_of_work(&self.pool, work)
-            .await
-            .map_err(|error| Error::new(crate::ErrorKind::Database, error))
+        unit_of_work(&self.pool, work).await.map_err(|error| Error::new(ErrorKind::Database, error))
     }
 
     /// Every committed event of this type, handled or not and due or not, oldest first.
     pub async fn published<E: DomainEvent + DeserializeOwned>(&self) -> Result<Vec<E>, Error> {
-        let store = self.store();
-        let mut loaded = store.load(&store.rows_of_type(E::NAME).await?, usize::MAX).await?;
-        loaded.sort_by_key(|event| event.id.row);
-        let events = loaded.iter().filter_map(|loaded| loaded.event.as_ref());
-        events
-            .map(|event| {
-                E::read(event).map_err(|error| Error::new(crate::ErrorKind::InvalidInput, error))
-            })
-            .collect()
+        let unreadable = |error| Error::new(ErrorKind::InvalidInput, error);
+        let events = self.worker.events_of_type(E::NAME).await?;
+        events.iter().map(|event| E::read(event).map_err(unreadable)).collect()
+    }
+
+    /// The same for a type that has no Rust type here, such as one that `publish_raw` wrote.
+    pub async fn published_raw(&self, event_type: &str) -> Result<Vec<RawEvent>, Error> {
+        Ok(self.worker.events_of_type(event_type).await?.into_iter().map(raw_event).collect())
     }
 
     /// Runs every job that is due, and those of the events that they publish.
@@ -126,9 +117,9 @@ impl<DB: Database> TestOutbox<DB> {
     pub async fn run_until_idle(&self) -> Result<(), Error> {
         match &self.run_allowing_failures().await?[..] {
             [] => Ok(()),
-            [failure] => Err(Error::new(crate::ErrorKind::HandlerFailed, failure)),
+            [failure] => Err(Error::new(ErrorKind::HandlerFailed, failure)),
             [first, others @ ..] => Err(Error::new(
-                crate::ErrorKind::HandlerFailed,
+                ErrorKind::HandlerFailed,
                 format!("{first} (and {} more)", others.len()),
             )),
         }
@@ -137,32 +128,7 @@ impl<DB: Database> TestOutbox<DB> {
     /// The same, but returns the attempts that failed. A job gets one attempt in each call: to
     /// reach the next, [`advance`](Self::advance) over its backoff.
     pub async fn run_allowing_failures(&self) -> Result<Vec<Failure>, Error> {
-        let (store, Plan { enrolment, provisions, .. }) = (self.store(), &self.plan);
-        #[cfg(feature = "schedules")]
-        {
-            let ahead = *self.advanced.lock();
-            crate::runtime::schedules::make_due_ticks(&store, enrolment, ahead).await?;
-        }
-        let random = self.random.as_ref().map(|random| random.lock().fork());
-        let mut inline = Inline::enrol(&store, enrolment, provisions, random).await?;
-        let mut is_busy = true;
-        for _ in 0..MOST_ROUNDS {
-            while store.relay().await?.more {}
-            is_busy = inline.round().await?;
-            if !is_busy {
-                break;
-            }
-        }
-        inline.resign().await?;
-        store.release_held_back().await?;
-        if is_busy {
-            let cause = "handlers publish in a circle, or one key has that many jobs";
-            return Err(Error::new(
-                crate::ErrorKind::HandlerFailed,
-                format!("not idle after {MOST_ROUNDS} rounds: {cause}"),
-            ));
-        }
-        Ok(inline.setbacks.into_iter().map(Failure).collect())
+        Ok(self.worker.run_until_idle().await?.into_iter().map(Failure).collect())
     }
 
     /// Moves the outbox's clock on, over delays, backoff and schedules, and runs nothing. The
@@ -170,21 +136,7 @@ impl<DB: Database> TestOutbox<DB> {
     ///
     /// Ticks that one call skips over count as missed, so only the latest gets a job.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
-        if self.advanced.lock().saturating_add(by) > LONGEST_ADVANCE {
-            return Err(Error::new(
-                crate::ErrorKind::InvalidInput,
-                "a test's clock can be advanced by 50 years at most",
-            ));
-        }
-        self.store().bring_forward(by).await?;
-        *self.advanced.lock() += by;
-        Ok(())
-    }
-
-    /// A new one for each call, so that no connection outlives the call and keeps a test's
-    /// database from being dropped.
-    fn store(&self) -> Store {
-        Store::patient(&self.plan.pool)
+        self.worker.advance(by).await
     }
 }
 
@@ -192,7 +144,7 @@ impl<DB: Database> fmt::Debug for TestOutbox<DB> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("TestOutbox")
-            .field("advanced", &*self.advanced.lock())
+            .field("advanced", &self.worker.advanced())
             .finish_non_exhaustive()
     }
 }

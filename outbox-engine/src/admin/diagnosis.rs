@@ -1,0 +1,246 @@
+//! What the outbox's own tables tell: whether anything is stuck, why, and what to do about it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Diagnosis, HandlerInfo, Level, Result, Status, WorkerInfo};
+use crate::phrases::{age, counted};
+use crate::queue::PROTOCOL;
+use crate::store::admin::{AdminStore, BlockedKey};
+
+const LONG_WAIT: Duration = Duration::from_secs(60);
+const MAX_KEYS_NAMED: i64 = 10;
+
+impl Diagnosis {
+    pub(super) async fn check_work(&mut self, store: &AdminStore, status: &Status) -> Result<()> {
+        self.protocols(status);
+        self.relay(status);
+        self.queues(status);
+        status.handlers().iter().for_each(|handler| self.handler(handler));
+        self.otherwise("handlers", "none is missing, paused or behind");
+        if status.handlers().iter().any(|handler| handler.blocked() > 0) {
+            store.blocked_keys(MAX_KEYS_NAMED).await?.iter().for_each(|key| self.key(key));
+        }
+        self.otherwise("keys", "none is blocked");
+        self.dead(status);
+        Ok(())
+    }
+
+    fn protocols(&mut self, status: &Status) {
+        let is_older = |worker: &&WorkerInfo| i64::from(worker.protocol()) < PROTOCOL;
+        let older: Vec<_> = status.workers().iter().filter(is_older).collect();
+        let waiting = status
+            .handlers()
+            .iter()
+            .filter(|handler| handler.waits_for_upgrade() || handler.held() > 0);
+        for handler in waiting.filter(|handler| !handler.is_retired()) {
+            let (id, jobs) = (handler.id(), counted(handler.held(), "job"));
+            let (waits_for, remedy) = match older.first() {
+                Some(worker) => (
+                    format!("{} of an older one to end", counted(older.len() as u64, "worker")),
+                    format!(
+                        "finish the rollout: one is {} on {}, process {}",
+                        worker.service(),
+                        worker.host(),
+                        worker.pid()
+                    ),
+                ),
+                None => {
+                    ("a worker that has it".into(), format!("start one, or `handlers retire {id}`"))
+                }
+            };
+            let text = format!(
+                "{id} needs protocol {PROTOCOL} and waits for {waits_for}, with {jobs} held"
+            );
+            self.add("protocols", Level::Warning, text, remedy);
+        }
+        let served = format!("protocols from {} on are served", status.schema().oldest_protocol());
+        let in_use = status.workers_by_protocol().map(|(protocol, workers)| {
+            format!("{} at protocol {protocol}", counted(workers, "worker"))
+        });
+        self.otherwise(
+            "protocols",
+            std::iter::once(served).chain(in_use).collect::<Vec<_>>().join("; "),
+        );
+    }
+
+    fn relay(&mut self, status: &Status) {
+        let (events, handlers, workers) = (status.events(), status.handlers(), status.workers());
+        let relays = || workers.iter().filter(|worker| worker.relays());
+        let level = if !events.lag().is_zero() { Level::Problem } else { Level::Warning };
+        let waited = age(events.lag());
+        if handlers.is_empty() {
+            self.add(
+                "relay",
+                level,
+                "no handler is recorded, so events wait".into(),
+                "`run` or `migrate` a worker, or start a `relay` that has a sink",
+            );
+        } else if relays().next().is_none() {
+            let text = match level {
+                Level::Problem => format!("no relay is running, and events have waited {waited}"),
+                _ => "no relay is running".into(),
+            };
+            self.add(
+                "relay",
+                level,
+                text,
+                "start a worker without --no-relay, or `outbox-worker relay`",
+            );
+        } else if events.lag() > LONG_WAIT {
+            let text = format!("an event has waited {waited} for the relay");
+            self.add(
+                "relay",
+                Level::Warning,
+                text,
+                "see a relay's log, and look for a transaction that locks outbox_events",
+            );
+        } else if workers.iter().any(|worker| worker.uses_redis())
+            && !relays().any(|relay| relay.uses_redis())
+        {
+            let text = "workers wait on Redis, and no relay offers jobs there".into();
+            self.add("relay", Level::Problem, text, "give the relays the same REDIS_URL");
+        }
+        self.otherwise("relay", format!("{} running", counted(relays().count() as u64, "relay")));
+    }
+
+    fn queues(&mut self, status: &Status) {
+        let mut queues: BTreeMap<_, Vec<&HandlerInfo>> = BTreeMap::new();
+        for handler in status
+            .handlers()
+            .iter()
+            .filter(|handler| !handler.is_retired() && !handler.is_missing())
+        {
+            queues.entry((handler.service(), handler.queue())).or_default().push(handler);
+        }
+        for ((service, queue), handlers) in queues {
+            let unserved: Vec<_> =
+                handlers.iter().filter(|handler| handler.workers() == 0).collect();
+            let waiting: u64 = unserved.iter().map(|handler| handler.backlog()).sum();
+            let level = if waiting > 0 { Level::Problem } else { Level::Warning };
+            let waiting = counted(waiting, "job");
+            if unserved.len() == handlers.len() {
+                let text =
+                    format!("queue {queue} of {service} has no worker, and {waiting} waiting");
+                let remedy = if let Some(sink) = handlers.iter().find_map(|handler| handler.sink())
+                    && handlers.iter().all(|handler| handler.sink().is_some())
+                {
+                    format!("start a relay of {service} with its settings for {sink}")
+                } else {
+                    format!("start a worker of {service} that serves it: `run --queue {queue}`")
+                };
+                self.add("queues", level, text, remedy);
+            } else if !unserved.is_empty() {
+                let ids: Vec<_> = unserved.iter().map(|handler| handler.id()).collect();
+                let text = format!(
+                    "the workers on queue {queue} lack {}, with {waiting} waiting",
+                    ids.join(", ")
+                );
+                self.add(
+                    "queues",
+                    level,
+                    text,
+                    "deploy the release that has it, or `handlers retire` it",
+                );
+            }
+        }
+        self.otherwise("queues", "each has a worker");
+    }
+
+    fn handler(&mut self, handler: &HandlerInfo) {
+        let (id, waiting) = (handler.id(), counted(handler.backlog(), "job"));
+        if handler.is_retired() {
+            let text = format!(
+                "{id} is retired, and keeps {}",
+                counted(handler.backlog() + handler.dead(), "job")
+            );
+            self.add(
+                "handlers",
+                Level::Warning,
+                text,
+                format!("`handlers retire {id} --discard-jobs`"),
+            );
+        } else if handler.is_missing() {
+            let text = format!(
+                "{id} is missing from the workers of {}, so its jobs go dead",
+                handler.service()
+            );
+            let remedy = format!(
+                "deploy it again, give its successor `aliases = [\"{id}\"]`, or `handlers retire {id}`"
+            );
+            self.add("handlers", Level::Problem, text, remedy);
+        } else if handler.is_paused() {
+            let remedy =
+                format!("`resume --handler {id}`, or `resume --queue {}`", handler.queue());
+            self.add(
+                "handlers",
+                Level::Warning,
+                format!("{id} is paused, with {waiting} waiting"),
+                remedy,
+            );
+        } else if handler.parked() > 0 {
+            let text = format!(
+                "{id} has {} that its workers cannot read",
+                counted(handler.parked(), "event")
+            );
+            self.add(
+                "handlers",
+                Level::Problem,
+                text,
+                "deploy a worker that knows their type and version",
+            );
+        } else if let Some(oldest) = handler.oldest().filter(|&oldest| oldest > LONG_WAIT)
+            && handler.workers() > 0
+            && let Some(sink) = handler.sink()
+        {
+            let text =
+                format!("{id} has {waiting} waiting for {sink}, the oldest for {}", age(oldest));
+            self.add("handlers", Level::Problem, text, "a relay's log has the cause");
+        } else if handler.workers() > 0 && handler.lag() > LONG_WAIT {
+            let text = format!("{id} is {} behind, with {waiting} waiting", age(handler.lag()));
+            self.add(
+                "handlers",
+                Level::Warning,
+                text,
+                "add workers, or raise --concurrency or the handler's limits",
+            );
+        }
+    }
+
+    fn key(&mut self, blocked: &BlockedKey) {
+        let BlockedKey { handler_id, key, dead, behind, .. } = blocked;
+        let (job, state) = (blocked.first_job(), if *dead { "dead" } else { "retrying" });
+        let text = format!(
+            "{handler_id} has {} of key {key} behind one that is {state}",
+            counted(*behind, "job")
+        );
+        if *dead {
+            self.add("keys", Level::Problem, text, format!("`dead retry {job}`, or discard it"));
+        } else {
+            self.add(
+                "keys",
+                Level::Warning,
+                text,
+                format!("`event show {}` has its error", job.event),
+            );
+        }
+    }
+
+    fn dead(&mut self, status: &Status) {
+        let (events, jobs) = (status.events(), status.jobs());
+        if jobs.dead() > 0 {
+            let remedy = "`dead list` has the causes; mend them, and `dead retry`";
+            self.add("dead", Level::Warning, counted(jobs.dead(), "dead job"), remedy);
+        }
+        if events.dead() > 0 {
+            let text = format!("{} that no handler subscribes to", counted(events.dead(), "event"));
+            self.add(
+                "dead",
+                Level::Warning,
+                text,
+                "deploy a handler or a sink for them, and `dead retry --events --all`",
+            );
+        }
+        self.otherwise("dead", "no job or event is dead");
+    }
+}

@@ -1,0 +1,201 @@
+//! Makes one call of a handler or a sink, in its transaction if it takes one.
+//!
+//! A worker and the test kit both run jobs through this. They differ only in their [`Supervisor`].
+
+pub(crate) mod handler;
+mod sink;
+
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use outbox_core::HandlerError;
+use outbox_core::engine_api::{
+    AnyTransaction, BoxedMiddleware, Emissions, Invocation, States, StoredEvent, invoke,
+};
+
+use crate::queue::outcome::{Needs, Outcome, PerJob};
+use crate::queue::settle::JobFence;
+use crate::queue::subscription::Subscription;
+use crate::scheduler::call::Call;
+use crate::store::StoreError;
+use crate::store::roles::{Commit, JobTransaction, JobTransactions};
+use handler::Code;
+use sink::SinkSender;
+
+/// What the application gives a worker for its handlers.
+#[derive(Clone, Default)]
+pub(crate) struct Dependencies {
+    pub states: States,
+    /// The outermost first.
+    pub middleware: Vec<BoxedMiddleware>,
+}
+
+/// Watches over one call.
+pub(crate) trait Supervisor: Sync {
+    /// Runs the user's code, if the call may still start, and holds it to its timeout.
+    fn supervise(
+        &self,
+        timeout: Duration,
+        work: impl Future<Output = PerJob<Outcome>> + Send,
+    ) -> impl Future<Output = PerJob<Outcome>> + Send;
+
+    /// Asked once the handler has returned, if it has a transaction.
+    fn may_commit(&self) -> bool;
+}
+
+/// A transaction that one job's commit has begun for the next job of its chunk.
+pub(crate) type Begun = Option<Box<dyn JobTransaction>>;
+
+pub(crate) struct Executor {
+    /// Indexed by [`Call::handler`].
+    pub served: Vec<Served>,
+    dependencies: Dependencies,
+    transactions: Arc<dyn JobTransactions>,
+}
+
+/// A subscription that this worker runs.
+pub(crate) struct Served {
+    pub subscription: Subscription,
+    pub emissions: Emissions,
+    target: Target,
+}
+
+enum Target {
+    Function(&'static outbox_core::engine_api::Handler),
+    Sink(SinkSender),
+}
+
+impl Executor {
+    pub fn new(
+        served: &[(Subscription, Code)],
+        dependencies: Dependencies,
+        transactions: Arc<dyn JobTransactions>,
+        lease: Duration,
+    ) -> Self {
+        let serve = |(subscription, code): &(Subscription, Code)| Served {
+            subscription: subscription.clone(),
+            emissions: Emissions::default(),
+            target: match code {
+                Code::Function(function) => Target::Function(function),
+                Code::Sink(sink) => {
+                    Target::Sink(SinkSender::new(sink, &subscription.handler, lease))
+                }
+            },
+        };
+        Self { served: served.iter().map(serve).collect(), dependencies, transactions }
+    }
+
+    /// `events` are those of the call's jobs, in order, less any that have been deleted.
+    pub async fn execute(
+        &self,
+        call: &Call,
+        events: &[Arc<StoredEvent>],
+        supervisor: &impl Supervisor,
+        begun: &mut Begun,
+    ) -> PerJob<Outcome> {
+        if events.is_empty() {
+            return PerJob::All(Outcome::Succeeded);
+        }
+        if let Some(needs) = self.served[call.handler].cannot_read(events) {
+            return PerJob::All(Outcome::Unreadable(needs));
+        }
+        match &call.fence {
+            None => {
+                supervisor.supervise(call.policy.timeout, self.invoke(call, events, None)).await
+            }
+            // Boxed, so that the many calls without a transaction have a small future.
+            Some(fence) => Box::pin(self.in_transaction(call, events, fence, supervisor, begun))
+                .await
+                .unwrap_or_else(|error| PerJob::All(Outcome::Interrupted(error.to_string()))),
+        }
+    }
+
+    async fn in_transaction(
+        &self,
+        call: &Call,
+        events: &[Arc<StoredEvent>],
+        fence: &JobFence,
+        supervisor: &impl Supervisor,
+        begun: &mut Begun,
+    ) -> Result<PerJob<Outcome>, StoreError> {
+        let mut tx = match begun.take() {
+            Some(tx) => tx,
+            None => self.transactions.begin(fence).await?,
+        };
+        let work = self.invoke(call, events, Some(tx.lend()));
+        let outcome = supervisor.supervise(call.policy.timeout, work).await;
+        if !supervisor.may_commit() || outcome != PerJob::All(Outcome::Succeeded) {
+            // If this fails too, it was the connection that failed, and not the handler.
+            tx.roll_back().await?;
+            return Ok(outcome);
+        }
+        Ok(PerJob::All(match tx.commit(fence).await? {
+            Commit::Done(next) => {
+                *begun = next;
+                Outcome::Succeeded
+            }
+            Commit::Lost => Outcome::Withdrawn,
+            Commit::Refused(error) => Outcome::Failed(error),
+        }))
+    }
+
+    async fn invoke<'a>(
+        &'a self,
+        call: &'a Call,
+        events: &'a [Arc<StoredEvent>],
+        transaction: Option<AnyTransaction<'a>>,
+    ) -> PerJob<Outcome> {
+        let Served { subscription, emissions, target } = &self.served[call.handler];
+        let users_code = async {
+            let function = match target {
+                Target::Function(function) => function,
+                Target::Sink(sender) => return Box::pin(sender.send(call, events)).await,
+            };
+            let invocation = Invocation {
+                events,
+                handler_id: &subscription.handler.id,
+                job_name: &subscription.job_name,
+                attempt: u32::try_from(call.first().attempt).unwrap_or(u32::MAX),
+                replay: call.replay,
+                states: &self.dependencies.states,
+                transaction,
+            };
+            let result =
+                invoke(function, &self.dependencies.middleware, emissions, invocation).await;
+            // An error's `Display` is the user's code too, so it runs in here.
+            PerJob::All(result.map_or_else(outcome_of, |()| Outcome::Succeeded))
+        };
+        let panicked = |panic: Box<_>| Outcome::Failed(format!("panicked: {}", message(&*panic)));
+        let result = AssertUnwindSafe(users_code).catch_unwind().await;
+        result.unwrap_or_else(|panic| PerJob::All(panicked(panic)))
+    }
+}
+
+impl Served {
+    /// What this build of the handler lacks to take these events.
+    fn cannot_read(&self, events: &[Arc<StoredEvent>]) -> Option<Needs> {
+        let can_read = |event: &StoredEvent| {
+            self.subscription.handler.takes.iter().any(|takes| {
+                takes.selector.matches(&event.event_type) && event.version <= takes.version.into()
+            })
+        };
+        let event = events.iter().find(|event| !can_read(event))?;
+        Some(Needs { event_type: event.event_type.clone(), version: event.version })
+    }
+}
+
+fn outcome_of(error: HandlerError) -> Outcome {
+    match error.requested_wait() {
+        Some(wait) => Outcome::Deferred(wait),
+        None if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
+        None => Outcome::Failed(error.to_string()),
+    }
+}
+
+fn message(panic: &(dyn Any + Send)) -> &str {
+    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
+    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("(no message)")
+}

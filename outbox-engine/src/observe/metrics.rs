@@ -1,0 +1,80 @@
+//! Instruments of the `metrics` crate. docs/telemetry.md lists them.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
+
+use crate::scheduler::{Ending, Finished};
+use crate::store::admin::HandlerInfo;
+
+/// One handler's instruments, looked up once.
+pub(crate) struct HandlerMetrics {
+    done: Counter,
+    failed: Counter,
+    deferred: Counter,
+    durations: Histogram,
+}
+
+impl HandlerMetrics {
+    pub fn new(handler: &str) -> Self {
+        // A counter that appears only with its first increase hides that one from `increase()`.
+        deaths(handler).increment(0);
+        let attempts = |outcome| counter!("outbox_attempts_total", "handler" => handler.to_owned(), "outcome" => outcome);
+        Self {
+            done: attempts("done"),
+            failed: attempts("failed"),
+            deferred: attempts("deferred"),
+            durations: histogram!("outbox_job_duration_seconds", "handler" => handler.to_owned()),
+        }
+    }
+
+    pub fn record(&self, finished: &Finished) {
+        let attempts = match finished.ending {
+            Ending::Done => &self.done,
+            Ending::Failed => &self.failed,
+            Ending::Deferred => &self.deferred,
+        };
+        attempts.increment(finished.jobs as u64);
+        self.durations.record(finished.took);
+    }
+}
+
+pub(super) fn deaths(handler: &str) -> Counter {
+    counter!("outbox_jobs_died_total", "handler" => handler.to_owned())
+}
+
+pub(crate) fn count_relayed(events: usize) {
+    counter!("outbox_events_relayed_total").increment(events as u64);
+}
+
+/// The state of the whole outbox, which every process reports alike.
+#[derive(Default)]
+pub(crate) struct Gauges {
+    shown: HashMap<(&'static str, String), Gauge>,
+}
+
+impl Gauges {
+    pub fn set(&mut self, handlers: &[HandlerInfo], relay_lag: Duration, dead_events: i64) {
+        gauge!("outbox_relay_lag_seconds").set(relay_lag);
+        gauge!("outbox_dead_events").set(dead_events as f64);
+        let mut gone = std::mem::take(&mut self.shown);
+        for handler in handlers {
+            for (name, value) in [
+                ("outbox_handler_lag_seconds", handler.lag().as_secs_f64()),
+                ("outbox_handler_backlog", handler.backlog() as f64),
+                ("outbox_handler_dead_jobs", handler.dead() as f64),
+                ("outbox_handler_workers", handler.workers() as f64),
+                ("outbox_handler_paused", handler.is_paused().into()),
+            ] {
+                let key = (name, handler.id().to_owned());
+                let register = || gauge!(name, "handler" => handler.id().to_owned());
+                let gauge = gone.remove(&key).unwrap_or_else(register);
+                gauge.set(value);
+                self.shown.insert(key, gauge);
+            }
+        }
+        // A gauge cannot be taken back, and a retired handler's must not keep an alert firing.
+        gone.values().for_each(|gauge| gauge.set(0));
+    }
+}

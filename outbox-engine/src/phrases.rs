@@ -1,0 +1,44 @@
+//! Numbers and stored text, for people to read. The commands and the dashboard share these with the
+//! engine's own messages, so that all three word things alike.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+/// A number and its noun, in the plural unless the number is one.
+pub fn counted(count: impl Into<i128>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// In its two largest units, and no finer than seconds.
+pub fn age(age: Duration) -> String {
+    let whole = humantime::format_duration(Duration::from_secs(age.as_secs())).to_string();
+    whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
+}
+
+/// As RFC 3339 with milliseconds, within the years that it can write.
+pub fn timestamp(time: SystemTime) -> String {
+    let end_of_9999 = UNIX_EPOCH + Duration::from_millis(253_402_300_799_999);
+    humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, end_of_9999)).to_string()
+}
+
+/// The server's own message, without sqlx's preamble and the line of the server's source.
+pub fn database_error(error: &sqlx::Error) -> String {
+    error.as_database_error().map_or_else(|| error.to_string(), |error| error.message().to_owned())
+}
+
+/// Indented if it is JSON of a modest size. Its numbers keep every digit.
+#[cfg(feature = "readable-json")]
+pub fn readable_json(text: &str) -> String {
+    // Parsing refuses deep nesting, whose indentation would dwarf the text.
+    if text.len() <= 1 << 20 && serde_json::from_str::<serde_json::Value>(text).is_ok() {
+        jsonformat::format(text, jsonformat::Indentation::TwoSpace).trim_end().to_owned()
+    } else {
+        text.to_owned()
+    }
+}
+
+/// Whether a character would be invisible on a page, or turn the text around it backwards.
+pub fn is_deceptive(character: char) -> bool {
+    character.is_control() && !character.is_ascii_whitespace()
+        || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}

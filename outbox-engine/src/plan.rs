@@ -1,0 +1,75 @@
+//! A worker that has been checked and recorded, and is ready to run.
+
+use std::sync::Arc;
+
+use outbox_core::engine_api::AnyPool;
+use parking_lot::Mutex;
+
+use crate::connect::DynSource;
+use crate::executor::handler::Code;
+use crate::executor::{Dependencies, Executor};
+use crate::observe::health::HealthState;
+use crate::queue::PROTOCOL;
+use crate::queue::subscription::{Subscription, Takes};
+use crate::settings::Settings;
+use crate::store::leases::Registration;
+use crate::store::roles::Detail;
+use crate::store::{Result, Store};
+use crate::wakeup::transport::Transport;
+
+/// Each with its name. The mutex only makes them `Sync`.
+pub(crate) type Sources = Mutex<Vec<(String, Box<dyn DynSource>)>>;
+
+/// A worker that has been checked and recorded, and is ready to run.
+pub struct Plan {
+    pub(crate) pool: AnyPool,
+    pub(crate) settings: Settings,
+    pub(crate) dependencies: Dependencies,
+    pub(crate) registration: Registration,
+    /// The subscriptions whose jobs it runs.
+    pub(crate) served: Vec<(Subscription, Code)>,
+    /// The ids of the handlers that this program has, and was told to leave to other processes.
+    pub(crate) left_to_others: Vec<String>,
+    pub(crate) sources: Sources,
+    pub(crate) transport: Option<Box<dyn Transport>>,
+    pub(crate) health: Arc<HealthState>,
+}
+
+impl Plan {
+    /// Its settings.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Whether it is live and ready, for as long as it runs.
+    pub fn health(&self) -> &Arc<HealthState> {
+        &self.health
+    }
+
+    pub(crate) fn executor(&self, store: &Store) -> Executor {
+        let transactions = Arc::clone(&store.transactions);
+        Executor::new(&self.served, self.dependencies.clone(), transactions, self.settings.lease)
+    }
+
+    /// Only a worker whose code can see a raw event pays for reading one.
+    pub(crate) fn detail(&self) -> Detail {
+        let mut takes = self.served.iter().flat_map(|(served, _)| &served.handler.takes);
+        let sees_raw = takes.any(|takes| takes.version == Takes::ANY_VERSION);
+        if sees_raw || !self.dependencies.middleware.is_empty() {
+            Detail::Raw
+        } else {
+            Detail::Typed
+        }
+    }
+}
+
+/// Releases a batch of a subscription's held jobs if no older worker is left. Returns how many.
+pub(crate) async fn release_held(store: &Store, subscription: i64) -> Result<u64> {
+    let released = store.maintenance.release_held(subscription).await?;
+    if released.raised_protocol {
+        tracing::info!(
+            "a handler needs protocol {PROTOCOL} and no older worker is alive, so older ones are refused from now on"
+        );
+    }
+    Ok(released.jobs)
+}

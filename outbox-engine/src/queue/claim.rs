@@ -1,0 +1,155 @@
+//! What a worker asks for, what it gets, and how waiting chunks are cut to fit.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::chunk::{JobChunk, WorkerId};
+use super::limits::Allowance;
+use super::state::{JobState, Transition};
+use crate::convert::to_i64;
+
+pub(crate) struct Claim {
+    pub worker: WorkerId,
+    /// Counts this worker's claims.
+    pub generation: i64,
+    pub requests: Vec<Request>,
+}
+
+/// What a worker wants of one subscription.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Request {
+    pub subscription: i64,
+    pub jobs: usize,
+    /// The longest chunk to hand out.
+    pub max_chunk: usize,
+    /// The longest chunk of one ordering key.
+    pub max_keyed_chunk: usize,
+    /// A chunk is one call of the handler, and counts as one against its `concurrency`.
+    pub batch: bool,
+    /// The only chunks to consider, when they come from Redis.
+    pub offers: Option<Vec<i64>>,
+    /// Set to take from the suspects: those with at most this many crashes.
+    pub max_crashes: Option<i64>,
+}
+
+impl Request {
+    /// For ready jobs, in chunks of up to this length.
+    pub fn new(subscription: i64, jobs: usize, max_chunk: usize) -> Self {
+        Self {
+            subscription,
+            jobs,
+            max_chunk,
+            max_keyed_chunk: max_chunk,
+            batch: false,
+            offers: None,
+            max_crashes: None,
+        }
+    }
+
+    pub fn is_for_suspects(&self) -> bool {
+        self.max_crashes.is_some()
+    }
+
+    pub fn source_state(&self) -> JobState {
+        if self.is_for_suspects() { JobState::Suspect } else { JobState::Ready }
+    }
+}
+
+/// The answer to a [`Request`].
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub subscription: i64,
+    pub chunks: Vec<ClaimedChunk>,
+    pub policy: Policy,
+    /// A limit allows nothing for this long.
+    pub refused_for: Option<Duration>,
+    /// When the next job that was left behind is due.
+    pub next_due: Option<Duration>,
+    /// Some of what was offered was left, and needs offering again.
+    pub offer_again: bool,
+}
+
+/// What a worker knows of a chunk that it runs.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ClaimedChunk {
+    pub id: i64,
+    pub events: Vec<i64>,
+    /// Its jobs share an ordering key, and run one after the other.
+    pub keyed: bool,
+    pub replay: Option<i64>,
+    pub attempts: i64,
+    pub crashes: i64,
+}
+
+impl ClaimedChunk {
+    pub fn of(chunk: &JobChunk) -> Self {
+        let JobChunk { id, replay, attempts, crashes, .. } = *chunk;
+        let (events, keyed) = (chunk.events.clone(), chunk.ordering_key.is_some());
+        Self { id, events, keyed, replay, attempts, crashes }
+    }
+}
+
+/// A subscription's options as last recorded, which hold over those in this binary.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    pub attempts: i64,
+    pub backoff: Duration,
+    pub timeout: Duration,
+    /// It has a `concurrency` or a `rate`.
+    pub limited: bool,
+}
+
+/// Cuts waiting chunks for one request. Feed it the due ones in order of `due_at` and `id`.
+pub(crate) struct Cutter<'c> {
+    claim: &'c Claim,
+    request: &'c Request,
+    limited: bool,
+    left: Allowance,
+}
+
+impl<'c> Cutter<'c> {
+    pub fn new(claim: &'c Claim, request: &'c Request, limited: bool, allowed: Allowance) -> Self {
+        Self { claim, request, limited, left: allowed }
+    }
+
+    pub fn jobs_wanted(&self) -> usize {
+        if self.left.chunks == 0 { 0 } else { self.left.jobs }
+    }
+
+    /// The chunks that take this one's place: those that now run, and perhaps one with the rest.
+    pub fn cut(&mut self, waiting: JobChunk) -> Vec<JobChunk> {
+        if self.jobs_wanted() == 0 {
+            return Vec::new();
+        }
+        let keyed = waiting.ordering_key.is_some();
+        let length = match (self.limited && !self.request.batch, keyed) {
+            (true, _) => 1,
+            (false, true) => self.request.max_keyed_chunk,
+            (false, false) => self.request.max_chunk,
+        };
+        // Only one chunk of a key may run at a time.
+        let most = if keyed { length } else { length.saturating_mul(self.left.chunks) };
+        let take = waiting.events.len().min(self.left.jobs).min(most);
+        let piece = |start: usize, end: usize, state| JobChunk {
+            id: waiting.id + to_i64(start),
+            events: waiting.events[start..end].to_vec(),
+            ..waiting.clone().moved(Transition::Claim, state)
+        };
+
+        // A chunk that an erasure has emptied is handed out too, to be settled like any other.
+        let running = (0..take.max(1)).step_by(length).map(|start| JobChunk {
+            owner: Some(self.claim.worker),
+            generation: Some(self.claim.generation),
+            ..piece(start, take.min(start + length), JobState::Running)
+        });
+        let mut pieces: Vec<JobChunk> = running.collect();
+        self.left.jobs -= take;
+        self.left.chunks -= pieces.len();
+        if take < waiting.events.len() {
+            let state = if keyed { JobState::Blocked } else { waiting.state };
+            pieces.push(piece(take, waiting.events.len(), state));
+        }
+        pieces
+    }
+}

@@ -1,0 +1,112 @@
+//! What a program says about each of its handlers, and what the database records of that.
+
+use std::time::Duration;
+
+use outbox_core::engine_api::{Batch, Rate, Schedule};
+
+use super::selector::Selector;
+
+/// A handler or a sink, without the code that it runs.
+#[derive(Clone, Debug)]
+pub(crate) struct HandlerSpec {
+    pub id: String,
+    pub aliases: Vec<String>,
+    /// Tells whether two services mean the same code by one id.
+    pub function_path: String,
+    /// Where it was written, for error messages.
+    pub location: String,
+    pub takes: Vec<Takes>,
+    pub schedule: Option<Schedule>,
+    pub queue: String,
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub timeout: Duration,
+    pub ordered: bool,
+    pub concurrency: Option<u32>,
+    pub rate: Option<Rate>,
+    pub batch: Option<Batch>,
+    /// It takes a `tx`.
+    pub transactional: bool,
+    /// For a sink, the name of the system that it sends to.
+    pub sink: Option<String>,
+}
+
+/// Events that a handler takes, and the newest version of them that it can read.
+#[derive(Clone, Debug)]
+pub(crate) struct Takes {
+    pub selector: Selector,
+    pub version: u32,
+}
+
+impl Takes {
+    /// The version of whatever takes raw events.
+    pub const ANY_VERSION: u32 = u32::MAX;
+}
+
+impl HandlerSpec {
+    /// With the defaults of `#[on_domain_event]`.
+    pub fn new(id: String, takes: Vec<Takes>) -> Self {
+        Self {
+            function_path: id.clone(),
+            location: String::new(),
+            id,
+            aliases: Vec::new(),
+            takes,
+            schedule: None,
+            queue: "default".into(),
+            attempts: 5,
+            backoff: Duration::from_secs(5),
+            timeout: Duration::from_secs(300),
+            ordered: false,
+            concurrency: None,
+            rate: None,
+            batch: None,
+            transactional: false,
+            sink: None,
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(&self.id).chain(&self.aliases).map(String::as_str)
+    }
+
+    /// Its id and where it was written.
+    pub fn describe(&self) -> String {
+        format!("{} ({})", self.id, self.location)
+    }
+
+    /// The selectors that the relay makes its jobs for. A schedule's tick comes with its job.
+    pub fn routed(&self) -> impl Iterator<Item = &Selector> {
+        self.takes.iter().filter(|_| self.schedule.is_none()).map(|takes| &takes.selector)
+    }
+
+    pub fn has_pattern(&self) -> bool {
+        self.routed().any(|selector| selector.prefix().is_some())
+    }
+
+    /// The oldest protocol whose workers and relays get this handler's work right. While an older
+    /// one is alive, the handler's jobs are held.
+    pub fn needs_protocol(&self) -> i64 {
+        if self.has_pattern() { 2 } else { 1 }
+    }
+
+    pub fn batch_size(&self) -> usize {
+        self.batch.map_or(1, |batch| batch.size.max(1) as usize)
+    }
+
+    /// The time between two starts that its `rate` asks for.
+    pub fn rate_step_ns(&self) -> Option<i64> {
+        let step = self.rate.map(|rate| rate.per.as_nanos().div_ceil(rate.count.max(1).into()))?;
+        Some(i64::try_from(step).unwrap_or(i64::MAX).clamp(1, i64::MAX / 4))
+    }
+}
+
+/// A row of `outbox_subscriptions` that one of this program's handlers answers to. A handler has
+/// several if an alias has shown two of them to be one.
+#[derive(Clone, Debug)]
+pub(crate) struct Subscription {
+    pub id: i64,
+    /// The first id that the handler had. Job ids are made of this.
+    pub job_name: String,
+    pub handler: std::sync::Arc<HandlerSpec>,
+}

@@ -1,0 +1,180 @@
+//! The scheduler's side of a claim: what to ask for, and taking in what was granted.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::call::Chain;
+use super::handler_queue::{HandlerQueue, SlotUsage};
+use super::in_flight::Origin;
+use super::payload::Payload;
+use super::{Lease, Scheduler};
+use crate::queue::chunk::WorkerId;
+use crate::queue::claim::{Claim, Grant, Request};
+use crate::queue::state::CRASHES_TO_ISOLATE;
+
+/// The wait when jobs are due but another worker has them locked, and may or may not leave some.
+const CONTENDED: Duration = Duration::from_millis(5);
+
+pub(crate) enum ClaimPlan {
+    Claim(WorkerId, Vec<Request>),
+    /// Until this time, or until [`Effects::claim_due`](super::Effects::claim_due).
+    Wait(Option<Instant>),
+    Stop,
+}
+
+impl Scheduler {
+    /// Notes that a subscription has a job that is due then.
+    pub fn expect(&mut self, subscription: i64, at: Instant) {
+        if let Some(&handler) = self.queue_of_subscription.get(&subscription) {
+            self.queues[handler].expect(at);
+            self.effects.claim_due = true;
+        }
+    }
+
+    /// Takes, for each subscription that has suspects, their fewest crashes.
+    pub fn note_suspects(&mut self, suspects: &HashMap<i64, i64>) {
+        for queue in &mut self.queues {
+            let crashes = suspects.get(&queue.subscription).copied();
+            self.effects.claim_due |=
+                std::mem::replace(&mut queue.suspect_crashes, crashes) != crashes;
+        }
+    }
+
+    pub fn plan_claim(&mut self, now: Instant) -> ClaimPlan {
+        if self.stopping {
+            return ClaimPlan::Stop;
+        }
+        let Some(worker) = self.worker().filter(|_| self.has_lease(now)) else {
+            return ClaimPlan::Wait(None);
+        };
+        let requests = self.requests_with_suspect(now).unwrap_or_else(|| self.requests(now));
+        // A batch starts once its wait is over and no more of it is to be had.
+        for queue in self.queues.iter_mut().filter(|queue| queue.is_batch_due(now)) {
+            let asks_for_more = |request: &Request| {
+                request.subscription == queue.subscription && !request.is_for_suspects()
+            };
+            if !requests.iter().any(asks_for_more) {
+                queue.start_batch(now);
+            }
+        }
+        self.fill_slots(now);
+        if !requests.is_empty() {
+            return ClaimPlan::Claim(worker, requests);
+        }
+        let times = self.queues.iter().flat_map(|queue| [queue.next_claim(), queue.fill_until]);
+        ClaimPlan::Wait(times.flatten().filter(|&at| at > now).min())
+    }
+
+    /// `None` if no suspect has a say. It is empty while a suspect needs the process to itself.
+    fn requests_with_suspect(&mut self, now: Instant) -> Option<Vec<Request>> {
+        let held = self.in_flight.suspects();
+        if held.values().any(|&crashes| crashes >= CRASHES_TO_ISOLATE) {
+            return Some(Vec::new());
+        }
+        let waiting = self.queues.iter().enumerate().filter_map(|(handler, queue)| {
+            let is_refused = queue.refused_until.is_some_and(|until| until > now);
+            let crashes =
+                queue.suspect_crashes.filter(|_| !held.contains_key(&handler) && !is_refused);
+            Some((crashes?, queue.subscription))
+        });
+        let (crashes, subscription) = waiting.min()?;
+        let alone = crashes >= CRASHES_TO_ISOLATE;
+        if alone && !self.in_flight.is_empty() {
+            return Some(Vec::new());
+        }
+        let max_crashes = Some(if alone { i64::MAX } else { CRASHES_TO_ISOLATE - 1 });
+        let mut requests = if alone { Vec::new() } else { self.requests(now) };
+        requests.push(Request { max_crashes, ..Request::new(subscription, 1, 1) });
+        Some(requests)
+    }
+
+    fn requests(&mut self, now: Instant) -> Vec<Request> {
+        let is_busy = |queue: &&HandlerQueue| {
+            queue.running_calls + queue.waiting_jobs > 0 || queue.is_claim_due(now)
+        };
+        let usage = SlotUsage {
+            slots: self.all_slots.limit,
+            free: self.all_slots.free(),
+            busy_handlers: self.queues.iter().filter(is_busy).count(),
+            claiming_handlers: self.queues.iter().filter(|queue| queue.is_claim_due(now)).count(),
+        };
+        let transaction_usage = SlotUsage {
+            slots: self.transaction_slots.limit,
+            free: usage.free.min(self.transaction_slots.free()),
+            ..usage
+        };
+
+        let mut requests = Vec::new();
+        self.short_of_room = false;
+        for queue in self.queues.iter_mut().filter(|queue| queue.is_claim_due(now)) {
+            match queue.request(if queue.handler.transactional { transaction_usage } else { usage })
+            {
+                Some(request) => {
+                    // Cleared now, so that news which arrives during the claim is not overwritten.
+                    queue.claim_at = None;
+                    requests.push(request);
+                }
+                None => self.short_of_room = true,
+            }
+        }
+        requests
+    }
+
+    /// `grants` answer the claim's requests in order. There are none if the lease is gone.
+    pub fn admit(
+        &mut self,
+        claim: &Claim,
+        grants: Vec<Grant>,
+        payloads: &HashMap<i64, Payload>,
+        now: Instant,
+    ) {
+        let Claim { worker, generation, .. } = *claim;
+        if self.worker() != Some(worker) {
+            return;
+        }
+        if grants.is_empty() {
+            self.lease = Some(Lease { worker, until: now });
+        }
+        for (request, grant) in claim.requests.iter().zip(grants) {
+            let Some(&handler) = self.queue_of_subscription.get(&grant.subscription) else {
+                continue;
+            };
+            let queue = &mut self.queues[handler];
+            note_answer(queue, request, &grant, now);
+            let (transactional, policy) = (queue.handler.transactional, grant.policy);
+            let origin = Origin { handler, transactional, worker, generation, policy };
+            for chunk in grant.chunks {
+                let (keyed, replay) = (chunk.keyed, chunk.replay);
+                let jobs = self.in_flight.admit(chunk, origin, payloads);
+                if request.is_for_suspects() {
+                    queue.push(Chain::one_by_one(jobs), now);
+                } else {
+                    queue.admit(jobs, keyed, replay, now);
+                }
+            }
+        }
+        self.effects.admitted = true;
+        if self.stopping {
+            self.give_back_waiting(now);
+        }
+        self.effects.settle_due |= self.in_flight.has_news();
+        self.fill_slots(now);
+    }
+}
+
+/// Sets when the handler claims next.
+fn note_answer(queue: &mut HandlerQueue, request: &Request, grant: &Grant, now: Instant) {
+    let got_nothing = grant.chunks.is_empty();
+    queue.limited = grant.policy.limited;
+    queue.refused_until = grant.refused_for.map(|wait| now + wait);
+    if request.is_for_suspects() {
+        queue.suspect_crashes.take_if(|_| got_nothing);
+    } else if request.offers.is_some() {
+        queue.expect(now);
+    } else if let Some(after) = grant.next_due {
+        queue.expect(now + if got_nothing { after.max(CONTENDED) } else { after });
+    }
+    if got_nothing && queue.is_batch_due(now) {
+        queue.start_batch(now);
+    }
+}

@@ -1,0 +1,198 @@
+//! One subscription's claimed jobs, and how many more are worth claiming.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::call::{Chain, Job};
+use crate::queue::chunk::MAX_CHUNK_JOBS;
+use crate::queue::claim::Request;
+use crate::queue::subscription::{HandlerSpec, Subscription};
+
+/// A worker claims what it expects to start within this time: much for a quick handler, and for a
+/// slow one only what fills its free slots.
+const PREFETCH_TIME: Duration = Duration::from_millis(50);
+const MAX_PREFETCH_JOBS: usize = 4096;
+const MAX_PREFETCH_JOBS_IN_ALL: usize = 16_384;
+/// `tx` jobs of one chunk run one after the other, as each commit writes the chunk's row.
+const MAX_TRANSACTION_CHAIN: usize = 32;
+const MAX_BATCH_BYTES: usize = 16 << 20;
+
+pub(super) struct HandlerQueue {
+    pub subscription: i64,
+    pub handler: Arc<HandlerSpec>,
+    /// Chains that wait for a slot, each with the time since when.
+    pub chains: VecDeque<(Chain, Instant)>,
+    /// Jobs in `chains`, and those behind the current call in a slot.
+    pub waiting_jobs: usize,
+    pub running_calls: usize,
+    /// A batch that is not full yet, and when it starts all the same.
+    filling: Vec<Job>,
+    pub fill_until: Option<Instant>,
+    filling_replay: Option<i64>,
+    /// When the database is next worth asking.
+    pub claim_at: Option<Instant>,
+    /// A limit refuses everything until then.
+    pub refused_until: Option<Instant>,
+    pub limited: bool,
+    /// The fewest crashes among the suspects that wait in the database, if any do.
+    pub suspect_crashes: Option<i64>,
+    /// The next claim is due when `waiting_jobs` is down to this.
+    refill_at: usize,
+    /// A moving average, and the number of calls behind it.
+    call_time: Duration,
+    calls_timed: usize,
+}
+
+/// How the slots stand, for the handler that is about to claim.
+#[derive(Clone, Copy)]
+pub(super) struct SlotUsage {
+    pub slots: usize,
+    pub free: usize,
+    /// Handlers that have jobs or want some.
+    pub busy_handlers: usize,
+    pub claiming_handlers: usize,
+}
+
+impl HandlerQueue {
+    pub fn new(subscription: &Subscription) -> Self {
+        Self {
+            subscription: subscription.id,
+            handler: Arc::clone(&subscription.handler),
+            chains: VecDeque::new(),
+            waiting_jobs: 0,
+            running_calls: 0,
+            filling: Vec::new(),
+            fill_until: None,
+            filling_replay: None,
+            claim_at: None,
+            refused_until: None,
+            limited: false,
+            suspect_crashes: None,
+            refill_at: 0,
+            call_time: Duration::ZERO,
+            calls_timed: 0,
+        }
+    }
+
+    /// Notes that the database has a job that is due then.
+    pub fn expect(&mut self, at: Instant) {
+        self.claim_at = Some(self.claim_at.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub fn next_claim(&self) -> Option<Instant> {
+        self.claim_at.map(|at| at.max(self.refused_until.unwrap_or(at)))
+    }
+
+    pub fn is_claim_due(&self, now: Instant) -> bool {
+        self.next_claim().is_some_and(|at| at <= now)
+    }
+
+    pub fn needs_refill(&self, now: Instant) -> bool {
+        self.waiting_jobs <= self.refill_at && self.is_claim_due(now)
+    }
+
+    pub fn is_batch_due(&self, now: Instant) -> bool {
+        self.fill_until.is_some_and(|until| until <= now)
+    }
+
+    pub fn time_call(&mut self, took: Duration) {
+        self.call_time =
+            if self.calls_timed == 0 { took } else { (self.call_time * 15 + took) / 16 };
+        self.calls_timed = self.calls_timed.saturating_add(1);
+    }
+
+    /// The handler has become slower, so nothing is prefetched until it has been timed again.
+    pub fn forget_call_time(&mut self) {
+        self.calls_timed = 0;
+    }
+
+    /// What to claim now. `None` if it has enough.
+    pub fn request(&mut self, usage: SlotUsage) -> Option<Request> {
+        let batch_size = self.handler.batch_size();
+        let fair_share = usage.slots / usage.busy_handlers.max(1);
+        let within_reach = self.running_calls + usage.free.div_ceil(usage.claiming_handlers.max(1));
+        let slots = fair_share.max(within_reach).clamp(1, usage.slots);
+
+        let calls_per_slot = match self.limited || self.calls_timed == 0 {
+            true => 0,
+            false => usize::try_from(PREFETCH_TIME.as_nanos() / self.call_time.as_nanos().max(1))
+                .map_or(MAX_PREFETCH_JOBS, |calls| calls.min(MAX_PREFETCH_JOBS)),
+        };
+        let max_jobs = (MAX_PREFETCH_JOBS_IN_ALL / usage.busy_handlers.max(1))
+            .min(MAX_PREFETCH_JOBS)
+            .max(2 * batch_size)
+            .max(slots);
+        // It grows with the evidence, as a handler's first calls may be its quickest.
+        let prefetch = (calls_per_slot * slots)
+            .min(self.calls_timed.saturating_mul(8))
+            .saturating_mul(batch_size)
+            .min(max_jobs);
+        self.refill_at = prefetch / 2;
+
+        let room = (slots.saturating_sub(self.running_calls) * batch_size + prefetch).min(max_jobs);
+        let jobs = room.saturating_sub(self.waiting_jobs + self.filling.len());
+        if jobs == 0 || self.waiting_jobs > self.refill_at {
+            return None;
+        }
+        let (max_chunk, max_keyed_chunk) = match (self.handler.batch, self.handler.transactional) {
+            (Some(_), _) => (batch_size, batch_size),
+            (None, true) => {
+                let length = (prefetch / slots / 2).clamp(1, MAX_TRANSACTION_CHAIN);
+                (length, length)
+            }
+            (None, false) => (MAX_CHUNK_JOBS, (prefetch / slots).max(1)),
+        };
+        Some(Request {
+            max_keyed_chunk: max_keyed_chunk.min(MAX_CHUNK_JOBS),
+            batch: self.handler.batch.is_some(),
+            ..Request::new(self.subscription, jobs, max_chunk.min(MAX_CHUNK_JOBS))
+        })
+    }
+
+    /// Queues the jobs of one chunk.
+    pub fn admit(&mut self, jobs: Vec<Job>, keyed: bool, replay: Option<i64>, now: Instant) {
+        if let Some(batch) = self.handler.batch {
+            // A chunk is never shared between two slots: it may be ordered, or one transaction's
+            // row. And one `Context` says for a whole batch whether it is a replay.
+            let replay_changes = std::mem::replace(&mut self.filling_replay, replay) != replay;
+            if replay_changes || self.filling.len() + jobs.len() > self.handler.batch_size() {
+                self.start_batch(now);
+            }
+            self.fill_until.get_or_insert(now + batch.wait);
+            self.filling.extend(jobs);
+            if self.filling.len() >= self.handler.batch_size() {
+                self.start_batch(now);
+            }
+        } else if keyed || self.handler.transactional {
+            self.push(Chain::one_by_one(jobs), now);
+        } else {
+            jobs.into_iter().for_each(|job| self.push(Chain::one_by_one([job]), now));
+        }
+    }
+
+    /// Queues the batch that was filling, as several calls if its payloads are large.
+    pub fn start_batch(&mut self, now: Instant) {
+        self.fill_until = None;
+        let (mut calls, mut bytes) = (Vec::<Vec<Job>>::new(), 0);
+        for job in std::mem::take(&mut self.filling) {
+            let size = job.payload.bytes();
+            match calls.last_mut() {
+                Some(call) if bytes + size <= MAX_BATCH_BYTES => call.push(job),
+                _ => {
+                    bytes = 0;
+                    calls.push(vec![job]);
+                }
+            }
+            bytes += size;
+        }
+        self.push(Chain::of(calls), now);
+    }
+
+    pub fn push(&mut self, chain: Chain, now: Instant) {
+        if !chain.is_empty() {
+            self.waiting_jobs += chain.jobs();
+            self.chains.push_back((chain, now));
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What is done to slots from outside: timeouts, giving back, a lost lease and a stop.
+
+use std::time::{Duration, Instant};
+
+use super::call::{Call, Chain};
+use super::{Lease, Scheduler, Slot, SlotId};
+use crate::queue::chunk::WorkerId;
+use crate::queue::outcome::{NextState, PerJob};
+
+/// Jobs that have waited here this long go back, for a worker with room.
+const MAX_WAIT_FOR_SLOT: Duration = Duration::from_secs(1);
+
+impl Scheduler {
+    /// Ends the calls that have timed out, as `judge` decides, and gives back what waits too long.
+    pub fn tick(&mut self, now: Instant, judge: impl Fn(&Call) -> PerJob<NextState>) {
+        for id in self.slots_where(|slot| slot.deadline.is_some_and(|deadline| deadline <= now)) {
+            if let Some(call) = self.call_of(&self.slots[&id]) {
+                self.abandon(id, &judge(&call), now);
+            }
+        }
+        self.give_back_overdue(now);
+        self.fill_slots(now);
+    }
+
+    fn give_back_overdue(&mut self, now: Instant) {
+        let is_overdue = |since: Instant| now.duration_since(since) >= MAX_WAIT_FOR_SLOT;
+        let mut overdue = Vec::new();
+        for (handler, queue) in self.queues.iter_mut().enumerate() {
+            // The first stays, to compete for the next slot.
+            if queue.chains.get(1).is_some_and(|&(_, since)| is_overdue(since)) {
+                overdue.extend(queue.chains.drain(1..).map(|(chain, _)| (handler, chain)));
+                queue.forget_call_time();
+            }
+        }
+        for slot in self.slots.values_mut() {
+            // Nobody else could start the rest of a key, or knows which half of a batch is bad.
+            if !slot.rest.is_empty()
+                && is_overdue(slot.assigned)
+                && self.queues[slot.handler].handler.batch.is_none()
+                && !slot.jobs.iter().any(|job| self.in_flight.is_keyed(job))
+            {
+                overdue.push((slot.handler, std::mem::take(&mut slot.rest)));
+            }
+        }
+        overdue.into_iter().for_each(|(handler, chain)| self.give_back(handler, chain));
+    }
+
+    fn give_back(&mut self, handler: usize, mut chain: Chain) {
+        self.queues[handler].waiting_jobs -= chain.jobs();
+        self.in_flight.give_back(chain.extract(|_| true));
+        self.effects.settle_due = true;
+    }
+
+    pub(super) fn give_back_waiting(&mut self, now: Instant) {
+        for handler in 0..self.queues.len() {
+            self.queues[handler].start_batch(now);
+            for (chain, _) in std::mem::take(&mut self.queues[handler].chains) {
+                self.give_back(handler, chain);
+            }
+        }
+    }
+
+    /// Ends a slot from outside. A handler that never yields keeps its thread, but not its job.
+    fn abandon(&mut self, id: SlotId, next: &PerJob<NextState>, now: Instant) {
+        let Some(mut slot) = self.slots.remove(&id) else { return };
+        self.effects.abort.push(id);
+        self.close_call(&mut slot, next, now);
+        self.count_slot(&slot, false, now);
+        let queue = &mut self.queues[slot.handler];
+        queue.forget_call_time();
+        if !slot.rest.is_empty() {
+            queue.chains.push_front((slot.rest, now));
+        }
+        self.effects.claim_due = true;
+        self.effects.emptied = true;
+    }
+
+    /// Gives up every call, with no attempt spent.
+    pub fn abandon_all(&mut self, now: Instant) {
+        for id in self.slots_where(|_| true) {
+            self.abandon(id, &PerJob::All(NextState::Return), now);
+        }
+        self.give_back_waiting(now);
+    }
+
+    pub fn hold_lease(&mut self, worker: WorkerId, until: Instant, now: Instant) {
+        if !self.has_lease(now) {
+            self.lease_unbroken_since = now;
+            self.queues.iter_mut().for_each(|queue| queue.expect(now));
+            self.effects.claim_due = true;
+        }
+        self.lease = Some(Lease { worker, until });
+    }
+
+    /// The jobs are running elsewhere, so they stop here.
+    pub fn lose_lease(&mut self, now: Instant) {
+        self.abandon_all(now);
+        self.in_flight.clear();
+        self.lease = None;
+        self.effects.emptied = true;
+    }
+
+    /// The database has gone silent since `since`. A handler whose connection did too would wait
+    /// for its timeout and pay an attempt, so transactions that were open by then start over.
+    pub fn interrupt_transactions(&mut self, since: Instant, now: Instant) {
+        let was_open =
+            |slot: &Slot| self.queues[slot.handler].handler.transactional && slot.assigned <= since;
+        for id in self.slots_where(was_open) {
+            self.abandon(id, &PerJob::All(NextState::Return), now);
+        }
+    }
+
+    /// Gives back what has not started, and starts nothing more.
+    pub fn stop(&mut self, now: Instant) {
+        self.stopping = true;
+        self.give_back_waiting(now);
+        self.effects.claim_due = true;
+    }
+
+    fn slots_where(&self, is_chosen: impl Fn(&Slot) -> bool) -> Vec<SlotId> {
+        self.slots.iter().filter(|(_, slot)| is_chosen(slot)).map(|(&id, _)| id).collect()
+    }
+}

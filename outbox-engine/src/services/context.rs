@@ -1,0 +1,97 @@
+//! What the services of one worker share.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+use super::slots::Slots;
+use crate::observe::backoff::Backoff;
+use crate::observe::health::HealthState;
+use crate::plan::Plan;
+use crate::scheduler::lease::{EvictionGuard, LeaseTiming};
+use crate::settings::Settings;
+use crate::store::leases::{Registration, new_worker_id};
+use crate::store::roles::Detail;
+use crate::store::{Activity, Store};
+use crate::wakeup::Wakeups;
+
+pub(super) struct Context {
+    pub settings: Settings,
+    pub timing: LeaseTiming,
+    pub registration: Registration,
+    /// The ids of the handlers that this program has, and was told to leave to other processes.
+    pub left_to_others: Vec<String>,
+    pub detail: Detail,
+    pub store: Store,
+    pub slots: Arc<Slots>,
+    pub wakeups: Wakeups,
+    pub health: Arc<HealthState>,
+    pub eviction_guard: Mutex<EvictionGuard>,
+    /// The generation of the last claim that has ended. The scheduler has whatever that one got.
+    pub ended_claims: AtomicI64,
+    /// A claim has failed, and may have committed all the same.
+    pub reconcile_due: Notify,
+    pub reported: Reported,
+    pub stopping: watch::Sender<bool>,
+}
+
+/// A subscription, and an event type that its handler has published.
+pub(super) type Emission = (i64, Cow<'static, str>);
+
+/// What the reporter has written so far. It outlives that service, for the last report at a stop.
+pub(super) struct Reported {
+    pub reporter: i64,
+    pub activity: Mutex<Activity>,
+    /// When each was last written. One stays here as `None` until it is, as a write may be cut short.
+    pub emissions: Mutex<HashMap<Emission, Option<Instant>>>,
+}
+
+impl Context {
+    /// Call it on the services' runtime, to which the store's connections will belong.
+    pub fn new(plan: Plan, application: Handle) -> Self {
+        let store = Store::for_worker(&plan.pool, plan.settings.lease);
+        let (timing, detail) = (LeaseTiming(plan.settings.lease), plan.detail());
+        let slots = Slots::new(&plan, &store, application);
+        let Plan { settings, registration, left_to_others, transport, health, .. } = plan;
+        let subscriptions = slots.served().map(|served| served.id).collect();
+        let scheduled = Arc::clone(&slots);
+        let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
+        let (activity, emissions) = Default::default();
+        Self {
+            wakeups: Wakeups::new(&store, subscriptions, transport, timing, on_jobs_due),
+            eviction_guard: Mutex::default(),
+            ended_claims: AtomicI64::new(0),
+            reconcile_due: Notify::new(),
+            reported: Reported { reporter: new_worker_id(), activity, emissions },
+            stopping: watch::Sender::new(false),
+            settings,
+            timing,
+            registration,
+            left_to_others,
+            detail,
+            store,
+            slots,
+            health,
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        *self.stopping.borrow()
+    }
+
+    /// For a task that the worker can do without for a while.
+    pub fn backoff(&self, task: impl Into<Cow<'static, str>>) -> Backoff {
+        Backoff::new(task, self.settings.lease)
+    }
+
+    /// For a task without which the worker is not ready.
+    pub fn vital_backoff(&self, task: impl Into<Cow<'static, str>>) -> Backoff {
+        self.backoff(task).vital_to(&self.health)
+    }
+}

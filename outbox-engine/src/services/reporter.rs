@@ -1,0 +1,90 @@
+//! Every few seconds: how far behind the outbox is, and what this worker has done.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::context::{Context, Emission};
+use super::supervisor::{Ended, Service};
+use crate::convert::{duration, millis};
+use crate::store::{Activity, Result};
+
+const EVERY: Duration = Duration::from_secs(10);
+const MAX_REST: Duration = Duration::from_secs(30);
+/// A shorter wait is not reported by itself, so that an idle worker writes nothing.
+const NOTABLE_LAG: Duration = Duration::from_secs(1);
+const REPEAT_EMISSIONS: Duration = Duration::from_secs(3600);
+
+pub(super) async fn run(service: Service) -> Ended {
+    let every = EVERY.min(service.settings.lease * 2 / 3);
+    let mut backoff = service.backoff("reporting activity");
+    #[cfg(feature = "metrics")]
+    let mut gauges = crate::observe::metrics::Gauges::default();
+    sleep(every.min(Duration::from_secs(1))).await;
+    loop {
+        let started = Instant::now();
+        let measure = async {
+            let admin = &service.store.admin;
+            let (handlers, (relay_lag_ms, _dead_events)) =
+                (admin.handlers().await?, admin.relay_state().await?);
+            let relay_lag = duration(relay_lag_ms);
+            #[cfg(feature = "metrics")]
+            gauges.set(&handlers, relay_lag, _dead_events);
+            let working =
+                handlers.iter().filter(|handler| !handler.is_paused() && !handler.is_retired());
+            report(&service, working.map(|handler| handler.lag()).fold(relay_lag, Duration::max))
+                .await
+        };
+        if backoff.check(measure.await).await.is_some() {
+            // It reads every open job, so a large backlog earns a longer rest.
+            sleep((started.elapsed() * 100).clamp(every, MAX_REST)).await;
+        }
+    }
+}
+
+/// Writes what has happened since the last report.
+pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
+    let Context { reported, slots, store, .. } = context;
+    let (total, before) = (slots.activity(), *reported.activity.lock());
+    if total != before || lag >= NOTABLE_LAG {
+        let news =
+            Activity { done: total.done - before.done, failed: total.failed - before.failed };
+        store.activity.add(reported.reporter, news, millis(lag)).await?;
+        *reported.activity.lock() = total;
+    }
+    let seen = slots.executor.served.iter().flat_map(|served| {
+        served.emissions.take().into_iter().map(|event_type| (served.subscription.id, event_type))
+    });
+    let due = unreported(&mut reported.emissions.lock(), seen);
+    for emission in due {
+        store.activity.note_emission(emission.0, &emission.1).await?;
+        reported.emissions.lock().insert(emission, Some(Instant::now()));
+    }
+    Ok(())
+}
+
+fn unreported(
+    reported: &mut HashMap<Emission, Option<Instant>>,
+    seen: impl IntoIterator<Item = Emission>,
+) -> Vec<Emission> {
+    for emission in seen {
+        reported.entry(emission).or_default().take_if(|at| at.elapsed() >= REPEAT_EMISSIONS);
+    }
+    reported.iter().filter(|(_, at)| at.is_none()).map(|(emission, _)| emission.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_emission_is_kept_until_it_has_been_reported() {
+        let (mut reported, emission) = (HashMap::new(), (1, "order.placed".into()));
+        unreported(&mut reported, [emission.clone()]);
+        assert_eq!(unreported(&mut reported, []), std::slice::from_ref(&emission));
+
+        reported.insert(emission.clone(), Some(Instant::now()));
+        assert_eq!(unreported(&mut reported, [emission]), []);
+    }
+}

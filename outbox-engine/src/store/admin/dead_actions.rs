@@ -1,0 +1,150 @@
+//! Retrying and discarding dead jobs.
+
+use outbox_core::engine_api::JobId;
+use serde::Deserialize;
+
+use super::record::to_u64;
+use super::{AdminStore, BATCH, DeadJobFilter};
+use crate::convert::to_i64;
+use crate::queue::state::CRASHES_TO_SUSPECT;
+use crate::store::Result;
+use crate::store::dead_letters::reopen;
+use crate::store::sql::{Access, Tx, ids, values};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DeadAction {
+    Retry,
+    Discard,
+}
+
+#[derive(Deserialize)]
+struct Chunk {
+    id: i64,
+    subscription_id: i64,
+    ordering_key: Option<String>,
+    size: i64,
+    error: Option<String>,
+}
+
+impl AdminStore {
+    /// Applies the action to all the jobs, or returns the first that is not dead and changes nothing.
+    pub async fn apply_to_jobs(&self, action: DeadAction, jobs: &[JobId]) -> Result<Option<JobId>> {
+        let mut tx = self.sql.begin(Access::Write).await?;
+        tx.execute("SELECT {lock:order}", &[]).await?;
+        for job in jobs {
+            let Some(chunk) = isolate(&mut tx, job).await? else {
+                return Ok(Some(job.clone()));
+            };
+            apply(&mut tx, action, &[chunk]).await?;
+        }
+        tx.commit().await?;
+        Ok(None)
+    }
+
+    /// Applies the action to the dead jobs that the filter admits, or with `open_too` to every job
+    /// that is not running. Returns how many, which `progress` hears after each batch.
+    pub async fn apply_to_matching_jobs(
+        &self,
+        action: DeadAction,
+        filter: &DeadJobFilter,
+        open_too: bool,
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64> {
+        let batch = "SELECT id, subscription_id, ordering_key, size, error FROM outbox_jobs
+                     WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
+                       AND id > $2 AND id <= $5 AND due_at >= {now} - $6
+                       AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                       AND ($7 OR subscription_id NOT IN (
+                           SELECT id FROM outbox_subscriptions WHERE retired AND successor_id IS NULL))
+                     ORDER BY id LIMIT $3 {skip_locked}";
+        // A job that dies meanwhile, perhaps for the second time, gets a higher id.
+        let newest: i64 =
+            self.sql.scalar("SELECT coalesce(max(id), 0) FROM outbox_jobs", &[]).await?;
+        // No worker would run a retired handler's jobs, so they are retried only by name.
+        let retired_too = action == DeadAction::Discard || !filter.subscriptions.is_empty();
+        let (mut after, mut jobs) = (0, 0);
+        loop {
+            let mut tx = self.sql.begin(Access::Write).await?;
+            tx.execute("SELECT {lock:order}", &[]).await?;
+            let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
+            let mut chunks: Vec<Chunk> = tx
+                .fetch(
+                    batch,
+                    values![subscriptions, after, BATCH, open_too, newest, since, retired_too],
+                )
+                .await?;
+            let last = chunks.last().map(|chunk| chunk.id);
+            chunks.retain(|chunk| filter.admits(chunk.error.as_deref().unwrap_or_default()));
+            apply(&mut tx, action, &chunks).await?;
+            tx.commit().await?;
+            jobs += chunks.iter().map(|chunk| to_u64(chunk.size)).sum::<u64>();
+            let Some(last) = last else { return Ok(jobs) };
+            after = last;
+            progress(jobs);
+        }
+    }
+}
+
+/// Needs the order lock.
+async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<()> {
+    let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
+    if action == DeadAction::Retry {
+        let reset_attempts = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
+        tx.execute(reset_attempts, values![ids.as_slice()]).await?;
+        return reopen(tx, &ids).await.map(drop);
+    }
+    let note = "INSERT INTO outbox_discards (event_id, subscription_id)
+                SELECT member.value, subscription_id FROM outbox_jobs j, {each:j.events} AS member
+                WHERE j.id IN (SELECT value FROM {each:$1}) ON CONFLICT DO NOTHING";
+    tx.execute(note, values![ids.as_slice()]).await?;
+    let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
+    tx.execute(delete, values![ids.as_slice()]).await?;
+    for chunk in chunks {
+        let Some(key) = &chunk.ordering_key else { continue };
+        let unblock = "
+            UPDATE outbox_jobs
+            SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END, due_at = {now}
+            WHERE state || '' = 'blocked' AND id = (
+                SELECT id FROM outbox_jobs WHERE ordering_key = $2 AND subscription_id BETWEEN $1 AND $1
+                ORDER BY subscription_id, id LIMIT 1)";
+        tx.execute(unblock, values![chunk.subscription_id, key.as_str(), CRASHES_TO_SUSPECT])
+            .await?;
+    }
+    Ok(())
+}
+
+/// Gives a dead job a chunk of its own, in the same place.
+async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
+    #[derive(Deserialize)]
+    struct Holder {
+        #[serde(flatten)]
+        chunk: Chunk,
+        #[serde(deserialize_with = "ids")]
+        events: Vec<i64>,
+    }
+    let find = "
+        SELECT j.id, j.subscription_id, j.ordering_key, 1 AS size, j.error, {json:j.events} AS events
+        FROM outbox_jobs j JOIN outbox_subscriptions s ON s.id = j.subscription_id
+        WHERE j.first_event <= $1 AND j.last_event >= $1 AND j.state IN ('dead', 'missing')
+          AND s.job_name = $3 AND $1 IN (SELECT value FROM {each:j.events})
+          AND EXISTS (SELECT 1 FROM outbox_events WHERE id = $1 AND nonce = $2)";
+    let holder =
+        tx.fetch(find, values![job.event.row, job.event.nonce, job.handler.as_str()]).await?.pop();
+    let Some(Holder { chunk, events }) = holder else { return Ok(None) };
+    let place = events.iter().position(|&event| event == job.event.row).unwrap_or(0);
+
+    let pieces = [0..place, place..place + 1, place + 1..events.len()];
+    for piece in pieces.into_iter().filter(|piece| !piece.is_empty()) {
+        let sql = if piece.start == 0 {
+            "UPDATE outbox_jobs SET events = {ids:$3} WHERE id = $1 + $2"
+        } else {
+            "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                      attempts, crashes, replay, ordering_key, state, error)
+             SELECT id + $2, subscription_id, {ids:$3}, first_event, last_event, due_at,
+                    attempts, crashes, replay, ordering_key, state, error
+             FROM outbox_jobs WHERE id = $1"
+        };
+        tx.execute(sql, values![chunk.id, to_i64(piece.start), &events[piece]]).await?;
+    }
+    Ok(Some(Chunk { id: chunk.id + to_i64(place), ..chunk }))
+}

@@ -1,0 +1,157 @@
+//! The events that no handler takes: finding them, retrying them and discarding them.
+
+use std::time::Duration;
+
+use outbox_core::engine_api::EventId;
+use serde::{Deserialize, Serialize};
+
+use super::record::record;
+use super::{AdminStore, BATCH, DeadAction, Page};
+use crate::convert::millis;
+use crate::convert::to_i64;
+use crate::store::Result;
+use crate::store::dead_letters::REVIVE;
+use crate::store::sql::{Access, Tx, Value, values};
+
+/// A statement over the dead events that the filter in `$1` and `$2` admits.
+macro_rules! admitted {
+    ($select:literal, $rest:literal) => {
+        concat!(
+            $select,
+            " FROM outbox_events e WHERE status = 'dead'
+                AND (CAST($1 AS text) IS NULL OR event_type = $1)
+                AND (CAST($2 AS bigint) IS NULL OR {ms:processed_at} >= {now} - $2) ",
+            $rest
+        )
+    };
+}
+
+/// The default admits every dead event.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeadEventFilter {
+    pub event_type: Option<String>,
+    /// Died at most this long ago.
+    pub since: Option<Duration>,
+}
+
+impl DeadEventFilter {
+    fn and(&self, more: &[Value]) -> Vec<Value> {
+        [values![self.event_type.as_deref(), self.since.map(millis)], more].concat()
+    }
+}
+
+record! {
+    /// An event that no handler takes.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct DeadEvent {
+        /// The event's id, by which it is retried or discarded.
+        event_id: String => &str,
+        /// The event's name.
+        event_type: String => &str,
+        /// Why it is dead.
+        error: String => &str,
+    }
+}
+
+record! {
+    /// The dead events of one type.
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    pub struct DeadEventType {
+        /// The events' name.
+        event_type: String => &str,
+        /// How many there are.
+        events: i64 => u64,
+    }
+}
+
+impl AdminStore {
+    pub async fn count_dead_events(&self, filter: &DeadEventFilter) -> Result<u64> {
+        self.sql.scalar(admitted!("SELECT count(*)", ""), &filter.and(&[])).await
+    }
+
+    /// The commonest first.
+    pub async fn dead_types(&self, filter: &DeadEventFilter) -> Result<Vec<DeadEventType>> {
+        let types = admitted!(
+            "SELECT CAST(event_type AS text) AS event_type, count(*) AS events",
+            "GROUP BY e.event_type ORDER BY 2 DESC, 1"
+        );
+        self.sql.read(types, &filter.and(&[])).await
+    }
+
+    pub async fn dead_events(
+        &self,
+        filter: &DeadEventFilter,
+        page: Page,
+    ) -> Result<Vec<DeadEvent>> {
+        #[derive(Deserialize)]
+        struct Row {
+            row: i64,
+            nonce: i64,
+            event_type: String,
+            error: String,
+        }
+        let dead = admitted!(
+            "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
+                    coalesce(last_error, '') AS error",
+            "ORDER BY e.event_type, processed_at, id LIMIT $3 OFFSET $4"
+        );
+        let [take, skip] = [page.take, page.skip].map(|count| to_i64(count).min(i64::MAX / 2));
+        let rows: Vec<Row> = self.sql.read(dead, &filter.and(values![take, skip])).await?;
+        let event = |Row { row, nonce, event_type, error }| DeadEvent {
+            event_id: EventId { row, nonce }.to_string(),
+            event_type,
+            error,
+        };
+        Ok(rows.into_iter().map(event).collect())
+    }
+
+    /// Applies the action to all the events, or returns the first that is not dead and changes nothing.
+    pub async fn apply_to_events(
+        &self,
+        action: DeadAction,
+        events: &[EventId],
+    ) -> Result<Option<EventId>> {
+        let mut tx = self.sql.begin(Access::Write).await?;
+        for &event in events {
+            let dead =
+                "SELECT id FROM outbox_events WHERE id = $1 AND nonce = $2 AND status = 'dead'";
+            let rows: Vec<i64> = tx.column(dead, values![event.row, event.nonce]).await?;
+            if apply(&mut tx, action, &rows).await? == 0 {
+                return Ok(Some(event));
+            }
+        }
+        tx.commit().await?;
+        Ok(None)
+    }
+
+    pub async fn apply_to_matching_events(
+        &self,
+        action: DeadAction,
+        filter: &DeadEventFilter,
+        mut progress: impl FnMut(u64),
+    ) -> Result<u64> {
+        let (mut after, mut events) = (0, 0);
+        loop {
+            let mut tx = self.sql.begin(Access::Write).await?;
+            let batch = admitted!("SELECT id", "AND id > $3 ORDER BY id LIMIT $4");
+            let rows: Vec<i64> = tx.column(batch, &filter.and(values![after, BATCH * 10])).await?;
+            events += apply(&mut tx, action, &rows).await?;
+            tx.commit().await?;
+            progress(events);
+            match rows.last() {
+                Some(&last) => after = last,
+                None => return Ok(events),
+            }
+        }
+    }
+}
+
+async fn apply(tx: &mut Tx<'_>, action: DeadAction, rows: &[i64]) -> Result<u64> {
+    let sql = match action {
+        DeadAction::Retry => REVIVE,
+        DeadAction::Discard => {
+            "DELETE FROM outbox_events WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'"
+        }
+    };
+    tx.execute(sql, values![rows]).await
+}

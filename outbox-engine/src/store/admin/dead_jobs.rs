@@ -1,0 +1,209 @@
+//! Finding dead jobs, and what they died of.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::record::record;
+use super::{AdminStore, BATCH};
+use crate::convert::millis;
+use crate::convert::{to_i64, to_usize};
+use crate::store::Result;
+use crate::store::dead_letters::{CAUSE_CHARACTERS, DeadJobRow, cause_of, jobs_of};
+use crate::store::moment::Moment;
+use crate::store::sql::{Access, values};
+
+const MAX_ERRORS_GROUPED: i64 = 10_000;
+
+/// The default admits every dead job.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeadJobFilter {
+    /// Empty stands for all.
+    pub subscriptions: Vec<i64>,
+    /// Found in the error or its cause, in any case.
+    pub text: Option<String>,
+    pub cause: Option<String>,
+    /// Died at most this long ago.
+    pub since: Option<Duration>,
+}
+
+impl DeadJobFilter {
+    pub(super) fn admits(&self, error: &str) -> bool {
+        let mentions = |text: &String| {
+            let text = text.to_lowercase();
+            error.to_lowercase().contains(&text) || cause_of(error).to_lowercase().contains(&text)
+        };
+        self.text.as_ref().is_none_or(mentions)
+            && self.cause.as_ref().is_none_or(|cause| *cause == cause_of(error))
+    }
+
+    pub(super) fn since_ms(&self) -> i64 {
+        self.since.map_or(i64::MAX / 2, millis)
+    }
+}
+
+/// Which part of a list to read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Page {
+    pub(super) skip: usize,
+    pub(super) take: usize,
+}
+
+impl Page {
+    /// The whole list.
+    pub const ALL: Self = Self::new(0, usize::MAX);
+
+    /// At most `limit` items, after the first `offset`.
+    pub const fn new(offset: usize, limit: usize) -> Self {
+        Self { skip: offset, take: limit }
+    }
+}
+
+record! {
+    /// A job that waits for someone to retry or discard it.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct DeadJob {
+        /// The job's id, by which it is retried or discarded.
+        job_id: String => &str,
+        /// The id of its event.
+        event_id: String => &str,
+        /// The type of its event.
+        event_type: String => &str,
+        /// The id of its handler.
+        handler_id: String => &str,
+        /// How many attempts failed.
+        attempts: i64 => u64,
+        /// What it died of.
+        error: String => &str,
+        /// When it died.
+        died_at: Moment => SystemTime,
+    }
+}
+
+impl DeadJob {
+    fn from_row(row: DeadJobRow) -> Self {
+        let DeadJobRow { job_id, event_id, event_type, handler_id, attempts, error, died_at } = row;
+        Self { job_id, event_id, event_type, handler_id, attempts, error, died_at }
+    }
+}
+
+record! {
+    /// The dead jobs of one handler whose errors differ only in their numbers.
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    pub struct DeadJobCause {
+        /// The handler's id.
+        handler_id: String => &str,
+        /// The start of the errors, with `#` for each word that has a digit.
+        #[serde(default)]
+        cause: String => &str,
+        /// The latest of the errors, or its start.
+        example: String => &str,
+        /// How many jobs died of it.
+        jobs: i64 => u64,
+        /// How long ago the latest died.
+        #[serde(rename = "latest_ms")]
+        since_latest: i64 => Duration,
+    }
+}
+
+impl AdminStore {
+    /// The commonest first. Of very many different errors, only the commonest are grouped.
+    pub async fn causes(&self, filter: &DeadJobFilter) -> Result<Vec<DeadJobCause>> {
+        let errors = "
+            SELECT handler_id, example, jobs, latest_ms FROM (
+                SELECT subscription_id, coalesce(substr(error, 1, CAST($3 AS integer)), '') AS example,
+                       CAST(sum(size) AS bigint) AS jobs, {now} - max(due_at) AS latest_ms
+                FROM outbox_jobs WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
+                  AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                GROUP BY 1, 2 ORDER BY 3 DESC, 4 LIMIT $4
+            ) AS errors JOIN outbox_subscriptions s ON s.id = subscription_id ORDER BY latest_ms";
+        // A text may be anywhere in an error, so then all of it is read.
+        let length = if filter.text.is_some() { i32::MAX.into() } else { CAUSE_CHARACTERS };
+        let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
+        let errors: Vec<DeadJobCause> = self
+            .sql
+            .read(errors, values![subscriptions, since, length, MAX_ERRORS_GROUPED])
+            .await?;
+        let mut causes = BTreeMap::new();
+        for error in errors.into_iter().filter(|error| filter.admits(&error.example)) {
+            let (cause, jobs) = (cause_of(&error.example), error.jobs);
+            let key = (error.handler_id.clone(), cause.clone());
+            causes.entry(key).or_insert(DeadJobCause { cause, jobs: 0, ..error }).jobs += jobs;
+        }
+        let mut causes: Vec<DeadJobCause> = causes.into_values().collect();
+        causes.sort_by_key(|cause| -cause.jobs);
+        Ok(causes)
+    }
+
+    /// Shows the id and size of each chunk that the filter admits, oldest first, until `wants_more` says no.
+    async fn walk_dead_chunks(
+        &self,
+        filter: &DeadJobFilter,
+        mut wants_more: impl FnMut(i64, usize) -> bool,
+    ) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Chunk {
+            id: i64,
+            size: usize,
+            error: String,
+        }
+        let batch = "SELECT id, size, coalesce(error, '') AS error FROM outbox_jobs
+                     WHERE state IN ('dead', 'missing') AND id > $3 AND due_at >= {now} - $2
+                       AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                     ORDER BY id LIMIT $4";
+        let mut after = 0;
+        loop {
+            let values = values![filter.subscriptions.as_slice(), filter.since_ms(), after, BATCH];
+            let chunks: Vec<Chunk> = self.sql.read(batch, values).await?;
+            let mut admitted = chunks.iter().filter(|chunk| filter.admits(&chunk.error));
+            if !admitted.all(|chunk| wants_more(chunk.id, chunk.size))
+                || to_i64(chunks.len()) < BATCH
+            {
+                return Ok(());
+            }
+            after = chunks.last().map_or(after, |chunk| chunk.id);
+        }
+    }
+
+    pub async fn count_dead_jobs(&self, filter: &DeadJobFilter) -> Result<u64> {
+        if filter.text.is_none() && filter.cause.is_none() {
+            let count = "SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
+                         WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
+                           AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))";
+            return self
+                .sql
+                .scalar(count, values![filter.subscriptions.as_slice(), filter.since_ms()])
+                .await;
+        }
+        let mut jobs = 0;
+        self.walk_dead_chunks(filter, |_, size| {
+            jobs += size;
+            true
+        })
+        .await?;
+        Ok(jobs as u64)
+    }
+
+    pub async fn dead_jobs(&self, filter: &DeadJobFilter, page: Page) -> Result<Vec<DeadJob>> {
+        let (mut chunks, mut to_skip, mut found) = (Vec::new(), page.skip, 0);
+        self.walk_dead_chunks(filter, |chunk, size| {
+            if chunks.is_empty() && size <= to_skip {
+                to_skip -= size;
+                return true;
+            }
+            chunks.push(chunk);
+            found += size;
+            found - to_skip < page.take
+        })
+        .await?;
+
+        let mut jobs = Vec::new();
+        for batch in chunks.chunks(to_usize(BATCH)) {
+            let mut tx = self.sql.begin(Access::Read).await?;
+            jobs.extend(jobs_of(&mut tx, batch).await?);
+            tx.commit().await?;
+        }
+        Ok(jobs.into_iter().skip(to_skip).take(page.take).map(DeadJob::from_row).collect())
+    }
+}

@@ -1,0 +1,343 @@
+//! What became of one event, and finding it.
+
+use std::collections::BTreeMap;
+use std::time::SystemTime;
+
+use outbox_core::engine_api::{EventId, JobId};
+use serde::{Deserialize, Serialize};
+
+use super::AdminStore;
+use super::record::{record, states};
+use crate::store::Result;
+use crate::store::moment::Moment;
+use crate::store::sql::{Access, Tx, Value, flag, values};
+
+const MAX_ANCESTORS: usize = 10;
+const MAX_CAUSED: i64 = 100;
+
+macro_rules! summary {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type, status,
+                    {ms:created_at} AS created_at, CAST(ordering_key AS text) AS key,
+                    CAST(causation_id AS text) AS causation_id ",
+            $rest
+        )
+    };
+}
+
+states! {
+    /// The column `status` of an event.
+    pub enum EventStatus {
+        /// It waits for the relay, or for its time.
+        Pending = "pending",
+        /// Its jobs were made.
+        Dispatched = "dispatched",
+        /// No handler takes it.
+        Dead = "dead",
+        /// A value that this release never writes, and never relays.
+        #[serde(other)]
+        Unknown = "unknown",
+    }
+}
+
+states! {
+    /// How far one handler is with one event.
+    pub enum JobState {
+        /// The event is pending or dead, so there is no job.
+        NotRelayed = "not relayed",
+        /// The handler was recorded after the event was relayed, so there is no job.
+        SubscribedLater = "subscribed later",
+        /// The job waits for a worker.
+        Waiting = "waiting",
+        /// A worker has claimed the job.
+        Running = "running",
+        /// The job has failed, and will run again.
+        Retrying = "retrying",
+        /// The handler or its queue is paused.
+        Paused = "paused",
+        /// The job waits behind another of its ordering key.
+        Blocked = "behind its key",
+        /// No worker can read the event's type and version.
+        Parked = "needs a newer worker",
+        /// The job waits until no worker of an older protocol is alive.
+        Held = "held for an upgrade",
+        /// The job succeeded.
+        Done = "done",
+        /// The job waits for someone to retry or discard it.
+        Dead = "dead",
+        /// Someone discarded the job.
+        Discarded = "discarded",
+    }
+}
+
+record! {
+    /// An event, without its payload.
+    #[derive(Clone, Debug, Deserialize, Serialize)]
+    pub struct EventSummary {
+        #[serde(skip_serializing)]
+        row: i64,
+        #[serde(skip_serializing)]
+        nonce: i64,
+        /// The event's id, a UUID.
+        #[serde(default)]
+        event_id: String => &str,
+        /// The event's name, such as `order.placed`.
+        event_type: String => &str,
+        /// Whether it was relayed.
+        status: EventStatus => EventStatus,
+        /// When it was published.
+        created_at: Moment => SystemTime,
+        /// Its ordering key.
+        key: Option<String> => Option<&str>,
+        /// The id of the event whose handler published it.
+        causation_id: Option<String> => Option<&str>,
+    }
+}
+
+record! {
+    /// An event, and what became of it. Its payload and headers are not serialized.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct EventDetails {
+        /// Its id, type, status and key.
+        #[serde(flatten)]
+        summary: EventSummary => &EventSummary,
+        /// The version of its payload.
+        version: i64 => i64,
+        /// When it is or was due for the relay.
+        due_at: Moment => SystemTime,
+        /// When it was relayed, or found dead.
+        processed_at: Option<Moment> => Option<SystemTime>,
+        /// Why it is dead.
+        last_error: Option<String> => Option<&str>,
+        /// Its dedupe key.
+        dedupe_key: Option<String> => Option<&str>,
+        /// Its correlation id.
+        correlation_id: Option<String> => Option<&str>,
+        /// Its headers as stored, which need not be JSON.
+        #[serde(skip)]
+        headers: Option<String> => Option<&str>,
+        /// Its payload as stored, or the start of it if a limit was asked for.
+        #[serde(skip)]
+        payload: String => &str,
+        /// The size of the whole payload.
+        payload_bytes: i64 => u64,
+        /// Each handler that takes its type or has a job of it, by id.
+        handlers: Vec<JobInfo> => &[JobInfo],
+        /// Its cause, that event's cause and so on: up to ten, as far as they are kept.
+        caused_by: Vec<EventSummary> => &[EventSummary],
+        /// The first hundred events that it caused.
+        caused: Vec<EventSummary> => &[EventSummary],
+        /// How many kept events it caused.
+        caused_total: i64 => u64,
+    }
+}
+
+record! {
+    /// What a search for events found.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct FoundEvents {
+        /// The events, newest first.
+        events: Vec<EventSummary> => &[EventSummary],
+        /// Whether older events match too.
+        has_more: bool => bool,
+    }
+}
+
+record! {
+    /// One handler's job of one event.
+    #[derive(Clone, Debug, PartialEq, Serialize)]
+    pub struct JobInfo {
+        /// The handler's id.
+        handler_id: String => &str,
+        /// The job's id, by which it is retried or discarded.
+        job_id: String => &str,
+        /// How far it is.
+        state: JobState => JobState,
+        /// How many attempts have failed.
+        attempts: i64 => u64,
+        /// The error of the last one.
+        error: Option<String> => Option<&str>,
+        /// When it may run, if it waits for a time.
+        next_run_at: Option<Moment> => Option<SystemTime>,
+    }
+}
+
+/// The columns of an event that its summary lacks.
+#[derive(Deserialize)]
+struct Details {
+    version: i64,
+    due_at: Moment,
+    processed_at: Option<Moment>,
+    last_error: Option<String>,
+    dedupe_key: Option<String>,
+    correlation_id: Option<String>,
+    headers: Option<String>,
+    payload: String,
+    payload_bytes: i64,
+}
+
+#[derive(Deserialize)]
+struct Subscriber {
+    handler_id: String,
+    job_name: String,
+    #[serde(deserialize_with = "flag")]
+    paused: bool,
+    /// The job's, if it has a row; else `discarded`, or `routed` since `due_at`.
+    state: String,
+    attempts: i64,
+    error: Option<String>,
+    due_at: Moment,
+    now: Moment,
+}
+
+impl Subscriber {
+    fn state(&self, event: &EventSummary, details: &Details) -> JobState {
+        match self.state.as_str() {
+            "routed" if event.status != EventStatus::Dispatched => JobState::NotRelayed,
+            "routed" if details.processed_at < Some(self.due_at) => JobState::SubscribedLater,
+            "routed" => JobState::Done,
+            "discarded" => JobState::Discarded,
+            "running" => JobState::Running,
+            "dead" | "missing" => JobState::Dead,
+            "blocked" => JobState::Blocked,
+            "parked" => JobState::Parked,
+            "held" => JobState::Held,
+            _ if self.paused => JobState::Paused,
+            _ if self.attempts > 0 => JobState::Retrying,
+            _ => JobState::Waiting,
+        }
+    }
+}
+
+impl AdminStore {
+    /// Reads at most `max_chars` characters of the payload.
+    pub async fn event_details(&self, id: EventId, max_chars: i32) -> Result<Option<EventDetails>> {
+        let mut tx = self.sql.begin(Access::Snapshot).await?;
+        let details = match by_id(&mut tx, id).await? {
+            Some(event) => Some(read_details(&mut tx, event, max_chars).await?),
+            None => None,
+        };
+        tx.commit().await?;
+        Ok(details)
+    }
+
+    /// By an event's or a job's id, an ordering key or a dedupe key; without any, the newest.
+    pub async fn find_events(&self, text: &str, limit: usize) -> Result<FoundEvents> {
+        let one_more = i64::try_from(limit).unwrap_or(i64::MAX).saturating_add(1);
+        let mut tx = self.sql.begin(Access::Read).await?;
+        let mut found = Vec::new();
+        if let Some(id) = event_of(text) {
+            found.extend(by_id(&mut tx, id).await?);
+        }
+        if text.is_empty() {
+            let newest = summary!("FROM outbox_events ORDER BY id DESC LIMIT $1");
+            found = summaries(&mut tx, newest, values![one_more]).await?;
+        } else if !text.contains('\0') {
+            for sql in [
+                summary!("FROM outbox_events WHERE dedupe_key = $1 ORDER BY id + 0 DESC LIMIT $2"),
+                summary!("FROM outbox_events WHERE ordering_key = $1 ORDER BY id DESC LIMIT $2"),
+            ] {
+                found.extend(summaries(&mut tx, sql, values![text, one_more]).await?);
+            }
+        }
+        tx.commit().await?;
+        found.sort_by_key(|event| -event.row);
+        found.dedup_by_key(|event| event.row);
+        let has_more = found.len() > limit;
+        found.truncate(limit);
+        Ok(FoundEvents { events: found, has_more })
+    }
+}
+
+/// The event that an event's or a job's id names.
+pub(crate) fn event_of(id: &str) -> Option<EventId> {
+    id.parse().or_else(|_| id.parse().map(|job: JobId| job.event)).ok()
+}
+
+async fn summaries(
+    tx: &mut Tx<'_>,
+    sql: &'static str,
+    values: &[Value],
+) -> Result<Vec<EventSummary>> {
+    let mut events: Vec<EventSummary> = tx.fetch(sql, values).await?;
+    for event in &mut events {
+        event.event_id = EventId { row: event.row, nonce: event.nonce }.to_string();
+    }
+    Ok(events)
+}
+
+async fn by_id(tx: &mut Tx<'_>, id: EventId) -> Result<Option<EventSummary>> {
+    let sql = summary!("FROM outbox_events WHERE id = $1 AND nonce = $2");
+    Ok(summaries(tx, sql, values![id.row, id.nonce]).await?.pop())
+}
+
+async fn read_details(
+    tx: &mut Tx<'_>,
+    event: EventSummary,
+    max_chars: i32,
+) -> Result<EventDetails> {
+    let details = "
+        SELECT version, {due_ms} AS due_at, {ms:processed_at} AS processed_at, last_error, headers,
+               CAST(dedupe_key AS text) AS dedupe_key, CAST(correlation_id AS text) AS correlation_id,
+               substr(payload, 1, CAST($2 AS integer)) AS payload, octet_length(payload) AS payload_bytes
+        FROM outbox_events WHERE id = $1";
+    let details: Details = tx.one(details, values![event.row, i64::from(max_chars)]).await?;
+
+    let subscribers = "
+        SELECT handler_id, job_name, s.id IN (SELECT id FROM outbox_paused) AS paused, state,
+               found.attempts, error, due_at, {now} AS now
+        FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
+                     coalesce(backfilled_from, since) AS due_at
+              FROM {all_routes} AS r WHERE event_type = $2 OR {matches:r,$2}
+              UNION ALL
+              SELECT 2, subscription_id, 'discarded', 0, NULL, 0 FROM outbox_discards WHERE event_id = $1
+              UNION ALL
+              SELECT 3, subscription_id, state, attempts, error, due_at FROM outbox_jobs j
+              WHERE first_event <= $1 AND last_event >= $1 AND $1 IN (SELECT value FROM {each:j.events})
+             ) AS found JOIN outbox_subscriptions s ON s.id = subscription_id
+        ORDER BY rank, due_at DESC";
+    let subscribers: Vec<Subscriber> =
+        tx.fetch(subscribers, values![event.row, event.event_type.as_str()]).await?;
+    // A handler's job outranks its discard, which outranks its route.
+    let latest: BTreeMap<_, _> = subscribers.iter().map(|one| (&one.handler_id, one)).collect();
+    let id = EventId { row: event.row, nonce: event.nonce };
+    let handlers = latest.into_values().map(|one| JobInfo {
+        handler_id: one.handler_id.clone(),
+        job_id: JobId { event: id, handler: one.job_name.clone() }.to_string(),
+        state: one.state(&event, &details),
+        attempts: one.attempts,
+        error: one.error.clone(),
+        next_run_at: (one.state == "ready" && one.due_at > one.now).then_some(one.due_at),
+    });
+    let handlers = handlers.collect();
+
+    let mut caused_by: Vec<EventSummary> = Vec::new();
+    while caused_by.len() < MAX_ANCESTORS
+        && let Some(Ok(cause)) =
+            caused_by.last().unwrap_or(&event).causation_id.as_deref().map(str::parse)
+        && let Some(cause) = by_id(tx, cause).await?
+    {
+        caused_by.push(cause);
+    }
+    let caused = summary!("FROM outbox_events WHERE causation_id = $1 ORDER BY id LIMIT $2");
+    let caused = summaries(tx, caused, values![event.event_id.as_str(), MAX_CAUSED]).await?;
+    let count = "SELECT count(*) FROM outbox_events WHERE causation_id = $1";
+    let caused_total = tx.column(count, values![event.event_id.as_str()]).await?.pop().unwrap_or(0);
+    Ok(EventDetails {
+        summary: event,
+        version: details.version,
+        due_at: details.due_at,
+        processed_at: details.processed_at,
+        last_error: details.last_error,
+        dedupe_key: details.dedupe_key,
+        correlation_id: details.correlation_id,
+        headers: details.headers,
+        payload: details.payload,
+        payload_bytes: details.payload_bytes,
+        handlers,
+        caused_by,
+        caused,
+        caused_total,
+    })
+}

@@ -1,0 +1,81 @@
+//! The SQL of operators: what they read and what they change. It is written once for every database.
+
+mod activity;
+mod backfill;
+mod blocked_keys;
+mod dead_actions;
+mod dead_events;
+mod dead_jobs;
+mod event_counts;
+mod events;
+mod handlers;
+mod outcome;
+mod pause;
+mod postgres_checks;
+mod record;
+mod schema;
+mod status;
+mod workers;
+
+pub use activity::{ActivityMinute, Emission};
+pub use backfill::BackfillReport;
+pub(crate) use blocked_keys::BlockedKey;
+pub(crate) use dead_actions::DeadAction;
+pub(crate) use dead_events::DeadEventFilter;
+pub use dead_events::{DeadEvent, DeadEventType};
+pub(crate) use dead_jobs::DeadJobFilter;
+pub use dead_jobs::{DeadJob, DeadJobCause, Page};
+pub use event_counts::EventCounts;
+pub(crate) use event_counts::Precision;
+pub(crate) use events::event_of;
+pub use events::{EventDetails, EventStatus, EventSummary, FoundEvents, JobInfo, JobState};
+pub(crate) use handlers::HandlerSubscription;
+pub use handlers::{HandlerInfo, HandlerState};
+pub(crate) use outcome::EventProgress;
+pub use outcome::Outcome;
+pub(crate) use postgres_checks::PostgresChecks;
+pub use schema::SchemaInfo;
+pub use status::{JobCounts, Status};
+pub use workers::WorkerInfo;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::Result;
+use super::roles::LeaseFiles;
+use super::sql::Sql;
+use crate::queue::chunk::WorkerId;
+
+/// Rows changed by one transaction, so that none holds its locks for long.
+const BATCH: i64 = 1000;
+
+#[derive(Clone)]
+pub(crate) struct AdminStore {
+    sql: Sql,
+    lease_files: Option<Arc<dyn LeaseFiles>>,
+    has_postgres_catalog: bool,
+}
+
+impl AdminStore {
+    pub(super) fn new(
+        sql: Sql,
+        lease_files: Option<Arc<dyn LeaseFiles>>,
+        has_postgres_catalog: bool,
+    ) -> Self {
+        Self { sql, lease_files, has_postgres_catalog }
+    }
+
+    /// `None` on another database.
+    pub fn postgres_checks(&self) -> Option<PostgresChecks<'_>> {
+        self.has_postgres_catalog.then_some(PostgresChecks { sql: &self.sql })
+    }
+
+    /// Whether a worker that is overdue in the database has touched its lease file in time.
+    fn has_fresh_lease_file(&self, worker: WorkerId, lease: Duration) -> Result<bool> {
+        self.lease_files.as_ref().map_or(Ok(false), |files| files.is_fresh(worker, lease))
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.sql.scalar::<i64>("SELECT CAST(1 AS bigint)", &[]).await.map(drop)
+    }
+}

@@ -1,0 +1,64 @@
+//! The outbox as a whole, in one snapshot.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::event_counts::count_events;
+use super::handlers::read_handlers;
+use super::record::record;
+use super::schema::read_schema;
+use super::{AdminStore, EventCounts, HandlerInfo, Precision, SchemaInfo, WorkerInfo};
+use crate::store::Result;
+use crate::store::sql::Access;
+
+record! {
+    /// The outbox at one moment. It serializes as `status --json` prints it.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct Status {
+        /// The schema's version, and the protocols that it serves.
+        schema: SchemaInfo => &SchemaInfo,
+        /// The kept events, by status.
+        events: EventCounts => &EventCounts,
+        /// The jobs of all handlers.
+        jobs: JobCounts => &JobCounts,
+        /// Every handler, and each retired one that still has jobs, by id.
+        handlers: Vec<HandlerInfo> => &[HandlerInfo],
+        /// The live workers.
+        workers: Vec<WorkerInfo> => &[WorkerInfo],
+    }
+}
+
+record! {
+    /// How many jobs there are. A job that is done is not kept.
+    #[derive(Clone, Debug, Serialize)]
+    pub struct JobCounts {
+        /// Jobs that wait or run.
+        open: i64 => u64,
+        /// Jobs that wait for someone to retry or discard them.
+        dead: i64 => u64,
+    }
+}
+
+impl Status {
+    /// Each protocol that live workers have, oldest first, with the number of those workers.
+    pub fn workers_by_protocol(&self) -> impl Iterator<Item = (u32, u64)> + use<> {
+        let mut counts = BTreeMap::new();
+        self.workers.iter().for_each(|worker| *counts.entry(worker.protocol).or_default() += 1);
+        counts.into_iter()
+    }
+}
+
+impl AdminStore {
+    pub async fn status(&self, precision: Precision) -> Result<Status> {
+        let mut tx = self.sql.begin(Access::Snapshot).await?;
+        let workers = self.live_workers(&mut tx).await?;
+        let handlers = read_handlers(&mut tx, &workers).await?;
+        let events = count_events(&mut tx, precision).await?;
+        let schema = read_schema(&mut tx).await?;
+        tx.commit().await?;
+        let sum = |count: fn(&HandlerInfo) -> i64| handlers.iter().map(count).sum();
+        let jobs = JobCounts { open: sum(|one| one.backlog), dead: sum(|one| one.dead) };
+        Ok(Status { schema, events, jobs, handlers, workers })
+    }
+}

@@ -1,0 +1,72 @@
+//! From the row that either database gives for an event to the payload of its jobs.
+
+use std::sync::Arc;
+
+use outbox_core::engine_api::{EventId, Lineage, StoredEvent};
+use serde::Deserialize;
+
+use super::error::Result;
+use crate::convert::to_usize;
+use crate::scheduler::payload::Payload;
+
+#[derive(Deserialize)]
+pub(super) struct EventRow {
+    pub id: i64,
+    pub nonce: i64,
+    pub event_type: String,
+    pub bytes: i64,
+    /// `None` if it is over the size that was asked for.
+    pub payload: Option<String>,
+    /// [`Extras`] as a JSON array, unless they are all as by default.
+    pub extras: Option<String>,
+}
+
+/// The last three come only with [`Detail::Raw`](super::roles::Detail::Raw).
+#[derive(Deserialize)]
+#[serde(default)]
+struct Extras {
+    version: i64,
+    correlation_id: Option<String>,
+    causation_id: Option<String>,
+    headers: Option<String>,
+    ordering_key: Option<String>,
+    tenant: Option<String>,
+    created_ms: Option<i64>,
+}
+
+impl Default for Extras {
+    fn default() -> Self {
+        let (correlation_id, causation_id, headers, ordering_key, tenant, created_ms) =
+            Default::default();
+        Self { version: 1, correlation_id, causation_id, headers, ordering_key, tenant, created_ms }
+    }
+}
+
+impl EventRow {
+    /// With the event's row, as the key of [`Payloads`](super::roles::Payloads).
+    pub fn into_payload(self) -> Result<(i64, Payload)> {
+        let (id, bytes) = (EventId { row: self.id, nonce: self.nonce }, to_usize(self.bytes));
+        let Some(payload) = self.payload else { return Ok((id.row, Payload::Large { id, bytes })) };
+        let extras: Extras =
+            self.extras.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
+        let lineage = match extras.headers.as_deref().map(serde_json::from_str).transpose() {
+            Ok(headers) => Ok(Lineage {
+                correlation_id: extras.correlation_id.filter(|id| !id.is_empty()),
+                causation_id: extras.causation_id,
+                headers: headers.unwrap_or_default(),
+            }),
+            Err(error) => Err(format!("the headers are not a JSON object of strings: {error}")),
+        };
+        let event = StoredEvent {
+            id,
+            event_type: self.event_type,
+            version: extras.version,
+            payload,
+            lineage,
+            ordering_key: extras.ordering_key,
+            tenant: extras.tenant,
+            created_ms: extras.created_ms.unwrap_or(0),
+        };
+        Ok((id.row, Payload::Loaded { event: Arc::new(event), bytes }))
+    }
+}

@@ -1,0 +1,125 @@
+//! Maintenance that any worker may do, and several may do at once.
+
+mod events;
+mod held;
+mod missing;
+mod routes;
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::dead_letters::HANDLER_IS_LATE_BY;
+use super::error::Result;
+use super::sql::{Sql, values};
+use crate::convert::millis;
+use crate::queue::PROTOCOL;
+use crate::queue::chunk::WorkerId;
+
+/// Rows changed by one transaction, so that none holds its locks for long.
+const BATCH: i64 = 1000;
+/// A subscription whose handler has been missing for this long is retired.
+const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Something that needs doing. `id` is a subscription's, unless it says otherwise.
+#[derive(Debug, Deserialize)]
+#[serde(tag = "task", rename_all = "lowercase")]
+pub(crate) enum Task {
+    /// A worker has not renewed its lease.
+    Overdue {
+        id: WorkerId,
+        #[serde(rename = "number")]
+        lease_ms: i64,
+    },
+    /// Jobs are owned by a worker that has no lease.
+    Orphans,
+    /// A subscription has jobs that were in several crashes.
+    Suspects {
+        id: i64,
+        #[serde(rename = "number")]
+        fewest_crashes: i64,
+    },
+    /// No live worker has the handler, and nobody has noted that yet.
+    Absent(Unattended),
+    /// It has been absent for the whole grace.
+    Missing(Unattended),
+    /// It has been missing for seven days.
+    Abandoned(Unattended),
+    /// It was absent, and this worker has it.
+    Returned { id: i64 },
+    /// It has waited for the workers of an older protocol, and none is left.
+    Held { id: i64 },
+    /// Jobs wait for a worker that takes their event's type and version, as this one does.
+    Parked {
+        id: i64,
+        #[serde(rename = "number")]
+        version: i64,
+        #[serde(rename = "name")]
+        event_type: String,
+    },
+    /// Neither the last record nor a live worker has the handler take this event type.
+    Dropped {
+        id: i64,
+        #[serde(rename = "name")]
+        event_type: String,
+    },
+    /// Jobs wait for an event type that was dropped.
+    Unrouted {
+        id: i64,
+        #[serde(rename = "name")]
+        event_type: String,
+    },
+    /// Events that died as unhandled have a handler now.
+    Revivable {
+        #[serde(rename = "name")]
+        event_type: String,
+        #[serde(rename = "number")]
+        since: i64,
+    },
+}
+
+/// A subscription of this worker's service whose handler no live worker has.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Unattended {
+    pub id: i64,
+    pub handler_id: String,
+    #[serde(rename = "name")]
+    pub queue: String,
+}
+
+/// Who looks for tasks, and for which.
+pub(crate) struct Search<'s> {
+    pub worker: WorkerId,
+    pub service: &'s str,
+    pub missing_grace: Duration,
+    /// Looking for orphans can be costly.
+    pub with_orphans: bool,
+    pub has_patterns: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Maintenance {
+    sql: Sql,
+}
+
+impl Maintenance {
+    pub(super) fn new(sql: Sql) -> Self {
+        Self { sql }
+    }
+
+    pub async fn tasks(&self, search: &Search<'_>) -> Result<Vec<Task>> {
+        let Search { worker, service, missing_grace, with_orphans, has_patterns } = *search;
+        let [grace, for_good, late_by] =
+            [missing_grace, MISSING_FOR_GOOD, HANDLER_IS_LATE_BY].map(millis);
+        let values = values![worker, service, grace, for_good, late_by, with_orphans, PROTOCOL];
+        let mut tasks = self.sql.read(include_str!("tasks.sql"), values).await?;
+        if has_patterns {
+            tasks.extend(
+                self.sql
+                    .read::<Task>(include_str!("pattern_tasks.sql"), values![worker, late_by])
+                    .await?,
+            );
+        }
+        Ok(tasks)
+    }
+}

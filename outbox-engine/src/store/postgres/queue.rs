@@ -1,0 +1,165 @@
+//! The hot path: one call of a function for each step.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use sqlx::postgres::PgRow;
+use sqlx::{FromRow, Row};
+
+use super::Postgres;
+use crate::convert::{duration, to_i64, to_usize};
+use crate::queue::chunk::WorkerId;
+use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
+use crate::queue::fan_out::Relayed;
+use crate::queue::settle::Settlement;
+use crate::store::error::Result;
+use crate::store::events::EventRow;
+use crate::store::roles::{Detail, JobQueue, Payloads};
+
+const RELAY_BATCH: i32 = 1000;
+
+#[derive(Serialize)]
+struct RequestSince<'r> {
+    #[serde(flatten)]
+    request: &'r Request,
+    /// The subscription's low watermark.
+    since: i64,
+}
+
+#[async_trait]
+impl JobQueue for Postgres {
+    async fn relay(&self) -> Result<Relayed> {
+        let since = self.watermarks.lock().events(self.connections.failures());
+        let query = sqlx::query("SELECT * FROM outbox_v2_relay($1, $2, $3)")
+            .bind(self.sender)
+            .bind(RELAY_BATCH)
+            .bind(since);
+        let row = self.connections.fetch_one(query).await?;
+        let relayed = Relayed {
+            unsubscribed: or_default(&row, "unsubscribed")?,
+            events: to_usize(or_default(&row, "relayed")?),
+            more: or_default(&row, "more")?,
+            subscriptions: or_default(&row, "subscriptions")?,
+            unhandled: or_default(&row, "unhandled")?,
+            next_due: row.try_get::<Option<i64>, _>("next_in_ms")?.map(duration),
+        };
+        if relayed.events > 0 {
+            self.watermarks.lock().note_relayed();
+        }
+        Ok(relayed)
+    }
+
+    async fn claim(&self, claim: &Claim, detail: Detail) -> Result<(Vec<Grant>, Payloads)> {
+        let query = sqlx::query("SELECT * FROM outbox_v2_claim($1, $2, $3, $4::jsonb, $5)")
+            .bind(self.sender)
+            .bind(claim.worker)
+            .bind(claim.generation)
+            .bind(self.begin_scans(&claim.requests)?)
+            .bind(detail == Detail::Raw);
+
+        let (mut grants, mut chunks, mut payloads) = (Vec::new(), Vec::new(), Payloads::new());
+        for row in self.connections.fetch(query).await? {
+            if let Some(id) = row.try_get("chunk")? {
+                chunks.push(ClaimedChunk {
+                    id,
+                    events: row.try_get("chunk_events")?,
+                    keyed: row.try_get("keyed")?,
+                    replay: row.try_get("chunk_replay")?,
+                    attempts: row.try_get("chunk_attempts")?,
+                    crashes: row.try_get("chunk_crashes")?,
+                });
+            } else if row.try_get::<Option<i64>, _>("subscription")?.is_some() {
+                let request = claim.requests.get(grants.len()).ok_or(sqlx::Error::RowNotFound)?;
+                grants.push(self.grant(request, std::mem::take(&mut chunks), &row)?);
+            } else if let Some(json) = row.try_get("loaded")? {
+                let rows: Vec<EventRow> = serde_json::from_str(json)?;
+                payloads = rows.into_iter().map(EventRow::into_payload).collect::<Result<_>>()?;
+            }
+        }
+        Ok((grants, payloads))
+    }
+
+    async fn load(&self, events: &[i64], max_bytes: usize, detail: Detail) -> Result<Payloads> {
+        let query = sqlx::query("SELECT * FROM outbox_v2_load($1, $2, $3)")
+            .bind(events)
+            .bind(to_i64(max_bytes))
+            .bind(detail == Detail::Raw);
+        let mut payloads = Payloads::with_capacity(events.len());
+        for row in self.connections.fetch(query).await? {
+            let (id, nonce, event_type, bytes, payload, extras) = FromRow::from_row(&row)?;
+            payloads.extend([
+                EventRow { id, nonce, event_type, bytes, payload, extras }.into_payload()?
+            ]);
+        }
+        Ok(payloads)
+    }
+
+    async fn settle(&self, worker: WorkerId, settlements: &[Settlement]) -> Result<()> {
+        // `outbox_erase` locks chunks in this order too, so the two cannot deadlock.
+        let mut in_order: Vec<_> = settlements.iter().collect();
+        in_order.sort_by_key(|settlement| settlement.chunk);
+        let query = sqlx::query("SELECT * FROM outbox_v2_settle($1, $2, $3::jsonb)")
+            .bind(self.sender)
+            .bind(worker)
+            .bind(serde_json::to_string(&in_order)?);
+        if let Some(due) = self.connections.fetch_one(query).await?.try_get("returned_to")? {
+            self.watermarks.lock().lower_all_jobs(due);
+        }
+        Ok(())
+    }
+
+    async fn first_due(&self, subscriptions: &[i64]) -> Result<Vec<(i64, Duration)>> {
+        let query = sqlx::query("SELECT * FROM outbox_v2_first_due($1)").bind(subscriptions);
+        let head = |row: PgRow| {
+            let (subscription, due, now): (i64, i64, i64) = FromRow::from_row(&row)?;
+            self.watermarks.lock().claims(subscription).lower(due);
+            Ok((subscription, duration(due - now)))
+        };
+        self.connections.fetch(query).await?.into_iter().map(head).collect()
+    }
+}
+
+impl Postgres {
+    /// The requests as JSON, each with the place where its scan starts.
+    fn begin_scans(&self, requests: &[Request]) -> serde_json::Result<String> {
+        let mut watermarks = self.watermarks.lock();
+        let with_since = |request| RequestSince {
+            request,
+            since: match Request::is_for_suspects(request) {
+                true => 0,
+                false => watermarks.claims(request.subscription).begin_scan(),
+            },
+        };
+        serde_json::to_string(&requests.iter().map(with_since).collect::<Vec<_>>())
+    }
+
+    /// Reads the row that ends one subscription's answer.
+    fn grant(&self, request: &Request, chunks: Vec<ClaimedChunk>, row: &PgRow) -> Result<Grant> {
+        let (first_due, now): (Option<i64>, i64) =
+            (row.try_get("first_due")?, row.try_get("at_ms")?);
+        if !request.is_for_suspects() && request.offers.is_none() {
+            self.watermarks.lock().claims(request.subscription).end_scan(first_due, now);
+        }
+        Ok(Grant {
+            subscription: request.subscription,
+            chunks,
+            policy: Policy {
+                attempts: row.try_get("max_attempts")?,
+                backoff: duration(row.try_get("backoff")?),
+                timeout: duration(row.try_get("timeout")?),
+                limited: row.try_get("limited")?,
+            },
+            refused_for: row.try_get::<Option<i64>, _>("refused_ms")?.map(duration),
+            next_due: first_due.map(|due| duration(due - now)),
+            offer_again: row.try_get("offer_again")?,
+        })
+    }
+}
+
+fn or_default<'r, T>(row: &'r PgRow, column: &str) -> sqlx::Result<T>
+where
+    T: Default + sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>,
+{
+    Ok(row.try_get::<Option<T>, _>(column)?.unwrap_or_default())
+}

@@ -1,0 +1,1 @@
+//! Holds both stores to the rules.

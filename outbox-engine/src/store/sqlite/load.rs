@@ -1,0 +1,53 @@
+//! Reading events for their jobs, in the form that `outbox_v2_load` gives on Postgres.
+
+use sqlx::Row;
+use sqlx::sqlite::SqliteRow;
+
+use super::connections::{Connections, text};
+use crate::convert::to_i64;
+use crate::store::error::Result;
+use crate::store::events::EventRow;
+use crate::store::roles::{Detail, Payloads};
+
+const LOAD: &str = "
+    SELECT id, nonce, event_type, size, CASE WHEN size <= $2 THEN CAST(payload AS BLOB) END,
+           CASE WHEN size > $2 THEN NULL
+                WHEN $3
+                THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
+                                CAST(headers AS TEXT), CAST(ordering_key AS TEXT), CAST(tenant AS TEXT),
+                                CAST(round(unixepoch(created_at, 'subsec') * 1000) AS INTEGER))
+                WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
+                THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
+                                CAST(headers AS TEXT)) END
+    FROM (SELECT e.*, octet_length(payload) + coalesce(octet_length(headers), 0) AS size
+          FROM json_each($1) CROSS JOIN outbox_events e ON e.id = value)";
+
+pub(super) async fn load(
+    connections: &Connections,
+    events: &[i64],
+    max_bytes: usize,
+    detail: Detail,
+) -> Result<Payloads> {
+    let mut connection = connections.take().await?;
+    let query = sqlx::query(LOAD)
+        .bind(serde_json::to_string(events)?)
+        .bind(to_i64(max_bytes))
+        .bind(detail == Detail::Raw);
+    let rows = query.fetch_all(&mut *connection).await?;
+    connection.release();
+    rows.iter().map(|row| event_row(row)?.into_payload()).collect()
+}
+
+fn event_row(row: &SqliteRow) -> sqlx::Result<EventRow> {
+    let payload: Option<Vec<u8>> = row.try_get(4)?;
+    let extras: Option<&[u8]> = row.try_get_unchecked(5)?;
+    Ok(EventRow {
+        id: row.try_get(0)?,
+        nonce: row.try_get(1)?,
+        event_type: text(row, 2)?,
+        bytes: row.try_get(3)?,
+        // What is not UTF-8 is not JSON. As no text at all, it fails to decode.
+        payload: payload.map(|bytes| String::from_utf8(bytes).unwrap_or_default()),
+        extras: extras.map(|extras| String::from_utf8_lossy(extras).into_owned()),
+    })
+}

@@ -1,0 +1,50 @@
+//! A settlement, by `queue::settle`.
+
+use std::collections::HashMap;
+
+use super::chunks::{self, select_chunks};
+use super::connections::Connections;
+use crate::queue::chunk::WorkerId;
+use crate::queue::settle::{self as rules, Settlement};
+use crate::store::error::Result;
+use crate::store::sql::{Access, values};
+
+pub(super) async fn settle(
+    connections: &Connections,
+    worker: WorkerId,
+    settlements: &[Settlement],
+) -> Result<()> {
+    let mut tx = connections.open(Access::Write).await?;
+    let (now, mut ids) = chunks::now_and_new_ids(&mut tx).await?;
+    let named: Vec<i64> = settlements.iter().map(|settlement| settlement.chunk).collect();
+    let by_id = select_chunks!("FROM json_each($1) CROSS JOIN outbox_jobs j ON j.id = value");
+    let stored = chunks::read(&mut tx, by_id, values![named.as_slice()]).await?;
+    let stored: HashMap<_, _> = stored.iter().map(|chunk| (chunk.id, chunk)).collect();
+
+    let (mut replaced, mut replacements, mut freed_keys) = (Vec::new(), Vec::new(), Vec::new());
+    for settlement in settlements {
+        let Some(&chunk) = stored.get(&settlement.chunk) else { continue };
+        let Some(settled) = rules::settle(chunk, worker, settlement, now, &mut ids) else {
+            continue;
+        };
+        replaced.push(chunk.id);
+        replacements.extend(settled.chunks);
+        freed_keys.extend(settled.frees_key.then_some((chunk.subscription, &chunk.ordering_key)));
+    }
+    let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM json_each($1))";
+    tx.execute(delete, values![replaced.as_slice()]).await?;
+    chunks::write(&mut tx, &replacements).await?;
+
+    if !freed_keys.is_empty() {
+        let first_of_key = select_chunks!(
+            "FROM json_each($1) CROSS JOIN outbox_jobs j ON j.id = (
+                 SELECT min(id) FROM outbox_jobs WHERE ordering_key = value ->> 1 AND subscription_id = value ->> 0)"
+        );
+        let keys = serde_json::to_string(&freed_keys)?;
+        let firsts = chunks::read(&mut tx, first_of_key, values![keys.as_str()]).await?;
+        let unblocked: Vec<_> =
+            firsts.into_iter().filter_map(|first| rules::unblock(first, now)).collect();
+        chunks::write(&mut tx, &unblocked).await?;
+    }
+    tx.end().await
+}

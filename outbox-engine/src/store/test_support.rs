@@ -1,0 +1,54 @@
+//! What only the test kit does to an outbox.
+
+use std::time::Duration;
+
+use super::Store;
+use super::error::Result;
+use super::sql::{Access, Sql, values};
+use crate::convert::millis;
+
+/// Added to a failed job's wait for the rest of a test's run, so that how often it is tried does
+/// not depend on the machine's speed. It is far more than any real wait.
+pub(crate) const EXTRA_WAIT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+pub(crate) struct TestSupport<'s> {
+    sql: &'s Sql,
+}
+
+impl<'s> TestSupport<'s> {
+    pub fn of(store: &'s Store) -> Self {
+        Self { sql: &store.sql }
+    }
+
+    pub async fn lift_limits(&self) -> Result<()> {
+        let lift = "UPDATE outbox_subscriptions SET concurrency = NULL, rate_step_ns = NULL";
+        self.sql.write(lift, &[]).await.map(drop)
+    }
+
+    pub async fn remove_extra_wait(&self) -> Result<()> {
+        let remove = "UPDATE outbox_jobs SET due_at = due_at - $1 WHERE due_at > {now} + $1 / 2";
+        self.sql.write(remove, values![millis(EXTRA_WAIT)]).await.map(drop)
+    }
+
+    /// Makes everything that waits due this much sooner.
+    pub async fn bring_forward(&self, by: Duration) -> Result<()> {
+        let mut tx = self.sql.begin(Access::Write).await?;
+        for sql in [
+            "UPDATE outbox_events SET created_at = {earlier:created_at}, available_at = {earlier:available_at}
+             WHERE status = 'pending'",
+            "UPDATE outbox_jobs SET due_at = CASE WHEN due_at > $1 THEN due_at - $1 ELSE 0 END",
+        ] {
+            tx.execute(sql, values![millis(by)]).await?;
+        }
+        tx.commit().await
+    }
+
+    pub async fn rows_of_type(&self, event_type: &str) -> Result<Vec<i64>> {
+        self.sql
+            .column(
+                "SELECT id FROM outbox_events WHERE event_type = $1 ORDER BY id",
+                values![event_type],
+            )
+            .await
+    }
+}
