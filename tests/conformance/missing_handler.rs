@@ -16,6 +16,8 @@ cases![
     retiring_can_keep_the_jobs: dispatch slow,
 ];
 
+const LONGER_THAN_GRACE: Duration = Duration::from_secs(3);
+
 fn removed(label: &str) -> Removed {
     Removed(Script::new(label))
 }
@@ -28,7 +30,7 @@ fn next(outbox: &Outbox) -> Command<'_> {
 /// Returns once the running workers have served for several times the grace.
 async fn outlast_the_grace(outbox: &Outbox) -> Result<()> {
     let mut tx = outbox.database().begin().await?;
-    outbox_core::publish(tx.open(), &basic("marker")).delay(Duration::from_secs(3)).await?;
+    outbox_core::publish(tx.open(), &basic("marker")).delay(LONGER_THAN_GRACE).await?;
     tx.commit().await?;
     outbox.journal().wait_for(Phase::Succeeded, "basic", "marker").await?;
     Ok(())
@@ -76,8 +78,18 @@ async fn its_jobs_die_with_one_log_line_and_a_rollback_revives_them(outbox: &Out
 async fn another_service_kills_none_of_its_jobs(outbox: &Outbox) -> Result<()> {
     outbox.worker(WORKER).args(["--service", "billing"]).drain().await?;
     outbox.publish(removed("waits")).await?;
-    let _other = next(outbox).args(["--service", "shipping"]).start().await?;
-    assert_one_job_waits(outbox).await?;
+    let other = outbox.worker(UNALIASED).args(["--service", "shipping"]);
+    let _other = other.args(["--missing-grace", "300ms"]).start().await?;
+
+    // Both services take the marker, so billing's job for it waits too.
+    let mut tx = outbox.database().begin().await?;
+    outbox_core::publish(tx.open(), &Renamed(Script::new("marker")))
+        .delay(LONGER_THAN_GRACE)
+        .await?;
+    tx.commit().await?;
+    outbox.journal().wait_for(Phase::Succeeded, "name.new", "marker").await?;
+    let status = outbox.wait_for_status("the marker's job", |status| status.jobs.open <= 2).await?;
+    assert_eq!(status.jobs, JobCounts { open: 2, dead: 0 });
 
     outbox.worker(WORKER).args(["--service", "billing"]).drain().await?;
     assert_eq!(outbox.journal().successes("removed")?, ["waits"]);

@@ -14,6 +14,7 @@ use serde_json::Value;
 pub const WORKER: &str = env!("CARGO_BIN_EXE_fixture-worker");
 /// The release after [`WORKER`].
 pub const NEXT: &str = env!("CARGO_BIN_EXE_fixture-next");
+pub const UNALIASED: &str = env!("CARGO_BIN_EXE_fixture-unaliased");
 /// `outbox-worker`.
 pub const STANDALONE: &str = env!("CARGO_BIN_EXE_fixture-standalone");
 

@@ -18,7 +18,7 @@ mod new_jobs;
 mod postgres;
 pub(crate) mod registry;
 pub(crate) mod roles;
-#[cfg(any())]
+#[cfg(all(test, feature = "postgres", feature = "sqlite"))]
 mod rule_tests;
 #[cfg(feature = "schedules")]
 pub(crate) mod schedules;

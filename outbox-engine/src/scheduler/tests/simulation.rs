@@ -1,0 +1,196 @@
+//! A scheduler with a fake clock, and a queue in memory that follows the rules.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use outbox_core::engine_api::EventId;
+
+use crate::convert::{millis, to_i64};
+use crate::queue::chunk::{ChunkIds, JobChunk, MAX_CHUNK_JOBS};
+use crate::queue::claim::{Claim, ClaimedChunk, Cutter, Grant, Policy, Request};
+use crate::queue::limits::Limits;
+use crate::queue::outcome::{NextState, Outcome, PerJob};
+use crate::queue::settle::{Requeue, Settlement};
+use crate::queue::state::JobState;
+use crate::queue::subscription::{HandlerSpec, Subscription};
+use crate::scheduler::call::Call;
+use crate::scheduler::payload::Payload;
+use crate::scheduler::{ClaimPlan, Scheduler, SlotId, SlotLimits};
+
+pub const MS: Duration = Duration::from_millis(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const FOREVER: Duration = Duration::from_secs(1 << 30);
+const WORKER: i64 = 1;
+
+/// A handler, and what has happened to its jobs.
+pub struct Handler {
+    spec: Arc<HandlerSpec>,
+    pub call_time: Duration,
+    limits: Limits,
+    waiting: VecDeque<JobChunk>,
+    /// The time of each call, from the start of the simulation.
+    pub starts: Vec<Duration>,
+    /// Jobs that went back to the database. They are not handed out again.
+    pub requeued: Vec<Requeue>,
+}
+
+pub struct Simulation {
+    pub scheduler: Scheduler,
+    pub handlers: Vec<Handler>,
+    epoch: Instant,
+    elapsed: Duration,
+    /// When each running call returns.
+    running: HashMap<SlotId, Duration>,
+    handler_of_chunk: HashMap<i64, usize>,
+    ids: ChunkIds,
+    last_event: i64,
+}
+
+pub fn handler() -> HandlerSpec {
+    HandlerSpec::new("simulated".into(), Vec::new())
+}
+
+impl Simulation {
+    /// Each handler comes with the time that its calls take. The lease lasts for ever.
+    pub fn new(slots: usize, handlers: impl IntoIterator<Item = (HandlerSpec, Duration)>) -> Self {
+        let handler = |(spec, call_time): (HandlerSpec, _)| Handler {
+            limits: Limits { rate_step_ns: spec.rate_step_ns(), ..Limits::default() },
+            spec: Arc::new(spec),
+            call_time,
+            waiting: VecDeque::new(),
+            starts: Vec::new(),
+            requeued: Vec::new(),
+        };
+        let handlers: Vec<_> = handlers.into_iter().map(handler).collect();
+        let subscription = |(id, handler): (i64, &Handler)| Subscription {
+            id,
+            job_name: String::new(),
+            handler: Arc::clone(&handler.spec),
+        };
+        let served: Vec<_> = (0..).zip(&handlers).map(subscription).collect();
+        let limits = SlotLimits { all: slots, transactions: slots, single_writer: false };
+        let epoch = Instant::now();
+        let mut simulation = Self {
+            scheduler: Scheduler::new(&served, limits, epoch),
+            handlers,
+            epoch,
+            elapsed: Duration::ZERO,
+            running: HashMap::new(),
+            handler_of_chunk: HashMap::new(),
+            ids: ChunkIds::after(0),
+            last_event: 0,
+        };
+        simulation.renew_lease(FOREVER);
+        simulation
+    }
+
+    pub fn now(&self) -> Instant {
+        self.epoch + self.elapsed
+    }
+
+    pub fn renew_lease(&mut self, lease: Duration) {
+        self.scheduler.hold_lease(WORKER, self.now() + lease, self.now());
+    }
+
+    pub fn publish(&mut self, handler: usize, jobs: usize) {
+        let events: Vec<_> = (self.last_event + 1..).take(jobs).collect();
+        self.last_event += to_i64(jobs);
+        for events in events.chunks(MAX_CHUNK_JOBS) {
+            let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), 0);
+            self.handlers[handler].waiting.push_back(chunk);
+        }
+        self.scheduler.expect(to_i64(handler), self.now());
+    }
+
+    /// Does what the services would do, a millisecond at a time.
+    pub fn run_for(&mut self, time: Duration) {
+        for _ in 0..time.as_millis() {
+            self.finish_due_calls();
+            self.scheduler.tick(self.now(), |call| {
+                call.next_states(PerJob::All(Outcome::timed_out(call.policy.timeout)), || 0.0)
+            });
+            self.settle();
+            if let ClaimPlan::Claim(worker, requests) = self.scheduler.plan_claim(self.now()) {
+                self.claim(Claim { worker, generation: 1, requests });
+            }
+            let effects = std::mem::take(&mut self.scheduler.effects);
+            effects.abort.iter().for_each(|slot| _ = self.running.remove(slot));
+            effects.start.into_iter().for_each(|(slot, call)| self.start(slot, call));
+            self.elapsed += MS;
+        }
+    }
+
+    fn start(&mut self, slot: SlotId, call: Call) {
+        let now = self.now();
+        if self.scheduler.start_call(slot, call.policy.timeout, now) {
+            let handler = &mut self.handlers[call.handler];
+            handler.starts.push(self.elapsed);
+            self.running.insert(slot, self.elapsed + handler.call_time);
+        } else if let Some(next) =
+            self.scheduler.finish_call(slot, &PerJob::All(NextState::Return), now)
+        {
+            self.start(slot, next);
+        }
+    }
+
+    fn finish_due_calls(&mut self) {
+        let (elapsed, now) = (self.elapsed, self.now());
+        let mut due: Vec<_> = self.running.extract_if(|_, ends| *ends <= elapsed).collect();
+        due.sort_unstable();
+        for (slot, _) in due {
+            if let Some(next) = self.scheduler.finish_call(slot, &PerJob::All(NextState::Done), now)
+            {
+                self.start(slot, next);
+            }
+        }
+    }
+
+    fn settle(&mut self) {
+        let (keys, settlements) = self.scheduler.take_settlements();
+        for Settlement { chunk, requeued, .. } in &settlements {
+            self.handlers[self.handler_of_chunk[chunk]].requeued.extend_from_slice(requeued);
+        }
+        self.scheduler.confirm(&keys, &settlements, false, self.now());
+    }
+
+    fn claim(&mut self, claim: Claim) {
+        let grants: Vec<_> =
+            claim.requests.iter().map(|request| self.grant(&claim, request)).collect();
+        let events = grants.iter().flat_map(|grant| &grant.chunks).flat_map(|chunk| &chunk.events);
+        let payload = |&row| (row, Payload::Large { id: EventId { row, nonce: 0 }, bytes: 1 });
+        let payloads = events.map(payload).collect();
+        self.scheduler.admit(&claim, grants, &payloads, self.now());
+    }
+
+    fn grant(&mut self, claim: &Claim, request: &Request) -> Grant {
+        let index = usize::try_from(request.subscription).unwrap();
+        let Handler { spec, limits, waiting, .. } = &mut self.handlers[index];
+        // The database's clock is far past 0, which stands for a rate that was never used.
+        let now_ms = millis(self.elapsed + 3600 * SECOND);
+        let (allowed, limited) = (limits.allow(request.jobs, now_ms), limits.is_limited());
+        let mut cutter = Cutter::new(claim, request, limited, allowed);
+        let mut chunks = Vec::new();
+        while cutter.jobs_wanted() > 0
+            && let Some(first) = waiting.pop_front()
+        {
+            for piece in cutter.cut(first) {
+                match piece.state {
+                    JobState::Running => chunks.push(ClaimedChunk::of(&piece)),
+                    _ => waiting.push_front(piece),
+                }
+            }
+        }
+        self.handler_of_chunk.extend(chunks.iter().map(|chunk| (chunk.id, index)));
+        let jobs = chunks.iter().map(|chunk| chunk.events.len()).sum();
+        limits.rate_next_ns = limits.rate_after(jobs, now_ms).unwrap_or(limits.rate_next_ns);
+        Grant {
+            subscription: request.subscription,
+            chunks,
+            policy: Policy { attempts: 5, backoff: spec.backoff, timeout: spec.timeout, limited },
+            refused_for: allowed.refused_for,
+            next_due: waiting.front().map(|_| Duration::ZERO),
+            offer_again: false,
+        }
+    }
+}
