@@ -26,6 +26,8 @@ mod pages {
     struct Catalog;
     #[doc = include_str!("bullmq.md")]
     struct BullMq;
+    #[doc = include_str!("connectors.md")]
+    struct Connectors;
 }
 
 #[test]

@@ -20,3 +20,6 @@ pub use crate::migrate::is_sqlite_busy;
 pub use crate::publish::check_raw;
 #[cfg(feature = "opentelemetry")]
 pub use crate::trace::published_in;
+
+/// No pattern takes a type that starts so. Relays go by the view `outbox_reserved_types`, which has the same.
+pub const RESERVED_PREFIXES: [&str; 2] = ["bullmq:", "outbox:"];

@@ -72,6 +72,17 @@ fn nodes<'h>(handlers: &'h [HandlerInfo], emissions: &'h [Emission]) -> Vec<Node
             nodes[place].next.push(published);
         }
     }
+    // A pattern has a node of its own, and also joins its handler to each type here that it matches.
+    let taken = handlers.iter().flat_map(HandlerInfo::event_types);
+    let types = taken.chain(emissions.iter().map(Emission::event_type));
+    for name in types.filter(|name| !name.ends_with('*')) {
+        let Some(&source) = events.get(name) else { continue };
+        for (place, handler) in handlers.iter().enumerate() {
+            if handler.takes(name) && !nodes[source].next.contains(&place) {
+                nodes[source].next.push(place);
+            }
+        }
+    }
     nodes
 }
 

@@ -128,7 +128,7 @@ pub(super) fn badge(state: impl Display) -> Markup {
     let tone = match state.as_str() {
         "done" | "dispatched" | "working" => "good",
         "dead" | "missing" | "no worker" | "needs a newer worker" => "bad",
-        "retrying" | "paused" | "behind its key" => "wary",
+        "retrying" | "paused" | "behind its key" | "held for an upgrade" => "wary",
         _ => "plain",
     };
     html! { span.badge.(tone) { (state) } }

@@ -60,6 +60,7 @@ pub mod worker_api {
     pub use crate::inline::{FailedAttempt, InlineWorker};
     pub use crate::observe::health::HealthState;
     pub use crate::plan::Plan;
+    pub use crate::queue::selector::{covers, is_pattern};
     pub use crate::services::{Until, run};
     pub use crate::settings::Settings;
     pub use crate::setup::{Config, check_linked_handlers};

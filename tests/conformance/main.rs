@@ -14,7 +14,9 @@ mod doctor;
 mod embedding;
 mod erasure;
 mod failures;
+mod handler_ids;
 mod health;
+mod in_process;
 mod jobs;
 mod limits;
 mod lineage;
@@ -24,6 +26,7 @@ mod missing_handler;
 mod notifications;
 mod order;
 mod other_libraries;
+mod patterns;
 mod pausing;
 mod plain_insert;
 mod publishing;
@@ -32,6 +35,8 @@ mod released;
 mod retention;
 mod schedules;
 mod shutdown;
+mod sinks;
+mod sources;
 mod start_up;
 mod status;
 mod stories;
@@ -64,6 +69,7 @@ fn main() -> std::process::ExitCode {
             embedding::CASES,
             erasure::CASES,
             failures::CASES,
+            handler_ids::CASES,
             health::CASES,
             jobs::CASES,
             limits::CASES,
@@ -74,6 +80,7 @@ fn main() -> std::process::ExitCode {
             notifications::CASES,
             order::CASES,
             other_libraries::CASES,
+            patterns::CASES,
             pausing::CASES,
             plain_insert::CASES,
             publishing::CASES,
@@ -82,6 +89,8 @@ fn main() -> std::process::ExitCode {
             retention::CASES,
             schedules::CASES,
             shutdown::CASES,
+            sinks::CASES,
+            sources::CASES,
             start_up::CASES,
             status::CASES,
             stories::CASES,

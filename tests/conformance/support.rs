@@ -15,6 +15,8 @@ pub const WORKER: &str = env!("CARGO_BIN_EXE_fixture-worker");
 /// The release after [`WORKER`].
 pub const NEXT: &str = env!("CARGO_BIN_EXE_fixture-next");
 pub const UNALIASED: &str = env!("CARGO_BIN_EXE_fixture-unaliased");
+/// A service of pattern handlers.
+pub const PATTERNS: &str = env!("CARGO_BIN_EXE_fixture-patterns");
 /// `outbox-worker`.
 pub const STANDALONE: &str = env!("CARGO_BIN_EXE_fixture-standalone");
 

@@ -8,7 +8,7 @@ use crate::support::*;
 
 const PACE: Duration = Duration::from_millis(100);
 /// Traffic waits when this far ahead of the workers, so that a slow machine is not buried.
-const MOST_AHEAD: usize = 6;
+const MAX_AHEAD: usize = 6;
 
 /// Each label is one event for `once`, which dies if an attempt is spent, and one for `tx`, which
 /// writes "LABEL #ATTEMPT" to the ledger and publishes that for `basic`.
@@ -54,7 +54,7 @@ impl<'a> Load<'a> {
         let steps = [Step::Work(PACE)];
         let step = async || {
             let ahead = self.labels.len().saturating_sub(self.done("basic")?.len());
-            self.publish(usize::from(ahead < MOST_AHEAD), &steps).await
+            self.publish(usize::from(ahead < MAX_AHEAD), &steps).await
         };
         alongside(fault, step).await
     }

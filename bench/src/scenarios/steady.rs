@@ -18,7 +18,7 @@ use crate::workload::Tally;
 const CONNECTIONS: usize = 8;
 const CALIBRATION: Duration = Duration::from_secs(5);
 const MINUTE: Duration = Duration::from_secs(60);
-const MOST_EVENTS: usize = 50_000_000;
+const MAX_EVENTS: usize = 50_000_000;
 
 /// Publishes for so long, at this rate or flat out. Returns each event's number and time of commit.
 async fn load(
@@ -36,7 +36,7 @@ async fn load(
             let mut commits = Vec::new();
             while started.elapsed() < length {
                 let n = next.fetch_add(1, Relaxed);
-                ensure!(n < MOST_EVENTS, "the tally is full");
+                ensure!(n < MAX_EVENTS, "the tally is full");
                 if let Some(rate) = rate {
                     sleep_until(
                         (started + Duration::from_secs_f64((n - first) as f64 / rate)).into(),
@@ -60,7 +60,7 @@ pub async fn measure(
 ) -> Result<()> {
     for &setup in setups {
         let site = lab.site(setup).await?;
-        let (tally, next) = (Tally::new(MOST_EVENTS, true), Arc::default());
+        let (tally, next) = (Tally::new(MAX_EVENTS, true), Arc::default());
         let worker = Embedded::start(&site, &tally).await?;
         let mut commits = load(&site, &next, None, CALIBRATION).await?;
         let rate = commits.len() as f64 / CALIBRATION.as_secs_f64() / 2.0;

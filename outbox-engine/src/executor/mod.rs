@@ -3,14 +3,12 @@
 //! A worker and the test kit both run jobs through this. They differ only in their [`Supervisor`].
 
 pub(crate) mod handler;
+mod panics;
 mod sink;
 
-use std::any::Any;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use outbox_core::HandlerError;
 use outbox_core::engine_api::{
     AnyTransaction, BoxedMiddleware, Emissions, Invocation, States, StoredEvent, invoke,
@@ -23,6 +21,7 @@ use crate::scheduler::call::Call;
 use crate::store::StoreError;
 use crate::store::roles::{Commit, JobTransaction, JobTransactions};
 use handler::Code;
+use panics::catch_panic;
 use sink::SinkSender;
 
 /// What the application gives a worker for its handlers.
@@ -168,9 +167,7 @@ impl Executor {
             // An error's `Display` is the user's code too, so it runs in here.
             PerJob::All(result.map_or_else(outcome_of, |()| Outcome::Succeeded))
         };
-        let panicked = |panic: Box<_>| Outcome::Failed(format!("panicked: {}", message(&*panic)));
-        let result = AssertUnwindSafe(users_code).catch_unwind().await;
-        result.unwrap_or_else(|panic| PerJob::All(panicked(panic)))
+        catch_panic(users_code).await.unwrap_or_else(|cause| PerJob::All(Outcome::Failed(cause)))
     }
 }
 
@@ -193,9 +190,4 @@ fn outcome_of(error: HandlerError) -> Outcome {
         None if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
         None => Outcome::Failed(error.to_string()),
     }
-}
-
-fn message(panic: &(dyn Any + Send)) -> &str {
-    let formatted = || panic.downcast_ref::<String>().map(String::as_str);
-    panic.downcast_ref::<&str>().copied().or_else(formatted).unwrap_or("(no message)")
 }

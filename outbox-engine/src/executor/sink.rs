@@ -8,6 +8,7 @@ use outbox_core::engine_api::{StoredEvent, raw_event};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::panics::catch_panic;
 use crate::connect::{DynSink, Message, SendError, Verdict};
 use crate::convert::duration;
 use crate::observe::backoff::Backoff;
@@ -45,7 +46,17 @@ impl SinkSender {
             let wave = self.next_wave(&unsent);
             let messages =
                 wave.iter().map(|&event| Message::replayed(raw_event(Arc::clone(event)), replay));
-            let results = self.call_sink(&messages.collect::<Vec<_>>()).await;
+            let results = match self.call_sink(&messages.collect::<Vec<_>>()).await {
+                Ok(results) => results,
+                // As with a handler's batch, halves are tried until one message fails alone.
+                Err(cause) if outcomes.is_empty() => return PerJob::All(Outcome::Failed(cause)),
+                // What was sent is recorded first, so that no half repeats it.
+                Err(_) => {
+                    outcomes
+                        .extend(unsent.drain(..).map(|event| (event.id.row, Outcome::Withdrawn)));
+                    break;
+                }
+            };
 
             let (mut outage, mut halted_keys) = (None, HashSet::new());
             for (event, result) in wave.into_iter().zip(results) {
@@ -106,17 +117,20 @@ impl SinkSender {
         unsent.iter().copied().filter(is_first).collect()
     }
 
-    /// Always gives one result for each message.
-    async fn call_sink(&self, messages: &[Message]) -> Vec<Result<(), SendError>> {
-        let error = match timeout(SEND_DEADLINE, self.sink.send(messages)).await {
-            Ok(results) if results.len() == messages.len() => return results,
-            Ok(results) => SendError::failed(format!(
+    /// One result for each message, or else how the sink broke.
+    async fn call_sink(&self, messages: &[Message]) -> Result<Vec<Result<(), SendError>>, String> {
+        let sending = catch_panic(async { self.sink.send(messages).await });
+        let Ok(results) = timeout(SEND_DEADLINE, sending).await else {
+            let silence = SendError::unavailable("the sink did not answer within two minutes");
+            return Ok(vec![Err(silence); messages.len()]);
+        };
+        match results? {
+            results if results.len() == messages.len() => Ok(results),
+            results => Err(format!(
                 "the sink gave {} results for {} messages",
                 results.len(),
                 messages.len()
             )),
-            Err(_) => SendError::unavailable("the sink did not answer within two minutes"),
-        };
-        vec![Err(error); messages.len()]
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! Which event types a handler takes.
 
+use outbox_core::engine_api::RESERVED_PREFIXES;
+
 /// An exact type, or a pattern: `*`, or whole dotted parts followed by `.*`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Selector(String);
@@ -26,6 +28,17 @@ impl Selector {
     }
 }
 
+/// Whether a name that a handler subscribes by is a pattern.
+pub fn is_pattern(name: &str) -> bool {
+    Selector::new(name).prefix().is_some()
+}
+
+/// Whether a handler that subscribes by `name` gets every event of `other`, a type or a pattern.
+pub fn covers(name: &str, other: &str) -> bool {
+    let is_reserved = RESERVED_PREFIXES.iter().any(|prefix| other.starts_with(prefix));
+    name == other || !is_reserved && Selector::new(name).matches(other)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -39,5 +52,14 @@ mod tests {
         assert_eq!(taken("order"), [true, false, false, false, false]);
         assert_eq!(taken("order*"), [false; 5]);
         assert_eq!(taken("a:b.*"), [false; 5]);
+    }
+
+    #[test]
+    fn a_pattern_covers_narrower_ones_and_no_reserved_type() {
+        let others = ["*", "order.*", "order.item.*", "order.placed", "outbox:tick"];
+        let covered = |name| others.map(|other| covers(name, other));
+        assert_eq!(covered("*"), [true, true, true, true, false]);
+        assert_eq!(covered("order.*"), [false, true, true, true, false]);
+        assert_eq!(covered("outbox:tick"), [false, false, false, false, true]);
     }
 }

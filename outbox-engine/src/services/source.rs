@@ -41,7 +41,19 @@ async fn receive(
     let mut backoff = context.vital_backoff(format!("receiving from {name}"));
     let mut acknowledging = context.vital_backoff(format!("acknowledging to {name}"));
     loop {
-        let Some(messages) = backoff.check(source.receive().await).await else { continue };
+        let received = {
+            let mut receiving = source.receive();
+            match timeout(context.settings.lease, &mut receiving).await {
+                Ok(received) => received,
+                Err(_) => {
+                    // On a quiet topic, a long wait is the only sign that earlier errors are over.
+                    backoff.recovered();
+                    acknowledging.recovered();
+                    receiving.await
+                }
+            }
+        };
+        let Some(messages) = backoff.check(received).await else { continue };
         if messages.is_empty() {
             sleep(PAUSE_WHEN_EMPTY).await;
             continue;

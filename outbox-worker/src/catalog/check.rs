@@ -1,5 +1,6 @@
 //! What a deploy would strand of the jobs and events that an earlier release stored.
 
+use outbox_engine::worker_api::is_pattern;
 use serde::Serialize;
 
 use super::document::{Catalog, Message, Subscriber};
@@ -40,7 +41,15 @@ fn handler_break(handler: &Subscriber, old: &Catalog, new: &Catalog) -> Option<B
             ),
         });
     };
-    let dropped = handler.events.iter().find(|event| !successor.events.contains(event))?;
+    let dropped = handler.events.iter().find(|event| !successor.takes(event))?;
+    if is_pattern(dropped) {
+        return Some(Break {
+            problem: format!(
+                "handler {id} no longer takes all of {dropped}, so its jobs for the rest would go dead"
+            ),
+            remedy: "keep the pattern until none of those events is left".into(),
+        });
+    }
     Some(Break {
         problem: format!(
             "handler {id} no longer takes {dropped}, so its jobs for that would go dead"

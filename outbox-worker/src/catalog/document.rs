@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
 use outbox_core::engine_api::{Described, Handler};
+use outbox_engine::worker_api::{covers, is_pattern};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -27,6 +28,7 @@ pub(super) struct Subscriber {
     pub id: String,
     pub aliases: Vec<String>,
     pub queue: String,
+    /// Names and patterns, as they were written.
     pub events: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
@@ -49,6 +51,32 @@ impl Subscriber {
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.aliases.iter().chain([&self.id])
     }
+
+    /// Whether it gets every event of this type or pattern.
+    pub fn takes(&self, event: &str) -> bool {
+        self.events.iter().any(|own| covers(own, event))
+    }
+
+    /// Its own names and patterns, and then the types among `channels` that those patterns match.
+    pub fn receives<'s>(&'s self, channels: &'s BTreeSet<&str>) -> Vec<&'s str> {
+        let mut received: Vec<&str> = self.events.iter().map(String::as_str).collect();
+        for &name in channels {
+            if !is_pattern(name) && !received.contains(&name) && self.takes(name) {
+                received.push(name);
+            }
+        }
+        received
+    }
+}
+
+/// Every linked event type, and every name or pattern that a handler subscribes by.
+pub(super) fn channel_names(
+    described: &Described,
+    handlers: &[&Handler],
+) -> BTreeSet<&'static str> {
+    let listeners = handlers.iter().filter(|handler| handler.schedule.is_none());
+    let subscribed = listeners.flat_map(|handler| handler.event_types).map(|event| event.name);
+    described.events.iter().map(|(record, _)| record.name).chain(subscribed).collect()
 }
 
 fn reference(path: String) -> Value {
@@ -57,6 +85,11 @@ fn reference(path: String) -> Value {
 
 pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler]) -> Value {
     let (mut channels, mut messages) = (json!({}), Map::new());
+    let names = channel_names(&described, handlers);
+    for &name in &names {
+        // A pattern stands for the types that are not known here. AsyncAPI writes that as no address.
+        channels[name]["address"] = (!is_pattern(name)).then_some(name).into();
+    }
     for (record, payload) in described.events {
         let (name, version) = (record.name, record.version);
         // Each crate may have a type of its own for one event.
@@ -64,7 +97,6 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
         while messages.contains_key(&key) {
             key.push('_');
         }
-        channels[name]["address"] = name.into();
         channels[name]["messages"][&key] = reference(format!("#/components/messages/{key}"));
         let rust_type = record.rust_type.into();
         messages.insert(
@@ -81,8 +113,9 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
     let (mut operations, mut schedules) = (Map::new(), Vec::new());
     for subscriber in handlers.iter().map(|handler| Subscriber::of(handler)) {
         // An operation has one channel.
-        for event in &subscriber.events {
-            let key = match subscriber.events.len() {
+        let received = subscriber.receives(&names);
+        for event in &received {
+            let key = match received.len() {
                 1 => subscriber.id.clone(),
                 _ => format!("{}:{event}", subscriber.id),
             };

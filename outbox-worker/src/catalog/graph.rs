@@ -1,27 +1,28 @@
 //! The catalog as a Mermaid flowchart.
 
-use std::collections::BTreeSet;
-
 use outbox_core::engine_api::{Described, Handler};
 
-use super::document::Subscriber;
+use super::document::{Subscriber, channel_names};
 
-/// Names go into the labels as they are: the macros allow none that could end one.
 pub(crate) fn mermaid(described: &Described, handlers: &[&Handler]) -> String {
-    let events: BTreeSet<&str> = described.events.iter().map(|(record, _)| record.name).collect();
+    let events = channel_names(described, handlers);
     let mut lines = vec!["flowchart LR".to_owned()];
-    lines.extend(events.iter().enumerate().map(|(place, name)| format!("e{place}([\"{name}\"])")));
+    lines.extend(
+        events.iter().enumerate().map(|(place, name)| format!("e{place}([\"{}\"])", label(name))),
+    );
     for (place, handler) in handlers.iter().map(|handler| Subscriber::of(handler)).enumerate() {
         lines.push(format!("h{place}[\"{}\"]", handler.id));
-        let taken = events
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| handler.events.iter().any(|event| event == *name));
+        let received = handler.receives(&events);
+        let taken = events.iter().enumerate().filter(|(_, name)| received.contains(name));
         lines.extend(taken.map(|(event, _)| format!("e{event} --> h{place}")));
         if let Some(schedule) = handler.schedule {
-            // Labels are Markdown, in which stars would vanish.
-            lines.push(format!("s{place}>\"{}\"] -.-> h{place}", schedule.replace('*', "#42;")));
+            lines.push(format!("s{place}>\"{}\"] -.-> h{place}", label(&schedule)));
         }
     }
     lines.join("\n    ")
+}
+
+/// Labels are Markdown, in which stars would vanish. The macros allow no name that could end one.
+fn label(text: &str) -> String {
+    text.replace('*', "#42;")
 }

@@ -12,7 +12,7 @@ pub const ACCOUNTS: i64 = 64;
 const IDS: i64 = 10_000_000_000;
 
 /// Each payment costs two transactions that wait for the disk, so big runs have a smaller share.
-const MOST_PAYMENTS_PER_SECOND: f64 = 100.0;
+const MAX_PAYMENTS_PER_SECOND: f64 = 100.0;
 /// The share of each of the two kinds that are not `Noted`.
 const RARE_KIND: f64 = 0.1;
 /// One event in this many takes time.
@@ -59,7 +59,7 @@ impl Workload {
     }
 
     fn event(&mut self) -> (Kind, Task) {
-        let payments = RARE_KIND.min(MOST_PAYMENTS_PER_SECOND / self.rate);
+        let payments = RARE_KIND.min(MAX_PAYMENTS_PER_SECOND / self.rate);
         // On SQLite a slow `tx` handler holds up every other writer.
         let open_transactions = if self.setup == Setup::Sqlite { 0.08 } else { 3.0 };
         let (kind, share, running) = match self.random.f64() {

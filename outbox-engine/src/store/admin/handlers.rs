@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::record::{record, states};
 use super::{AdminStore, WorkerInfo};
+use crate::queue::selector::covers;
 use crate::store::sql::{Access, Tx, flag, values};
 use crate::store::{Result, registry};
 
@@ -106,6 +107,11 @@ impl HandlerInfo {
     /// The event types and patterns that it takes, in order of name.
     pub fn event_types(&self) -> impl Iterator<Item = &str> {
         self.event_type.split_terminator(',')
+    }
+
+    /// Whether it takes this event type, by name or by a pattern.
+    pub fn takes(&self, event_type: &str) -> bool {
+        self.event_types().any(|own| covers(own, event_type))
     }
 }
 
