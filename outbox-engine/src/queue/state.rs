@@ -75,9 +75,11 @@ pub(crate) enum Transition {
     Discard,
 }
 
+type States = &'static [Option<JobState>];
+
 /// Each row allows every move from one of the states on the left to one on the right. `None` is "no
 /// row": not made yet, or gone.
-pub(crate) const TRANSITIONS: &[(Transition, &[Option<JobState>], &[Option<JobState>])] = {
+pub(crate) const TRANSITIONS: &[(Transition, States, States)] = {
     use Transition::*;
     const READY: Option<JobState> = Some(JobState::Ready);
     const RUNNING: Option<JobState> = Some(JobState::Running);
