@@ -31,6 +31,7 @@ enum Scenario {
     Fairness,
     Idle,
     Sqlite,
+    Writers,
     Backlog,
     Payloads,
     Steady,

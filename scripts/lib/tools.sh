@@ -68,11 +68,13 @@ provide_node_packages() {
 
 # These stay off PATH, where they would stand in for the usual servers.
 provide_conda_servers() {
-    local programs=$conda_root/newest/bin
+    local programs=$conda_root/newest/bin oldest=$conda_root/oldest/bin
     if has micromamba; then
         export TEST_REQUIRE_CONDA_SERVERS=1
         [[ -x $programs/postgres ]] || conda_install micromamba newest 'postgresql>=18' valkey-server
+        [[ -x $oldest/postgres ]] || conda_install micromamba oldest postgresql=13
     fi
+    [[ ! -x $oldest/postgres ]] || export TEST_OLDEST_POSTGRES=${TEST_OLDEST_POSTGRES:-$oldest}
     [[ ! -x $programs/postgres ]] || export TEST_NEWEST_POSTGRES=${TEST_NEWEST_POSTGRES:-$programs}
     [[ ! -x $programs/valkey-server ]] || export TEST_VALKEY=${TEST_VALKEY:-$programs/valkey-server}
 }

@@ -6,6 +6,17 @@ check_million() {
     scripts/test cargo test --workspace --no-fail-fast --test conformance --test faults -- --ignored
 }
 
+check_oldest() {
+    provide_conda_servers
+    [[ -n ${TEST_OLDEST_POSTGRES:-} ]] ||
+        die "install micromamba, or set TEST_OLDEST_POSTGRES to the folder of Postgres 13's programs"
+    # scripts/test starts the first Postgres on PATH.
+    export PATH=$TEST_OLDEST_POSTGRES:$PATH
+    unset TEST_DATABASE_URL
+    postgres --version
+    scripts/test cargo test --workspace --test conformance -- ::postgres
+}
+
 check_chaos() {
     scripts/chaos --seconds 240 --drain-seconds 300
 }
@@ -27,6 +38,7 @@ check_mutants() {
             no-generation-check)
                 caught "$name" 'NeverRan|EffectDoubled|EffectMissing' --setup postgres --seed 1 --faults 135 ;;
             no-reoffer) caught "$name" Stuck --setup redis --seed 1 --seconds 10 --drain-seconds 20 ;;
+            shared-limit) caught "$name" Stalled --setup postgres --seed 1 --seconds 5 --faults 0 ;;
             *) say "add the mutant $name to scripts/release/load.sh" && false ;;
         esac || status=1
     done

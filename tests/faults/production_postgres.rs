@@ -1,4 +1,4 @@
-//! Postgres as it is run in production: over TLS, with few rights, and in its newest version.
+//! Postgres as it is run in production: over TLS, with few rights, and in its newest and oldest versions.
 
 use outbox_core::{enqueue, publish};
 use outbox_rig::Certificates;
@@ -9,6 +9,8 @@ use crate::support::*;
 cases![
     every case: dispatch slow;
     the_newest_version_through_a_crash: newest_postgres heavy,
+    the_oldest_version_through_a_crash: oldest_postgres heavy,
+    the_oldest_version_serves_the_roles_and_commands: oldest_postgres postgres_alone unmigrated,
     tls_that_verifies_the_server: own_postgres postgres_alone,
     roles_with_the_documented_rights_in_a_schema: own_postgres unmigrated,
 ];
@@ -16,6 +18,20 @@ cases![
 async fn the_newest_version_through_a_crash(outbox: &Outbox) -> Result<()> {
     let version = "pg_settings WHERE name = 'server_version_num' AND setting::integer >= 180000";
     assert_eq!(outbox.database().count(version).await?, 1);
+    retries_order_and_transactions_through_a_crash(outbox).await
+}
+
+async fn the_oldest_version_through_a_crash(outbox: &Outbox) -> Result<()> {
+    let version = "pg_settings WHERE name = 'server_version_num' AND setting::integer / 10000 = 13";
+    assert_eq!(outbox.database().count(version).await?, 1);
+    retries_order_and_transactions_through_a_crash(outbox).await
+}
+
+async fn the_oldest_version_serves_the_roles_and_commands(outbox: &Outbox) -> Result<()> {
+    roles_with_the_documented_rights_in_a_schema(outbox).await
+}
+
+async fn retries_order_and_transactions_through_a_crash(outbox: &Outbox) -> Result<()> {
     let _workers = tokio::try_join!(worker(outbox).start(), worker(outbox).start())?;
     let mut load = Load::new(outbox).await?;
     outbox.publish(Patient(Script::new("retried").then(fail()).through_attempt(2))).await?;

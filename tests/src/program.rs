@@ -15,6 +15,7 @@ pub(crate) enum Program {
     PgBouncer,
     Valkey,
     NewestPostgres,
+    OldestPostgres,
     /// With the packages of `tests/node` and of the BullMQ example.
     Node,
     /// And Node, which drives it.
@@ -31,6 +32,11 @@ pub(crate) fn newest_postgres() -> Result<PathBuf> {
     Ok(env::var_os("TEST_NEWEST_POSTGRES").context("TEST_NEWEST_POSTGRES is not set")?.into())
 }
 
+/// The folder with the programs of the oldest Postgres that works.
+pub(crate) fn oldest_postgres() -> Result<PathBuf> {
+    Ok(env::var_os("TEST_OLDEST_POSTGRES").context("TEST_OLDEST_POSTGRES is not set")?.into())
+}
+
 /// Valkey's server.
 pub fn valkey() -> Result<PathBuf> {
     Ok(env::var_os("TEST_VALKEY").context("TEST_VALKEY is not set")?.into())
@@ -41,11 +47,11 @@ const OLDEST_PGBOUNCER: [u32; 2] = [1, 21];
 
 impl Program {
     /// Whether its absence is a failure. `scripts/test` installs the servers anywhere, and the
-    /// tools on Debian, and the two from conda-forge wherever it finds micromamba.
+    /// tools on Debian, and those from conda-forge wherever it finds micromamba.
     pub fn is_required(self) -> bool {
         let variable = match self {
             Self::Postgres | Self::Redis => "TEST_REQUIRE_SERVERS",
-            Self::Valkey | Self::NewestPostgres => "TEST_REQUIRE_CONDA_SERVERS",
+            Self::Valkey | Self::NewestPostgres | Self::OldestPostgres => "TEST_REQUIRE_CONDA_SERVERS",
             _ => "TEST_REQUIRE_TOOLS",
         };
         env::var_os(variable).is_some()
@@ -60,6 +66,7 @@ impl Program {
             Self::PgBouncer => "pgbouncer",
             Self::Valkey => return valkey().map(drop),
             Self::NewestPostgres => return newest_postgres().map(drop),
+            Self::OldestPostgres => return oldest_postgres().map(drop),
             Self::Node => "node",
             Self::Chromium => "chromium",
         };

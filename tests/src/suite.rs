@@ -14,7 +14,7 @@ use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
 use outbox_rig::Postgres;
 
-use crate::program::{Program, newest_postgres};
+use crate::program::{Program, newest_postgres, oldest_postgres};
 use crate::tier::Tier;
 use crate::wait::PATIENCE;
 use crate::{Outbox, Setup};
@@ -149,6 +149,11 @@ impl Case {
         Self { needs: Some(Program::NewestPostgres), ..self.postgres_only() }
     }
 
+    /// Runs on a server of its own, of the oldest Postgres that works.
+    pub const fn oldest_postgres(self) -> Self {
+        Self { needs: Some(Program::OldestPostgres), ..self.postgres_only() }
+    }
+
     /// Starts a Valkey of its own.
     pub const fn own_valkey(self) -> Self {
         Self { needs: Some(Program::Valkey), ..self.redis_only() }
@@ -204,6 +209,9 @@ impl Case {
             Some(Program::Postgres) => Some(Postgres::start(&["fsync=off"]).await?),
             Some(Program::NewestPostgres) => {
                 Some(Postgres::start_from(&newest_postgres()?, &["fsync=off"]).await?)
+            }
+            Some(Program::OldestPostgres) => {
+                Some(Postgres::start_from(&oldest_postgres()?, &["fsync=off"]).await?)
             }
             _ => None,
         };

@@ -10,6 +10,7 @@ mod order;
 mod pages;
 mod publish;
 mod steady;
+mod writers;
 
 use anyhow::Result;
 
@@ -73,6 +74,7 @@ pub async fn run(
                 }
             }
             Scenario::Sqlite => drain::sqlite(report).await?,
+            Scenario::Writers => writers::measure(report).await?,
             Scenario::Features => drain::features(lab, report).await?,
             Scenario::Pages => pages::measure(lab, report).await?,
             Scenario::Bullmq => bullmq::measure(lab, rivals, report).await?,
