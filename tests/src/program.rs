@@ -51,7 +51,9 @@ impl Program {
     pub fn is_required(self) -> bool {
         let variable = match self {
             Self::Postgres | Self::Redis => "TEST_REQUIRE_SERVERS",
-            Self::Valkey | Self::NewestPostgres | Self::OldestPostgres => "TEST_REQUIRE_CONDA_SERVERS",
+            Self::Valkey | Self::NewestPostgres | Self::OldestPostgres => {
+                "TEST_REQUIRE_CONDA_SERVERS"
+            }
             _ => "TEST_REQUIRE_TOOLS",
         };
         env::var_os(variable).is_some()

@@ -1,5 +1,6 @@
 //! The schedule of faults, and how each is done.
 
+use std::slice;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -12,6 +13,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::options::{Plan, Setup};
 use crate::stage::{LEASE, Stage};
+use crate::troubles::{self, Detour};
+use crate::workload::ACCOUNTS;
+
+const LOCKED_TABLES: [&str; 3] = ["outbox_events", "outbox_jobs", "bookings"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -26,6 +31,13 @@ pub enum Kind {
     RestartRedis,
     CutRedis,
     SilenceRedis,
+    HangService,
+    LockTable,
+    OpenErase,
+    RoleTimeouts,
+    UseUpConnections,
+    ReachStandby,
+    ReachPgBouncer,
 }
 
 impl Kind {
@@ -42,11 +54,18 @@ impl Kind {
             Self::RestartRedis => "Redis restarted empty",
             Self::CutRedis => "Redis link cut",
             Self::SilenceRedis => "Redis link black-holed",
+            Self::HangService => "a handler's service hung",
+            Self::LockTable => "table locked",
+            Self::OpenErase => "`erase` left open",
+            Self::RoleTimeouts => "timeouts set on the role",
+            Self::UseUpConnections => "connections used up",
+            Self::ReachStandby => "link led to a standby",
+            Self::ReachPgBouncer => "link led through PgBouncer",
         }
     }
 
     /// Faults are dealt from a shuffled deck, so that even a short run has every kind.
-    fn deck(setup: Setup) -> Vec<Self> {
+    fn deck(&Plan { setup, upgrade, has_pgbouncer, .. }: &Plan) -> Vec<Self> {
         use Kind::*;
         let mut deck = vec![KillWorker, KillWorker, FreezeWorker, FreezeWorker, StopWorker];
         if setup != Setup::Sqlite {
@@ -62,6 +81,14 @@ impl Kind {
                 CutRedis,
                 SilenceRedis,
             ]);
+        }
+        // The last release's workers do not get through these.
+        if !upgrade {
+            deck.extend([HangService, LockTable]);
+            if setup != Setup::Sqlite {
+                deck.extend([OpenErase, RoleTimeouts, UseUpConnections, ReachStandby]);
+                deck.extend(has_pgbouncer.then_some(ReachPgBouncer));
+            }
         }
         deck
     }
@@ -81,7 +108,7 @@ pub fn schedule(plan: &Plan, mut random: Rng) -> Vec<Fault> {
     let mut deck = Vec::new();
     let deal = |number| {
         if deck.is_empty() {
-            deck = Kind::deck(plan.setup);
+            deck = Kind::deck(plan);
             random.shuffle(&mut deck);
         }
         Some(Fault {
@@ -95,8 +122,13 @@ pub fn schedule(plan: &Plan, mut random: Rng) -> Vec<Fault> {
 }
 
 impl Fault {
-    /// Does it, and returns once it is undone.
-    pub async fn inflict(&self, stage: &Stage) -> Result<()> {
+    /// Does it, and returns once it is undone. Returns false if it did not land.
+    pub async fn inflict(&self, stage: &Stage) -> Result<bool> {
+        let link = || self.pick(stage.workers_links()).map(slice::from_ref);
+        let wait = |times| async move {
+            sleep(self.lasts * times).await;
+            Ok(())
+        };
         match self.kind {
             Kind::KillWorker => self.pick(&stage.workers)?.lock().await.end(Signal::KILL).await?,
             Kind::StopWorker => self.pick(&stage.workers)?.lock().await.end(Signal::TERM).await?,
@@ -125,8 +157,33 @@ impl Fault {
                 sleep(self.lasts / 2).await;
                 redis.resume().await?;
             }
+            Kind::HangService => troubles::hanging_service(stage, wait(2)).await?,
+            Kind::LockTable => {
+                let table = self.pick(&LOCKED_TABLES)?;
+                return Ok(self.has_landed(troubles::locked_table(stage, table, wait(2)).await));
+            }
+            Kind::OpenErase => {
+                let account = i64::try_from(self.target)? % ACCOUNTS;
+                return Ok(self.has_landed(troubles::open_erase(stage, account, wait(2)).await));
+            }
+            Kind::RoleTimeouts => troubles::role_timeouts(stage, link()?, wait(1)).await?,
+            Kind::UseUpConnections => troubles::no_connections(stage, link()?, wait(1)).await?,
+            Kind::ReachStandby => {
+                // Without a cut, a worker has connections to both servers.
+                let cuts = !self.target.is_multiple_of(3);
+                troubles::diverted(stage, Detour::Standby, link()?, cuts, wait(1)).await?;
+            }
+            Kind::ReachPgBouncer => {
+                troubles::diverted(stage, Detour::PgBouncer, link()?, true, wait(1)).await?;
+            }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// Another fault may hold the lock that this one needs, or crash Postgres while it waits.
+    fn has_landed(&self, outcome: Result<()>) -> bool {
+        let label = self.kind.label();
+        outcome.inspect_err(|error| eprintln!("not counted: {label}: {error}")).is_ok()
     }
 
     fn pick<'t, T>(&self, targets: &'t [T]) -> Result<&'t T> {

@@ -11,6 +11,7 @@ use crate::faults::{Kind, crash_postgres, flush_redis};
 use crate::options::Setup;
 use crate::publisher::Publisher;
 use crate::stage::{LEASE, Stage};
+use crate::troubles::cut;
 
 const FLUSHES: usize = 5;
 
@@ -32,19 +33,18 @@ pub fn scenes(setup: Setup) -> &'static [Scene] {
 impl Scene {
     /// Returns the faults that it did.
     pub async fn play(&self, stage: &Stage, publisher: &mut Publisher) -> Result<(Kind, usize)> {
+        stage.recorder.enter("under the last backlog");
         stage.start_workers().await?;
         match self {
             Self::Crash => {
                 start_backlog(stage, publisher).await?;
                 sleep(LEASE / 4).await;
-                crash_postgres(stage).await?;
+                stage.recorder.excusing(crash_postgres(stage)).await?;
                 Ok((Kind::CrashPostgres, 1))
             }
             Self::Flushes => {
                 // A connection that fell silent earlier would give its error in the midst of this.
-                for link in &stage.redis_links {
-                    link.lock().await.cut();
-                }
+                cut(&stage.redis_links).await;
                 // Time for the workers to trust Redis again.
                 sleep(LEASE * 2).await;
                 start_backlog(stage, publisher).await?;

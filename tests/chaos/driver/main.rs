@@ -7,10 +7,13 @@ mod finale;
 mod options;
 mod process;
 mod publisher;
+mod recorder;
 mod release;
 mod report;
 mod run;
 mod stage;
+mod trials;
+mod troubles;
 mod upgrade;
 mod worker;
 mod workload;
@@ -23,13 +26,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use options::{Options, Plan};
+use report::Totals;
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let plans = Options::parse().plans();
+    let options = Options::parse();
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let runs: JoinSet<bool> = plans.into_iter().map(prove).collect();
+    let runs: JoinSet<bool> =
+        options.plans().into_iter().map(|plan| prove_seeds(plan, options.seeds)).collect();
     // Returning drops the runs, which ends their servers and workers, frozen ones too.
     tokio::select! {
         passed = runs.join_all() => {
@@ -40,8 +45,21 @@ async fn main() -> Result<ExitCode> {
     }
 }
 
+/// Each seed has servers, a journal and a check of its own, so more of them need no more memory or disk.
+async fn prove_seeds(first: Plan, seeds: u64) -> bool {
+    let (mut totals, mut passed) = (Totals::default(), 0);
+    for number in 0..seeds {
+        let plan = Plan { seed: first.seed.wrapping_add(number), ..first };
+        passed += u64::from(prove(plan, &mut totals).await);
+    }
+    if seeds > 1 {
+        println!("\n{first} --seeds {seeds}\n{totals}\n{passed} of {seeds} seeds passed");
+    }
+    passed == seeds
+}
+
 /// Prints a run's outcome, and returns whether it passed.
-async fn prove(plan: Plan) -> bool {
+async fn prove(plan: Plan, totals: &mut Totals) -> bool {
     eprintln!("running {plan}");
     let folder = match tempfile::TempDir::with_prefix("outbox-chaos.") {
         Ok(folder) => folder,
@@ -53,6 +71,7 @@ async fn prove(plan: Plan) -> bool {
     match run::run(&plan, folder.path()).await {
         Ok(report) => {
             println!("\n{plan}\n{report}");
+            totals.add(&report);
             if report.verdict.violations.is_empty() {
                 println!("passed");
                 return true;

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
 
-const DEFAULT_SECONDS: u64 = 45;
+const DEFAULT_SECONDS: u64 = 35;
 const MODEST_EVENTS_PER_SECOND: u64 = 100;
 const FULL_EVENTS_PER_SECOND: u64 = 6000;
 const FULL_FAULTS_PER_SECOND: u64 = 3;
@@ -23,10 +23,13 @@ pub struct Options {
     /// Fixes the workload and the schedule of faults [default: random]
     #[arg(long)]
     seed: Option<u64>,
+    /// How many seeds to run, one after the other from --seed on. The other options are for each
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=1000))]
+    pub seeds: u64,
     /// The set-ups to run, at the same time
     #[arg(long, value_delimiter = ',', default_value = "sqlite,postgres,redis")]
     setup: Vec<Setup>,
-    /// The time to spread events and faults over [default: 45, or what --events and --faults need]
+    /// The time to spread events and faults over [default: 35, or what --events and --faults need]
     #[arg(long, value_parser = value_parser!(u64).range(1..=86_400))]
     seconds: Option<u64>,
     /// How many events must commit, however long it takes [default: up to 100 a second]
@@ -41,9 +44,13 @@ pub struct Options {
     /// Start on the last release, then migrate, roll out, roll back and roll out again
     #[arg(long)]
     upgrade: bool,
+    /// Leave out the faults that need PgBouncer 1.21 or later
+    #[arg(long)]
+    without_pgbouncer: bool,
 }
 
 /// One run. It displays as the options that replay it.
+#[derive(Clone, Copy)]
 pub struct Plan {
     pub seed: u64,
     pub setup: Setup,
@@ -54,6 +61,7 @@ pub struct Plan {
     pub faults: u64,
     pub drain: Duration,
     pub upgrade: bool,
+    pub has_pgbouncer: bool,
 }
 
 impl Options {
@@ -72,6 +80,7 @@ impl Options {
             faults: self.faults.unwrap_or(seconds),
             drain: Duration::from_secs(self.drain_seconds),
             upgrade: self.upgrade,
+            has_pgbouncer: !self.without_pgbouncer,
         };
         self.setup.iter().map(plan).collect()
     }
@@ -91,6 +100,9 @@ impl fmt::Display for Plan {
         write!(formatter, "--setup {setup} --seed {seed} --seconds {seconds} --faults {faults}")?;
         if self.upgrade {
             write!(formatter, " --upgrade")?;
+        }
+        if !self.has_pgbouncer {
+            write!(formatter, " --without-pgbouncer")?;
         }
         if self.needs_all_events { write!(formatter, " --events {events}") } else { Ok(()) }
     }

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::business::{Business, Session};
 use crate::options::Plan;
 use crate::process::{self, Process};
+use crate::recorder::Recorder;
 use crate::release::Release;
 use crate::workload::Workload;
 
@@ -70,13 +71,19 @@ impl Application {
 pub struct Publisher {
     application: Application,
     workload: Workload,
+    recorder: Recorder,
     pub published: Published,
 }
 
 impl Publisher {
-    pub fn start(release: Release, url: &str, workload: Workload) -> Result<Self> {
+    pub fn start(
+        release: Release,
+        url: &str,
+        workload: Workload,
+        recorder: Recorder,
+    ) -> Result<Self> {
         let application = Application::start(release, url)?;
-        Ok(Self { application, workload, published: Published::default() })
+        Ok(Self { application, workload, recorder, published: Published::default() })
     }
 
     pub fn is_old(&self) -> bool {
@@ -101,11 +108,23 @@ impl Publisher {
     }
 
     pub async fn publish_backlog(&mut self) -> Result<()> {
-        self.publish_one(Workload::backlog).await
+        self.publish_one(Workload::backlog).await.map(drop)
+    }
+
+    /// Like `transact`, and from then on the healthy handlers owe progress at what has committed.
+    pub async fn publish_one(
+        &mut self,
+        next: impl Fn(&mut Workload) -> Business,
+    ) -> Result<Business> {
+        let business = self.transact(next).await?;
+        if !business.rolls_back {
+            self.recorder.expect(&business);
+        }
+        Ok(business)
     }
 
     /// Takes transactions from the workload until one ends as it meant to.
-    async fn publish_one(&mut self, next: fn(&mut Workload) -> Business) -> Result<()> {
+    pub async fn transact(&mut self, next: impl Fn(&mut Workload) -> Business) -> Result<Business> {
         let started = Instant::now();
         loop {
             let business = next(&mut self.workload);
@@ -116,7 +135,7 @@ impl Publisher {
                 Ok(()) => &mut self.published.acknowledged,
             };
             *count += business.events.len();
-            let Err(error) = outcome else { return Ok(()) };
+            let Err(error) = outcome else { return Ok(business) };
             ensure!(started.elapsed() < LONGEST_OUTAGE, "cannot publish: {error:#}");
             sleep(PAUSE).await;
         }

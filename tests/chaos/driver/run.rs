@@ -21,6 +21,7 @@ use crate::publisher::{Published, Publisher};
 use crate::release::Release;
 use crate::report::{Report, Times};
 use crate::stage::Stage;
+use crate::trials::trials;
 use crate::upgrade::Upgrade;
 use crate::workload::Workload;
 
@@ -30,11 +31,12 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let mut random = Rng::with_seed(plan.seed);
     let schedule = faults::schedule(plan, random.fork());
     let first_release = if plan.upgrade { Release::Old } else { Release::New };
-    let stage = Stage::set(plan.setup, first_release, folder).await?;
+    let stage = Stage::set(plan, first_release, folder).await?;
     let start_publisher = |number| {
         // Publishers of both releases run from the start of an upgrade run to its end.
         let release = if number % 2 == 0 { first_release } else { Release::New };
-        Publisher::start(release, &stage.publishers_url, Workload::new(plan, number, random.fork()))
+        let workload = Workload::new(plan, number, random.fork());
+        Publisher::start(release, &stage.publishers_url, workload, stage.recorder.clone())
     };
     let mut publishers = (0..PUBLISHERS).map(start_publisher).collect::<Result<Vec<_>>>()?;
     let deploying = AtomicBool::new(plan.upgrade);
@@ -45,20 +47,25 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     };
 
     let mut faults = BTreeMap::new();
-    schedule.iter().for_each(|fault| *faults.entry(fault.kind).or_default() += 1);
+    stage.recorder.enter("among the random faults");
     let play = async {
         let started = Instant::now();
-        let (publishing, (faulting, repeated), upgrade) = tokio::try_join!(
+        let (publishing, (faulting, landed), upgrade) = tokio::try_join!(
             publish(plan, &mut publishers, &deploying),
             inflict(plan, &schedule, &stage, &deploying),
             deploy
         )?;
-        repeated.into_iter().for_each(|kind| *faults.entry(kind).or_default() += 1);
-        let mut finale = finale::scenes(plan.setup).iter();
-        while drain(plan, &stage).await?
-            && let Some(scene) = finale.next()
-        {
-            let (kind, count) = scene.play(&stage, &mut publishers[0]).await?;
+        landed.into_iter().for_each(|kind| *faults.entry(kind).or_default() += 1);
+        let (mut finale, mut trials) =
+            (finale::scenes(plan.setup).iter(), trials(plan).into_iter());
+        while drain(plan, &stage).await? {
+            let (kind, count) = if let Some(scene) = finale.next() {
+                scene.play(&stage, &mut publishers[0]).await?
+            } else if let Some(trial) = trials.next() {
+                (trial.play(&stage, &mut publishers[0]).await?, 1)
+            } else {
+                break;
+            };
             *faults.entry(kind).or_default() += count;
         }
         anyhow::Ok((Times { publishing, faulting, all: started.elapsed() }, upgrade))
@@ -66,6 +73,7 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let (times, mut upgrade) = tokio::select! {
         played = play => played?,
         error = stage.supervise() => return Err(error),
+        error = stage.recorder.keep_time(&stage.journal) => return Err(error),
     };
     for worker in &stage.workers {
         worker.lock().await.end(Signal::KILL).await?;
@@ -73,6 +81,7 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
 
     let mut database = Connection::open(&stage.direct_url).await?;
     let mut evidence = Evidence::gather(&mut database, &stage.journal).await?;
+    evidence.timeline = stage.recorder.take();
     if let Some(upgrade) = &mut upgrade {
         upgrade.require_both_releases()?;
         evidence.before_audit = upgrade.before_audit.take();
@@ -112,7 +121,7 @@ async fn publish(
 }
 
 /// Plays the schedule, and repeats it for as long as `deploying` is set, so that a late deploy meets
-/// faults too. Returns how long that took, and the faults that were repeated.
+/// faults too. Returns how long that took, and the faults that landed.
 async fn inflict(
     plan: &Plan,
     schedule: &[Fault],
@@ -122,7 +131,9 @@ async fn inflict(
     let started = Instant::now();
     let inflict_one = async |fault: &Fault| {
         let at = started.elapsed();
-        fault.inflict(stage).await.with_context(|| format!("at {at:.1?}, {}", fault.kind.label()))
+        let landed = stage.recorder.excusing(fault.inflict(stage)).await;
+        let landed = landed.with_context(|| format!("at {at:.1?}, {}", fault.kind.label()))?;
+        Ok(landed.then_some(fault.kind))
     };
     let scheduled = together(schedule.iter().map(|fault| async {
         sleep_until(started + fault.at).await;
@@ -137,18 +148,19 @@ async fn inflict(
                 && let Some(fault) = faults.next()
             {
                 due = Instant::now() + plan.duration.div_f64(schedule.len() as f64);
-                inflict_one(fault).await?;
-                repeated.push(fault.kind);
+                repeated.push(inflict_one(fault).await?);
             }
             sleep(Duration::from_millis(20)).await;
         }
         Ok(repeated)
     };
-    let ((), repeated) = tokio::try_join!(scheduled, repeats)?;
-    Ok((started.elapsed(), repeated))
+    let (scheduled, repeated) = tokio::try_join!(scheduled, repeats)?;
+    Ok((started.elapsed(), scheduled.into_iter().chain(repeated).flatten().collect()))
 }
 
-async fn together(tasks: impl Iterator<Item = impl Future<Output = Result<()>>>) -> Result<()> {
+async fn together<T>(
+    tasks: impl Iterator<Item = impl Future<Output = Result<T>>>,
+) -> Result<Vec<T>> {
     tasks.collect::<FuturesUnordered<_>>().try_collect().await
 }
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use outbox_chaos::database::{Connection, TABLES};
 use outbox_chaos::journal::Journal;
-use outbox_rig::{Postgres, Proxy, Redis};
+use outbox_rig::{PgBouncer, Postgres, Proxy, Redis};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
-use crate::options::Setup;
+use crate::options::{Plan, Setup};
 use crate::process;
+use crate::recorder::Recorder;
 use crate::release::Release;
 use crate::worker::Worker;
 use crate::workload::ACCOUNTS;
@@ -30,6 +31,8 @@ const POSTGRES_SETTINGS: &[&str] = &[
 
 pub struct Stage {
     setup: Setup,
+    /// The workers' role in Postgres.
+    role: &'static str,
     pub workers: Vec<Mutex<Worker>>,
     /// One for each worker, then the publishers'.
     pub postgres_links: Vec<Mutex<Proxy>>,
@@ -37,6 +40,11 @@ pub struct Stage {
     pub redis_links: Vec<Mutex<Proxy>>,
     pub postgres: Option<Mutex<Postgres>>,
     pub redis: Option<Mutex<Redis>>,
+    pub standby: Option<Postgres>,
+    pub pgbouncer: Option<PgBouncer>,
+    /// Held while the gated handler's gate is closed.
+    pub gate: Mutex<()>,
+    pub recorder: Recorder,
     /// The database, through no proxy.
     pub direct_url: String,
     pub publishers_url: String,
@@ -45,15 +53,22 @@ pub struct Stage {
 
 impl Stage {
     /// Starts the servers and the workers, and waits until those serve.
-    pub async fn set(setup: Setup, release: Release, folder: &Path) -> Result<Self> {
+    pub async fn set(plan: &Plan, release: Release, folder: &Path) -> Result<Self> {
+        let setup = plan.setup;
         let file_url = format!("sqlite://{}?mode=rwc", folder.join("outbox.db").display());
         let mut stage = Self {
             setup,
+            // Limits on connections do not hold for a superuser. An upgrade run sets none.
+            role: if plan.upgrade { "postgres" } else { "worker" },
             workers: Vec::new(),
             postgres_links: Vec::new(),
             redis_links: Vec::new(),
             postgres: None,
             redis: None,
+            standby: None,
+            pgbouncer: None,
+            gate: Mutex::new(()),
+            recorder: Recorder::default(),
             direct_url: file_url,
             publishers_url: String::new(),
             journal: folder.join("journal"),
@@ -76,15 +91,37 @@ impl Stage {
             stage.workers.push(Mutex::new(Worker::new(command, logs)));
         }
         stage.add_postgres_link().await?;
-        stage.publishers_url = stage.database_url(WORKERS).await;
+        stage.publishers_url = stage.database_url(WORKERS, "postgres").await;
         stage.start_workers().await?;
+        if !plan.upgrade {
+            stage.add_detours(plan.has_pgbouncer).await?;
+        }
         Ok(stage)
+    }
+
+    /// The standby is copied once the workers have migrated, so it looks like an idle outbox.
+    async fn add_detours(&mut self, has_pgbouncer: bool) -> Result<()> {
+        let Some(postgres) = self.postgres.as_mut().map(Mutex::get_mut) else { return Ok(()) };
+        self.standby = Some(postgres.lagging_standby().await?);
+        if has_pgbouncer {
+            let server = format!("host=127.0.0.1 port={} user={}", postgres.port(), self.role);
+            self.pgbouncer = Some(PgBouncer::start("postgres", &server).await?);
+        }
+        Ok(())
     }
 
     async fn create_tables(&self) -> Result<()> {
         let accounts: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
         let sql = format!("{TABLES} INSERT INTO accounts VALUES {}", accounts.join(", "));
-        Connection::open(&self.direct_url).await?.execute(&sql).await
+        let mut database = Connection::open(&self.direct_url).await?;
+        database.execute(&sql).await?;
+        if self.postgres.is_some() {
+            let role = "CREATE ROLE worker LOGIN;
+                        GRANT ALL ON SCHEMA public TO worker;
+                        GRANT ALL ON ALL TABLES IN SCHEMA public TO worker";
+            database.execute(role).await?;
+        }
+        Ok(())
     }
 
     async fn add_postgres_link(&mut self) -> Result<()> {
@@ -102,9 +139,9 @@ impl Stage {
     }
 
     /// A URL of the database, through the link of this number if it is a server.
-    async fn database_url(&self, link: usize) -> String {
+    async fn database_url(&self, link: usize, role: &str) -> String {
         let Some(link) = self.postgres_links.get(link) else { return self.direct_url.clone() };
-        format!("postgres://postgres@127.0.0.1:{}/postgres", link.lock().await.port())
+        format!("postgres://{role}@127.0.0.1:{}/postgres", link.lock().await.port())
     }
 
     /// The worker program of a release, without arguments.
@@ -119,7 +156,7 @@ impl Stage {
     }
 
     pub async fn worker_command(&self, number: usize, release: Release) -> Result<Command> {
-        let mut command = self.command(release, &self.database_url(number).await)?;
+        let mut command = self.command(release, &self.database_url(number, self.role).await)?;
         if let Some(link) = self.redis_links.get(number) {
             command.env("REDIS_URL", format!("redis://127.0.0.1:{}", link.lock().await.port()));
         }
@@ -157,6 +194,11 @@ impl Stage {
     /// Postgres, if the set-up has one, does not crash until this is dropped.
     pub async fn hold_postgres(&self) -> Option<MutexGuard<'_, Postgres>> {
         Some(self.postgres.as_ref()?.lock().await)
+    }
+
+    /// The links to Postgres but for the publishers'.
+    pub fn workers_links(&self) -> &[Mutex<Proxy>] {
+        self.postgres_links.get(..WORKERS).unwrap_or_default()
     }
 
     pub fn postgres(&self) -> Result<&Mutex<Postgres>> {

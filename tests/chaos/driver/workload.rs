@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use outbox_chaos::checker::Kind;
-use outbox_chaos::events::Task;
+use outbox_chaos::events::{Padded, Task};
 
 use crate::business::Business;
 use crate::options::{Plan, Setup};
@@ -20,26 +20,40 @@ const SLOW_ONE_IN: u32 = 8;
 const LARGEST_BULK: f64 = 1000.0;
 const LONGEST_WORK_MS: f64 = 400.0;
 
+/// How many events of each mixed kind come in a second, at any rate of the others. They are evenly
+/// spaced, so that a long gap in a handler's progress is never chance.
+const MIXED_PER_SECOND: [(Kind, i64); 5] =
+    [(Kind::Padded, 1), (Kind::Hung, 2), (Kind::Doomed, 2), (Kind::Gated, 5), (Kind::Metered, 10)];
+
 /// An endless series of transactions. One that fails is not tried again, so faults do not change it.
 pub struct Workload {
     random: Rng,
     last_id: i64,
     rate: f64,
     setup: Setup,
+    is_mixed: bool,
 }
 
 impl Workload {
     pub fn new(plan: &Plan, number: u8, random: Rng) -> Self {
         let last_id = i64::from(number) * IDS;
-        Self { random, last_id, rate: plan.events_per_second(), setup: plan.setup }
+        Self {
+            random,
+            last_id,
+            rate: plan.events_per_second(),
+            setup: plan.setup,
+            is_mixed: !plan.upgrade,
+        }
     }
 
     pub fn next(&mut self) -> Business {
         // Bulk grows with the rate, so that a big run needs few more transactions than a small one.
         let in_bulk = self.random.u32(..4) == 0;
         let most = if in_bulk { (self.rate / 3.0).min(LARGEST_BULK) as usize + 1 } else { 3 };
+        let events: Vec<_> = (0..self.random.usize(1..=most)).map(|_| self.event()).collect();
         Business {
-            events: (0..self.random.usize(1..=most)).map(|_| self.event()).collect(),
+            inserts: inserts(&events),
+            events,
             account: self.random.i64(0..ACCOUNTS),
             rolls_back: self.random.u32(..10) == 0,
             in_bulk,
@@ -48,9 +62,24 @@ impl Workload {
 
     /// More slow jobs than the workers can start at once.
     pub fn backlog(&mut self) -> Business {
-        let task = |_| (Kind::Noted, Task { id: self.id(), work_ms: 100, stumbles: false });
-        let events = (0..2000).map(task).collect();
-        Business { account: 0, events, in_bulk: true, rolls_back: false }
+        self.exactly(0, &[(Kind::Noted, 2000)], 100)
+    }
+
+    /// A transaction that commits so many events of each kind.
+    pub fn exactly(&mut self, account: i64, counts: &[(Kind, usize)], work_ms: u64) -> Business {
+        let kinds = counts.iter().flat_map(|&(kind, count)| std::iter::repeat_n(kind, count));
+        let events: Vec<_> =
+            kinds.map(|kind| (kind, Task { id: self.id(), work_ms, stumbles: false })).collect();
+        Business { account, inserts: inserts(&events), events, in_bulk: true, rolls_back: false }
+    }
+
+    fn mixed_event(&mut self) -> Option<(Kind, Task)> {
+        let in_a_second = (self.rate as i64 / 100).max(1) * 100;
+        let (place, mut kinds) = (self.last_id, MIXED_PER_SECOND.into_iter().zip(0..));
+        let ((kind, _), _) =
+            kinds.find(|((_, count), offset)| place % (in_a_second / count) == *offset)?;
+        let (work_ms, stumbles) = (self.random.u64(..40), self.random.u32(..20) == 0);
+        Some((kind, Task { id: self.id(), work_ms, stumbles }))
     }
 
     fn id(&mut self) -> i64 {
@@ -59,6 +88,11 @@ impl Workload {
     }
 
     fn event(&mut self) -> (Kind, Task) {
+        if self.is_mixed
+            && let Some(event) = self.mixed_event()
+        {
+            return event;
+        }
         let payments = RARE_KIND.min(MAX_PAYMENTS_PER_SECOND / self.rate);
         // On SQLite a slow `tx` handler holds up every other writer.
         let open_transactions = if self.setup == Setup::Sqlite { 0.08 } else { 3.0 };
@@ -75,4 +109,20 @@ impl Workload {
         let stumbles = self.random.u32(..if kind == Kind::Noted { 200 } else { 50 }) == 0;
         (kind, Task { id: self.id(), work_ms, stumbles })
     }
+}
+
+/// The documented plain INSERT, for those of the events that are of a mixed kind.
+fn inserts(events: &[(Kind, Task)]) -> Option<String> {
+    let row = |(kind, task): &(Kind, Task)| {
+        let task_json = serde_json::json!(task);
+        let payload = match kind {
+            Kind::Padded => format!("[{task_json}, \"{}\"]", Padded::padding(task.id)),
+            _ => task_json.to_string(),
+        };
+        format!("('chaos.{}', '{payload}')", kind.name())
+    };
+    let mixed = events.iter().filter(|(kind, _)| Kind::MIXED.contains(kind));
+    let rows = mixed.map(row).collect::<Vec<_>>().join(", ");
+    let insert = "INSERT INTO outbox_events (event_type, payload) VALUES";
+    (!rows.is_empty()).then(|| format!("{insert} {rows}"))
 }

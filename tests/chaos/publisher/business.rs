@@ -25,6 +25,9 @@ pub struct Business {
     /// Whether it uses `publish_all`.
     pub in_bulk: bool,
     pub rolls_back: bool,
+    /// Plain INSERTs of the events whose types the last release's programs lack. Those programs
+    /// never get any, so the line leaves this out.
+    pub inserts: Option<String>,
 }
 
 impl fmt::Display for Business {
@@ -56,6 +59,7 @@ impl FromStr for Business {
             events: events.chunks(4).map(event).collect::<Result<_>>()?,
             in_bulk: in_bulk.parse()?,
             rolls_back: rolls_back.parse()?,
+            inserts: None,
         })
     }
 }
@@ -99,6 +103,9 @@ async fn write(connection: &mut Connection, business: &Business) -> Result<()> {
         let version = sqlx::query_scalar(lock).bind(business.account).fetch_one(&mut *tx).await?;
         tx.execute(AssertSqlSafe(insert_facts(business, version))).await?;
         publish_events(&mut tx, business).await?;
+        if let Some(inserts) = &business.inserts {
+            tx.execute(AssertSqlSafe(inserts.as_str())).await?;
+        }
         if business.rolls_back { tx.rollback().await? } else { tx.commit().await? }
     });
     Ok(())

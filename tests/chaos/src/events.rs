@@ -44,3 +44,55 @@ pub struct Paid(pub Task);
 #[derive(Debug, Serialize, Deserialize, DomainEvent)]
 #[domain_event("chaos.booked")]
 pub struct Booked(pub Task);
+
+/// For the two handlers with limits.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.metered")]
+pub struct Metered(pub Task);
+
+/// For the handler of large payloads.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.padded")]
+pub struct Padded(pub Task, pub String);
+
+impl Padded {
+    /// The text that this event carries: too long to be read with a claim, and up to 1 MiB.
+    pub fn padding(id: i64) -> String {
+        format!("{id:016}").repeat((17 << 10) + (id.unsigned_abs() % 47) as usize * 1024)
+    }
+}
+
+/// For the handler that hangs until its timeout.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.hung")]
+pub struct Hung(pub Task);
+
+/// For the handler that always fails.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.doomed")]
+pub struct Doomed(pub Task);
+
+impl Doomed {
+    /// The error that its job dies of.
+    pub const ERROR: &str = "doomed, as the event asked";
+}
+
+/// For the handler that hangs while the gate is closed.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.gated")]
+pub struct Gated(pub Task);
+
+impl Gated {
+    /// The gate is closed while a file of this name lies beside the journal.
+    pub const GATE: &str = "gate";
+}
+
+/// For the handler whose calls wait for each other.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.gathered")]
+pub struct Gathered(pub Task);
+
+impl Gathered {
+    /// How many must have started before any succeeds: more than one slot of each worker allows.
+    pub const QUORUM: usize = 10;
+}

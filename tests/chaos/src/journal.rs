@@ -3,7 +3,7 @@
 //! All workers append to one file, so its lines are in the order of events without any clock.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -35,11 +35,25 @@ pub enum Handler {
     Audit = b'a',
     /// The same handler, at a follow-up.
     AuditFollowUp = b'u',
+    /// Has a `concurrency` and a `rate`.
+    Limited = b'l',
+    /// Takes batches, one at a time, and fails those with an event that stumbles.
+    Grouped = b'g',
+    /// Takes large payloads.
+    Large = b'L',
+    /// Hangs at the first attempt, until its timeout.
+    Hanging = b'h',
+    /// Fails every attempt, so its jobs die.
+    Failing = b'x',
+    /// Hangs for as long as the run keeps a gate closed.
+    Gated = b'w',
+    /// Succeeds only once many of its calls run at the same time.
+    Parallel = b'c',
 }
 
 impl Handler {
     /// Every handler.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 15] = [
         Self::Plain,
         Self::Flaky,
         Self::Batch,
@@ -48,17 +62,32 @@ impl Handler {
         Self::Receipt,
         Self::Audit,
         Self::AuditFollowUp,
+        Self::Limited,
+        Self::Grouped,
+        Self::Large,
+        Self::Hanging,
+        Self::Failing,
+        Self::Gated,
+        Self::Parallel,
     ];
+
+    /// Whether it must keep making progress. The pattern handler's jobs are held on purpose.
+    pub fn is_healthy(self) -> bool {
+        use Handler::*;
+        !matches!(self, Hanging | Failing | Gated | Audit | AuditFollowUp)
+    }
 }
 
 /// How far it got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Step {
-    /// It was called. Only the handlers that are ordered or have a `tx` say so.
+    /// It was called. Only the handlers that are ordered, gated or have a `tx` say so.
     Started = b'>',
-    /// It is about to return the error that the event asked for.
+    /// It is about to fail, as the event asked.
     Failed = b'-',
+    /// Postgres cancelled a statement of the handler's own, for a timeout or a deadlock.
+    Cancelled = b'!',
     /// It is about to return `Ok`.
     Succeeded = b'+',
 }
@@ -81,7 +110,7 @@ impl Entry {
         let [handler, step, attempt, OLD_RELEASE | NEW_RELEASE, id @ .., b'\n'] = line else {
             return None;
         };
-        let steps = [Step::Started, Step::Failed, Step::Succeeded];
+        let steps = [Step::Started, Step::Failed, Step::Cancelled, Step::Succeeded];
         Some(Self {
             handler: Handler::ALL.into_iter().find(|&known| known as u8 == *handler)?,
             step: steps.into_iter().find(|&known| known as u8 == *step)?,
@@ -139,12 +168,30 @@ impl Journal {
         Ok(Runs { old: count(OLD_RELEASE), new: count(NEW_RELEASE) })
     }
 
+    /// How many lines a journal has so far.
+    pub fn length(path: &Path) -> Result<usize> {
+        let bytes = std::fs::metadata(path).context("cannot read the journal")?.len();
+        Ok(usize::try_from(bytes)? / LINE_BYTES)
+    }
+
+    /// The entries after the first `skipped` of a journal, which may still be growing.
+    pub fn read_after(path: &Path, skipped: usize) -> Result<Vec<Entry>> {
+        let mut bytes = vec![0; Self::length(path)?.saturating_sub(skipped) * LINE_BYTES];
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(u64::try_from(skipped * LINE_BYTES)?))?;
+        file.read_exact(&mut bytes)?;
+        parse(&bytes, skipped)
+    }
+
     /// Every entry of a journal, oldest first.
     pub fn read(path: &Path) -> Result<Vec<Entry>> {
-        let bytes = std::fs::read(path).context("cannot read the journal")?;
-        let parse = |(line, number): (&[u8], u64)| {
-            Entry::parse(line).with_context(|| format!("line {number} of the journal is damaged"))
-        };
-        bytes.chunks(LINE_BYTES).zip(1..).map(parse).collect()
+        parse(&std::fs::read(path).context("cannot read the journal")?, 0)
     }
+}
+
+fn parse(bytes: &[u8], skipped: usize) -> Result<Vec<Entry>> {
+    let entry = |(line, number): (&[u8], usize)| {
+        Entry::parse(line).with_context(|| format!("line {number} of the journal is damaged"))
+    };
+    bytes.chunks(LINE_BYTES).zip(skipped + 1..).map(entry).collect()
 }

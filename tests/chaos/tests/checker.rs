@@ -1,8 +1,9 @@
 //! The checker passes a faultless run, and flags each way to spoil it.
 
 use anyhow::Result;
-use outbox_chaos::checker::{Evidence, Fact, Kind, Violation, check};
+use outbox_chaos::checker::{Due, Evidence, Fact, Kind, MAX_IDLE_TICKS, Tick, Violation, check};
 use outbox_chaos::database::{Connection, TABLES};
+use outbox_chaos::events::Doomed;
 use outbox_chaos::journal::Handler::{self, *};
 use outbox_chaos::journal::Step::{self, *};
 use outbox_chaos::journal::{Entry, Journal, Runs};
@@ -76,7 +77,7 @@ fn repeats_are_counted_and_allowed() {
 
 #[test]
 fn a_job_that_never_succeeded_is_flagged_for_every_handler() {
-    for handler in Handler::ALL {
+    for handler in [Plain, Flaky, Batch, Ordered, Book, Receipt, Audit, AuditFollowUp] {
         let is_lost =
             |entry: &Entry| entry.handler == handler && entry.step == Succeeded && entry.id != 4;
         flags(&[Violation::NeverRan], |run| {
@@ -153,6 +154,104 @@ fn an_attempt_spent_without_a_failure_is_flagged() {
     flags(&[Violation::AttemptSpent], |run| run.journal.push(entry(Flaky, Succeeded, 3, 1)));
 }
 
+#[test]
+fn each_statement_that_postgres_cancelled_may_cost_one_attempt() {
+    let retry = |attempt| [entry(Book, Cancelled, 1, 2), entry(Book, Started, attempt, 2)];
+    flags(&[], |run| run.journal.extend(retry(2)));
+    flags(&[Violation::AttemptSpent], |run| run.journal.extend(retry(3)));
+}
+
+/// Adds an event of each mixed kind, and what its handlers do.
+fn mix(run: &mut Evidence) {
+    for (kind, id) in Kind::MIXED.into_iter().zip(10..) {
+        run.facts.push(Fact { id, kind, account: 0, version: 2 });
+        run.stored_events += 1;
+        let step = if kind == Kind::Doomed { Failed } else { Succeeded };
+        run.journal.extend(kind.handlers().iter().map(|&handler| entry(handler, step, 1, id)));
+    }
+    run.dead.push(Doomed::ERROR.into());
+}
+
+#[test]
+fn every_mixed_handler_must_run_and_only_the_failing_one_must_die() {
+    flags(&[], mix);
+    for handler in [Limited, Grouped, Large, Hanging, Failing, Gated, Parallel] {
+        flags(&[Violation::NeverRan], |run| {
+            mix(run);
+            run.journal.retain(|entry| entry.handler != handler);
+        });
+    }
+    for deaths in [0, 2] {
+        flags(&[Violation::DeathCount], |run| {
+            mix(run);
+            run.dead = vec![Doomed::ERROR.into(); deaths];
+        });
+    }
+}
+
+/// Adds an event that is due throughout some ticks, and handled only after them. `meanwhile` is
+/// what happens in each.
+fn wait(
+    run: &mut Evidence,
+    kind: Kind,
+    (ticks, has_fault): (usize, bool),
+    meanwhile: fn(&mut Evidence),
+) {
+    let id = add_fact(run, kind);
+    run.timeline.ticks.push(Tick { lines: run.journal.len(), has_fault, scene: "before" });
+    run.timeline.due.push(Due { tick: run.timeline.ticks.len(), kind, id });
+    for _ in 0..ticks {
+        meanwhile(run);
+        run.timeline.ticks.push(Tick { lines: run.journal.len(), has_fault, scene: "meanwhile" });
+    }
+    run.journal.push(entry(kind.handlers()[0], Succeeded, 1, id));
+}
+
+fn add_fact(run: &mut Evidence, kind: Kind) -> i64 {
+    let id = 100 + run.facts.len() as i64;
+    run.facts.push(Fact { id, kind, account: id, version: 1 });
+    run.stored_events += 1;
+    id
+}
+
+fn handle_one(run: &mut Evidence, kind: Kind) {
+    let id = add_fact(run, kind);
+    run.journal.push(entry(kind.handlers()[0], Succeeded, 1, id));
+}
+
+const CALM: (usize, bool) = (MAX_IDLE_TICKS, false);
+const FAULTY: (usize, bool) = (MAX_IDLE_TICKS, true);
+
+#[test]
+fn a_healthy_handler_that_stands_still_without_a_fault_is_flagged() {
+    flags(&[Violation::Stalled], |run| wait(run, Kind::Moved, CALM, |_| ()));
+    flags(&[], |run| wait(run, Kind::Gated, CALM, |_| ()));
+    flags(&[], |run| {
+        wait(run, Kind::Moved, CALM, |_| ());
+        run.timeline.due.clear();
+    });
+    // Each wait is counted afresh.
+    flags(&[], |run| {
+        (0..2).for_each(|_| wait(run, Kind::Moved, (MAX_IDLE_TICKS - 1, false), |_| ()));
+    });
+}
+
+#[test]
+fn a_fault_excuses_a_handler_only_while_the_others_stand_still_too() {
+    flags(&[], |run| wait(run, Kind::Moved, FAULTY, |_| ()));
+    flags(&[Violation::Stalled], |run| {
+        wait(run, Kind::Moved, FAULTY, |run| handle_one(run, Kind::Padded));
+    });
+}
+
+#[test]
+fn any_first_success_is_progress_but_a_repeat_is_not() {
+    flags(&[], |run| wait(run, Kind::Moved, CALM, |run| handle_one(run, Kind::Moved)));
+    flags(&[Violation::Stalled], |run| {
+        wait(run, Kind::Moved, CALM, |run| run.journal.push(entry(Ordered, Succeeded, 1, 5)));
+    });
+}
+
 #[tokio::test]
 async fn dead_and_open_rows_are_read_from_the_tables_and_flagged() -> Result<()> {
     let folder = tempfile::tempdir()?;
@@ -180,6 +279,7 @@ fn the_journal_reads_back_and_damage_is_an_error() -> Result<()> {
     let file = tempfile::NamedTempFile::new()?;
     Journal::open(file.path())?.append(faultless().journal)?;
     assert_eq!(Journal::read(file.path())?, faultless().journal);
+    assert_eq!(Journal::read_after(file.path(), 3)?, faultless().journal[3..]);
 
     file.as_file().set_len(20)?;
     let error = Journal::read(file.path()).unwrap_err();

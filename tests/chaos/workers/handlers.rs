@@ -1,9 +1,10 @@
 //! The handlers of the chaos run. The program that includes them names the `Database`.
 
 use std::env;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Error, Result, ensure};
 use outbox_chaos::events::{Booked, Moved, MovedBack, Noted, Paid, Task};
 use outbox_chaos::journal::{Entry, Handler, Journal, Step};
 use outbox_core::{Context, EventSet, State, on_domain_event, publish};
@@ -11,8 +12,12 @@ use sqlx::Transaction;
 
 use crate::Database;
 
+pub fn journal_path() -> Result<PathBuf> {
+    Ok(env::var_os("CHAOS_JOURNAL").context("CHAOS_JOURNAL is not set")?.into())
+}
+
 pub fn journal() -> Result<Journal> {
-    let journal = Journal::open(env::var_os("CHAOS_JOURNAL").context("CHAOS_JOURNAL is not set")?)?;
+    let journal = Journal::open(journal_path()?)?;
     Ok(if env::var_os("CHAOS_NEW_RELEASE").is_some() { journal.of_new_release() } else { journal })
 }
 
@@ -34,10 +39,24 @@ impl Call {
         Ok(self.journal.append([entry])?)
     }
 
-    async fn work(&self) {
+    pub async fn work(&self) {
         if self.task.work_ms > 0 {
             tokio::time::sleep(Duration::from_millis(self.task.work_ms)).await;
         }
+    }
+
+    /// Notes a statement that a timeout on the role, or a deadlock, has cancelled. The handler
+    /// returns that error, so it rightly costs an attempt.
+    fn note_cancellation<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+        let error = match result {
+            Ok(value) => return Ok(value),
+            Err(error) => error.into(),
+        };
+        let text = format!("{error:#}");
+        if text.contains("canceling statement due to") || text.contains("deadlock detected") {
+            self.record(Step::Cancelled)?;
+        }
+        Err(error)
     }
 
     pub fn succeed_or_stumble(&self) -> Result<()> {
@@ -93,8 +112,8 @@ async fn book(
     let call = Call::new(Handler::Book, task, &job, journal);
     call.record(Step::Started)?;
     let insert = sqlx::query("INSERT INTO bookings VALUES ($1)").bind(task.id);
-    insert.execute(&mut **tx).await?;
-    publish(tx, &Booked(task)).await?;
+    call.note_cancellation(insert.execute(&mut **tx).await)?;
+    call.note_cancellation(publish(tx, &Booked(task)).await)?;
     call.work().await;
     call.succeed_or_stumble()
 }
@@ -110,6 +129,6 @@ async fn receipt(
     call.record(Step::Started)?;
     call.work().await;
     let insert = sqlx::query("INSERT INTO receipts VALUES ($1)").bind(task.id);
-    insert.execute(&mut **tx).await?;
+    call.note_cancellation(insert.execute(&mut **tx).await)?;
     call.record(Step::Succeeded)
 }

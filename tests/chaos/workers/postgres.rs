@@ -1,6 +1,7 @@
 //! The chaos run's worker for Postgres.
 
 mod handlers;
+mod mixed;
 
 type Database = sqlx::Postgres;
 

@@ -1,6 +1,7 @@
 //! The chaos run's worker for SQLite.
 
 mod handlers;
+mod mixed;
 
 type Database = sqlx::Sqlite;
 

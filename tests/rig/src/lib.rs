@@ -4,12 +4,14 @@
 //! `scripts/test` puts them.
 
 mod certificates;
+mod pgbouncer;
 mod postgres;
 mod proxy;
 mod redis;
 mod server;
 
 pub use certificates::Certificates;
+pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;
 pub use proxy::Proxy;
 pub use redis::Redis;

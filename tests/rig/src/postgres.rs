@@ -55,6 +55,22 @@ impl Postgres {
         Ok(postgres)
     }
 
+    /// Starts a read-only copy of the cluster as it is now: a standby that lags ever further behind.
+    pub async fn lagging_standby(&self) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("outbox-standby.", "/tmp")?;
+        let mut backup = unprivileged(self.programs.join("pg_basebackup"), folder.path())?;
+        backup.args(["-D", "data", "--no-sync", "--checkpoint=fast", "-d", &self.url("postgres")]);
+        let made = tokio::task::spawn_blocking(move || backup.output()).await?;
+        let made = made.context("cannot run pg_basebackup")?;
+        ensure!(made.status.success(), "no backup: {}", String::from_utf8_lossy(&made.stderr));
+        std::fs::write(folder.path().join("data/standby.signal"), "")?;
+
+        let (programs, settings) = (self.programs.clone(), self.settings.clone());
+        let mut standby = Self { server: None, programs, port: free_port()?, settings, folder };
+        standby.resume().await?;
+        Ok(standby)
+    }
+
     /// Its port, the same after a restart.
     pub fn port(&self) -> u16 {
         self.port
@@ -81,8 +97,7 @@ impl Postgres {
         command.args(["-D", "data", "-p", &self.port.to_string(), "-h", "127.0.0.1", "-k", ""]);
         command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         let log = self.folder.path().join("log");
-        self.server =
-            Some(Server::start(command, log, "ready to accept connections", Signal::QUIT).await?);
+        self.server = Some(Server::start(command, log, "ready to accept", Signal::QUIT).await?);
         Ok(())
     }
 }

@@ -3,6 +3,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 
+use super::progress::Timeline;
 use crate::database::Connection;
 use crate::journal::{Entry, Handler, Journal};
 
@@ -15,30 +16,61 @@ pub enum Kind {
     Moved,
     /// `chaos.paid`
     Paid,
+    /// `chaos.metered`
+    Metered,
+    /// `chaos.padded`
+    Padded,
+    /// `chaos.hung`
+    Hung,
+    /// `chaos.doomed`
+    Doomed,
+    /// `chaos.gated`
+    Gated,
+    /// `chaos.gathered`
+    Gathered,
 }
 
 impl Kind {
+    /// Those that the last release's programs know.
+    pub const RELEASED: [Self; 3] = [Self::Noted, Self::Moved, Self::Paid];
+    /// The others, which an upgrade run leaves out.
+    pub const MIXED: [Self; 6] =
+        [Self::Metered, Self::Padded, Self::Hung, Self::Doomed, Self::Gated, Self::Gathered];
+
     /// Its name in `facts`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Noted => "noted",
             Self::Moved => "moved",
             Self::Paid => "paid",
+            Self::Metered => "metered",
+            Self::Padded => "padded",
+            Self::Hung => "hung",
+            Self::Doomed => "doomed",
+            Self::Gated => "gated",
+            Self::Gathered => "gathered",
         }
     }
 
-    pub(super) fn handlers(self) -> &'static [Handler] {
+    /// Who takes it, or its follow-up.
+    pub fn handlers(self) -> &'static [Handler] {
         match self {
             Self::Noted => &[Handler::Plain, Handler::Flaky, Handler::Batch],
             Self::Moved => &[Handler::Ordered],
             Self::Paid => &[Handler::Book, Handler::Receipt],
+            Self::Metered => &[Handler::Limited, Handler::Grouped],
+            Self::Padded => &[Handler::Large],
+            Self::Hung => &[Handler::Hanging],
+            Self::Doomed => &[Handler::Failing],
+            Self::Gated => &[Handler::Gated],
+            Self::Gathered => &[Handler::Parallel],
         }
     }
 
     pub(super) fn audits(self) -> &'static [Handler] {
         match self {
-            Self::Noted | Self::Moved => &[Handler::Audit],
             Self::Paid => &[Handler::Audit, Handler::AuditFollowUp],
+            _ => &[Handler::Audit],
         }
     }
 }
@@ -76,6 +108,8 @@ pub struct Evidence {
     pub backlog: Vec<(String, i64)>,
     /// In a run with the pattern handler, the facts that may have committed before it was recorded.
     pub before_audit: Option<HashSet<i64>>,
+    /// What the driver saw as time passed.
+    pub timeline: Timeline,
 }
 
 impl Evidence {
@@ -89,8 +123,8 @@ impl Evidence {
         let mut facts = Vec::new();
         let all_facts = "SELECT id, kind, account, version FROM facts";
         for (id, name, account, version) in database.rows::<(_, String, _, _)>(all_facts).await? {
-            let kinds = [Kind::Noted, Kind::Moved, Kind::Paid];
-            let Some(kind) = kinds.into_iter().find(|kind| kind.name() == name) else {
+            let mut kinds = Kind::RELEASED.into_iter().chain(Kind::MIXED);
+            let Some(kind) = kinds.find(|kind| kind.name() == name) else {
                 bail!("fact {id} has the unknown kind {name:?}");
             };
             facts.push(Fact { id, kind, account, version });
@@ -108,6 +142,7 @@ impl Evidence {
             dead: column(database.rows(dead).await?),
             backlog: backlog(database).await?,
             before_audit: None,
+            timeline: Timeline::default(),
         })
     }
 }

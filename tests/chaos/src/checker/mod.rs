@@ -1,11 +1,14 @@
 //! Compares what committed with what ran. It reads tables and a file, and calls no code of the outbox.
 
 mod evidence;
+mod progress;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use evidence::{Evidence, Fact, Kind, backlog};
+pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
 
+use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
 
 const EXAMPLES: usize = 3;
@@ -27,8 +30,12 @@ pub enum Violation {
     OutOfOrder,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
-    /// An event or a job is dead.
+    /// An event or a job is dead, other than those of the handler that always fails.
     Dead,
+    /// That handler's jobs are not all dead, each once and with its error.
+    DeathCount,
+    /// A healthy handler had work and finished none for long, with no fault to blame.
+    Stalled,
     /// The backlog did not drain.
     Stuck,
 }
@@ -55,6 +62,10 @@ pub struct Verdict {
     pub planned_failures: usize,
     /// Calls of a `tx` handler that a fault cut short or kept from committing.
     pub undone_transactions: usize,
+    /// Jobs of the handler that always fails.
+    pub planned_deaths: usize,
+    /// The most ticks in a row that counted against a healthy handler, with which and when.
+    pub longest_idle: (usize, Option<(Handler, &'static str)>),
     /// Empty if every promise held.
     pub violations: BTreeMap<Violation, Cases>,
 }
@@ -67,6 +78,7 @@ struct History {
     starts: usize,
     successes: usize,
     failures: usize,
+    cancellations: u32,
     last_attempt: u32,
 }
 
@@ -79,6 +91,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
     verdict.check_order(Handler::Ordered, evidence.facts.iter(), &histories);
     let audited = |fact: &&Fact| has_job(evidence, &histories, Handler::Audit, fact);
     verdict.check_order(Handler::Audit, evidence.facts.iter().filter(audited), &histories);
+    verdict.check_progress(&evidence.timeline, &histories);
     verdict.check_runs(evidence, histories);
     verdict.check_effects(&evidence.facts, "booking", &evidence.bookings);
     verdict.check_effects(&evidence.facts, "receipt", &evidence.receipts);
@@ -87,9 +100,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
     if stored != due {
         verdict.flag(Violation::EventCount, || format!("{stored} are stored, {due} committed"));
     }
-    for error in &evidence.dead {
-        verdict.flag(Violation::Dead, || error.clone());
-    }
+    verdict.check_deaths(evidence);
     for (state, count) in &evidence.backlog {
         verdict.flag(Violation::Stuck, || format!("{count} {state}"));
     }
@@ -105,6 +116,7 @@ fn histories(journal: &[Entry]) -> Histories {
         match entry.step {
             Step::Started => history.starts += 1,
             Step::Failed => history.failures += 1,
+            Step::Cancelled => history.cancellations += 1,
             Step::Succeeded => {
                 history.successes += 1;
                 history.first_success.get_or_insert(line);
@@ -143,12 +155,17 @@ impl Verdict {
                 } else {
                     self.repeats += history.successes.saturating_sub(1);
                 }
-                if history.successes == 0 {
+                let endings =
+                    if handler == Handler::Failing { history.failures } else { history.successes };
+                if endings == 0 {
                     self.flag(Violation::NeverRan, || format!("{handler:?} of {id}"));
                 }
-                // Handlers fail on purpose only at the first attempt.
+                // A batch knows only its first job's attempt, and a short timeout may strike at any.
+                let knows_attempts = !matches!(handler, Handler::Grouped | Handler::Hanging);
+                // Handlers fail on purpose only at the first attempt, or else have only two.
+                let allowed = 1 + u32::from(history.failures > 0) + history.cancellations;
                 let attempt = history.last_attempt;
-                if attempt > 1 + u32::from(history.failures > 0) {
+                if knows_attempts && attempt > allowed {
                     let example = || format!("{handler:?} of {id} reached attempt {attempt}");
                     self.flag(Violation::AttemptSpent, example);
                 }
@@ -156,6 +173,17 @@ impl Verdict {
         }
         for (handler, id) in histories.into_keys() {
             self.flag(Violation::NeverCommitted, || format!("{handler:?} of {id}"));
+        }
+    }
+
+    fn check_deaths(&mut self, evidence: &Evidence) {
+        let (planned, others): (Vec<_>, Vec<_>) =
+            evidence.dead.iter().partition(|error| error.contains(Doomed::ERROR));
+        others.into_iter().for_each(|error| self.flag(Violation::Dead, || error.clone()));
+        let doomed = evidence.facts.iter().filter(|fact| fact.kind == Kind::Doomed).count();
+        self.planned_deaths = planned.len();
+        if planned.len() != doomed {
+            self.flag(Violation::DeathCount, || format!("{} of {doomed} are dead", planned.len()));
         }
     }
 

@@ -1,0 +1,89 @@
+//! Handlers that make bad neighbours, and those most likely to suffer from one.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use outbox_chaos::events::{Doomed, Gated, Gathered, Hung, Metered, Padded};
+use outbox_chaos::journal::{Entry, Handler, Journal, Step};
+use outbox_core::{Context, State, on_domain_event};
+use tokio::time::sleep;
+
+use crate::handlers::{Call, journal_path};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+#[on_domain_event(
+    "chaos.metered",
+    id = "limited",
+    backoff = "20ms",
+    concurrency = 4,
+    rate = "200/s"
+)]
+async fn limited(Metered(task): Metered, job: Context, State(log): State<Journal>) -> Result<()> {
+    let call = Call::new(Handler::Limited, task, &job, log);
+    call.work().await;
+    call.succeed_or_stumble()
+}
+
+#[on_domain_event("chaos.metered", id = "grouped", backoff = "20ms", concurrency = 1)]
+async fn grouped(events: Vec<Metered>, job: Context, State(log): State<Journal>) -> Result<()> {
+    sleep(Duration::from_millis(20)).await;
+    let (handler, attempt) = (Handler::Grouped, job.attempt());
+    let stumbles = attempt == 1 && events.iter().any(|Metered(task)| task.stumbles);
+    let step = if stumbles { Step::Failed } else { Step::Succeeded };
+    log.append(events.iter().map(|Metered(task)| Entry { handler, step, attempt, id: task.id }))?;
+    ensure!(!stumbles, "stumbled, as an event of the batch asked");
+    Ok(())
+}
+
+#[on_domain_event("chaos.padded", id = "large", backoff = "20ms")]
+async fn large(Padded(task, text): Padded, job: Context, State(log): State<Journal>) -> Result<()> {
+    ensure!(text == Padded::padding(task.id), "the payload is not the one that was published");
+    let call = Call::new(Handler::Large, task, &job, log);
+    call.work().await;
+    call.succeed_or_stumble()
+}
+
+#[on_domain_event("chaos.hung", id = "hanging", backoff = "20ms", timeout = "2s")]
+async fn hanging(Hung(task): Hung, job: Context, State(log): State<Journal>) -> Result<()> {
+    let call = Call::new(Handler::Hanging, task, &job, log);
+    if job.attempt() == 1 {
+        call.record(Step::Failed)?;
+        std::future::pending::<()>().await;
+    }
+    call.record(Step::Succeeded)
+}
+
+#[on_domain_event("chaos.doomed", id = "failing", backoff = "20ms", attempts = 2)]
+async fn failing(Doomed(task): Doomed, job: Context, State(log): State<Journal>) -> Result<()> {
+    Call::new(Handler::Failing, task, &job, log).record(Step::Failed)?;
+    bail!(Doomed::ERROR)
+}
+
+#[on_domain_event("chaos.gated", id = "gated", backoff = "20ms")]
+async fn gated(Gated(task): Gated, job: Context, State(log): State<Journal>) -> Result<()> {
+    let call = Call::new(Handler::Gated, task, &job, log);
+    call.record(Step::Started)?;
+    let gate = journal_path()?.with_file_name(Gated::GATE);
+    while gate.try_exists()? {
+        sleep(LOOK_EVERY).await;
+    }
+    call.record(Step::Succeeded)
+}
+
+/// Shows without a clock that a handler has more than a trickle of slots.
+#[on_domain_event("chaos.gathered", id = "parallel", backoff = "20ms")]
+async fn parallel(
+    Gathered(task): Gathered,
+    job: Context,
+    State(log): State<Journal>,
+) -> Result<()> {
+    let started = journal_path()?.with_file_name("gathered");
+    fs::create_dir_all(&started)?;
+    fs::write(started.join(task.id.to_string()), "")?;
+    while fs::read_dir(&started)?.count() < Gathered::QUORUM {
+        sleep(LOOK_EVERY).await;
+    }
+    Call::new(Handler::Parallel, task, &job, log).record(Step::Succeeded)
+}
