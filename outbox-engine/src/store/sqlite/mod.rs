@@ -7,6 +7,7 @@ mod connections;
 mod job_transaction;
 mod lease_files;
 mod load;
+mod pace;
 mod relay;
 mod settle;
 mod write_lock;
