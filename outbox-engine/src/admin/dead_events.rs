@@ -21,7 +21,7 @@ impl Admin {
     }
 
     /// Makes the dead events with these ids pending again. If one is not dead, it fails with
-    /// [`NotFound`](ErrorKind::NotFound) and changes nothing.
+    /// [`NotFound`](crate::ErrorKind::NotFound) and changes nothing.
     pub fn retry_events(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
@@ -30,7 +30,7 @@ impl Admin {
     }
 
     /// Deletes the dead events with these ids for good. If one is not dead, it fails with
-    /// [`NotFound`](ErrorKind::NotFound) and changes nothing.
+    /// [`NotFound`](crate::ErrorKind::NotFound) and changes nothing.
     pub fn discard_events(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,

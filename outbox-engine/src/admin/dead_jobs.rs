@@ -23,7 +23,7 @@ impl Admin {
     }
 
     /// Runs the dead jobs with these ids again, with all their attempts. If one is not dead, it fails
-    /// with [`NotFound`](ErrorKind::NotFound) and changes nothing.
+    /// with [`NotFound`](crate::ErrorKind::NotFound) and changes nothing.
     pub fn retry_jobs(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,
@@ -32,7 +32,7 @@ impl Admin {
     }
 
     /// Deletes the dead jobs with these ids for good. If one is not dead, it fails with
-    /// [`NotFound`](ErrorKind::NotFound) and changes nothing.
+    /// [`NotFound`](crate::ErrorKind::NotFound) and changes nothing.
     pub fn discard_jobs(
         &self,
         ids: impl IntoIterator<Item = impl AsRef<str>>,

@@ -25,7 +25,7 @@ pub struct EventSearch {
 
 impl Admin {
     /// What became of the event with this id, or of the event of the job with this id. Fails with
-    /// [`NotFound`](ErrorKind::NotFound) if it is not kept.
+    /// [`NotFound`](crate::ErrorKind::NotFound) if it is not kept.
     pub fn event(&self, id: impl Into<String>) -> EventQuery {
         EventQuery { admin: self.clone(), id: id.into(), max_payload_chars: usize::MAX }
     }

@@ -40,7 +40,7 @@ fn a_call_times_out_at_its_deadline_and_spends_an_attempt() {
     simulation.publish(0, 2);
     simulation.run_for(301 * MS);
 
-    assert_eq!(simulation.handlers[0].starts, [0 * MS, 300 * MS]);
+    assert_eq!(simulation.handlers[0].starts, [0, 300].map(|ms| ms * MS));
     let [failed] = &simulation.handlers[0].requeued[..] else { panic!("one job failed") };
     assert_eq!((failed.attempts, failed.delay_ms), (1, Some(5000)));
     assert_eq!(failed.error.as_deref(), Some("timed out after 300ms"));
