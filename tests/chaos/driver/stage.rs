@@ -28,6 +28,10 @@ const POSTGRES_SETTINGS: &[&str] = &[
     "wal_writer_delay=10s",
 ];
 
+/// A worker that takes longer to start is restarted, as by an orchestrator's probe. A link that falls
+/// silent while it migrates costs it minutes, as a migration may really take that long.
+const START_PROBE: Duration = Duration::from_secs(20);
+
 pub struct Stage {
     setup: Setup,
     pub workers: Vec<Mutex<Worker>>,
@@ -130,11 +134,16 @@ impl Stage {
 
     /// Waits until every worker serves.
     pub async fn start_workers(&self) -> Result<()> {
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + Duration::from_secs(120);
         for worker in &self.workers {
             let mut worker = worker.lock().await;
+            let mut probe = Instant::now() + START_PROBE;
             while !worker.has_started()? {
                 ensure!(Instant::now() < deadline, "a worker did not start");
+                if Instant::now() >= probe {
+                    worker.end(rustix::process::Signal::KILL).await?;
+                    probe = Instant::now() + START_PROBE;
+                }
                 worker.revive()?;
                 sleep(Duration::from_millis(50)).await;
             }
