@@ -138,7 +138,7 @@ mod tests {
     #[test]
     fn light_work_never_pauses() {
         let load = Load { hold: 10 * MS, rest: 100 * MS, ..Load::default() };
-        assert_eq!(play(&mut Pace::default(), load, Some(3)).1, []);
+        assert_eq!(play(&mut Pace::default(), load, Some(3)).1.len(), 0);
         // Only at first, before it has saved anything up.
         assert!(play(&mut sharing(3), load, Some(3)).1.len() <= 1);
     }
