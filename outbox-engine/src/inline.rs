@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use outbox_core::engine_api::StoredEvent;
@@ -14,10 +14,12 @@ use parking_lot::Mutex;
 use crate::executor::{Executor, Supervisor};
 use crate::plan::Plan;
 use crate::queue::chunk::{MAX_CHUNK_JOBS, WorkerId};
-use crate::queue::claim::{Claim, Request};
+use crate::queue::claim::{Claim, Filling, Request};
 use crate::queue::outcome::{NextState, Outcome, PerJob};
-use crate::scheduler::call::{Call, Chain, Job};
-use crate::scheduler::in_flight::{InFlight, Origin};
+use crate::scheduler::call::{Call, Job};
+use crate::scheduler::chain::Chain;
+use crate::scheduler::held_chunk::Origin;
+use crate::scheduler::in_flight::InFlight;
 use crate::setup::Config;
 use crate::store::leases::new_worker_id;
 use crate::store::roles::Detail;
@@ -88,7 +90,7 @@ impl InlineWorker {
         #[cfg(feature = "schedules")]
         {
             use crate::services::schedules::{make_due_ticks, scheduled};
-            let scheduled = scheduled(self.plan.served.iter().map(|(served, _)| served));
+            let scheduled = scheduled(self.plan.recorded.served.iter().map(|(served, _)| served));
             make_due_ticks(&store, &scheduled, self.advanced()).await?;
         }
         let mut session = Session {
@@ -100,7 +102,7 @@ impl InlineWorker {
             random: self.random.as_ref().map(|random| random.lock().fork()),
             failures: Vec::new(),
         };
-        store.leases.register(session.worker, &self.plan.registration).await?;
+        store.leases.register(session.worker, &self.plan.recorded.registration).await?;
         let mut is_busy = true;
         for _ in 0..MAX_ROUNDS {
             while store.queue.relay().await?.more {}
@@ -168,9 +170,7 @@ impl Session<'_> {
             calls[place] =
                 self.deliver(std::mem::take(&mut calls[place]), last_turn[&place] == turn).await?;
         }
-        let (keys, settlements) = self.in_flight.take_settlements();
-        self.store.queue.settle(self.worker, &settlements).await?;
-        keys.into_iter().for_each(|key| self.in_flight.remove(key));
+        self.store.queue.settle(self.worker, &self.in_flight.take_all_settlements()).await?;
         Ok(found_any)
     }
 
@@ -182,7 +182,8 @@ impl Session<'_> {
             let (id, handler) = (served.subscription.id, &served.subscription.handler);
             let request =
                 Request::new(id, JOBS_PER_ROUND, handler.batch_size().min(MAX_CHUNK_JOBS));
-            Request { batch: handler.batch.is_some(), ..request }
+            let filling = Filling { call: generation, room: handler.batch_size() };
+            Request { batch: handler.batch.map(|_| filling), ..request }
         });
         let claim = Claim { worker, generation, requests: requests.collect() };
         let (grants, _) = self.store.queue.claim(&claim, Detail::Raw).await?;
@@ -211,6 +212,7 @@ impl Session<'_> {
         while let Some(jobs) = chain.pop_call() {
             // Nothing is said to follow, so that no transaction is begun ahead.
             let Some(call) = self.in_flight.call(&jobs, &Chain::default()) else { continue };
+            let call = Call { verdict: chain.verdict(), ..call };
             let events: Vec<_> =
                 jobs.iter().filter_map(|job| job.payload.event().cloned()).collect();
             let outcome =
@@ -218,8 +220,12 @@ impl Session<'_> {
             if let PerJob::All(Outcome::Interrupted(cause)) = outcome {
                 return Err(sqlx::Error::Protocol(cause).into());
             }
-            let next_states = call.next_states(outcome, || 0.0);
-            if !counts && matches!(next_states, PerJob::All(NextState::Done | NextState::Split)) {
+            let next_states = call.next_states(outcome, 0.0);
+            let is_forgettable = matches!(
+                next_states,
+                PerJob::All(NextState::Done | NextState::Split | NextState::Regroup(_))
+            );
+            if !counts && is_forgettable {
                 return Ok(jobs);
             }
             self.note_failures(&call, &next_states);
@@ -267,5 +273,10 @@ impl Supervisor for InTask {
 
     fn may_commit(&self) -> bool {
         self.commits
+    }
+
+    /// A test is told of a lost connection at once.
+    async fn has_database_been_well(&self, _: Instant) -> bool {
+        false
     }
 }

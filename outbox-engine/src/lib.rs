@@ -59,6 +59,7 @@ pub mod worker_api {
     #[cfg(feature = "testing")]
     pub use crate::inline::{FailedAttempt, InlineWorker};
     pub use crate::observe::health::HealthState;
+    pub use crate::observe::throttle::Throttle;
     pub use crate::plan::Plan;
     pub use crate::queue::selector::{covers, is_pattern};
     pub use crate::services::{Until, run};

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use outbox_core::engine_api::AnyPool;
 use parking_lot::Mutex;
 
+use crate::Error;
 use crate::connect::DynSource;
 use crate::executor::handler::Code;
 use crate::executor::{Dependencies, Executor};
@@ -25,14 +27,24 @@ pub struct Plan {
     pub(crate) pool: AnyPool,
     pub(crate) settings: Settings,
     pub(crate) dependencies: Dependencies,
-    pub(crate) registration: Registration,
-    /// The subscriptions whose jobs it runs.
-    pub(crate) served: Vec<(Subscription, Code)>,
+    pub(crate) recorded: Recorded,
+    /// Migrates and records the handlers again, for when the outbox has lost them.
+    pub(crate) record:
+        Box<dyn Fn() -> BoxFuture<'static, std::result::Result<Recorded, Error>> + Send + Sync>,
+    /// Where to listen, if not through `pool`.
+    pub(crate) listen_pool: Option<AnyPool>,
     /// The ids of the handlers that this program has, and was told to leave to other processes.
     pub(crate) left_to_others: Vec<String>,
     pub(crate) sources: Sources,
-    pub(crate) transport: Option<Box<dyn Transport>>,
     pub(crate) health: Arc<HealthState>,
+}
+
+/// What follows from the outbox's record of a program's handlers.
+pub(crate) struct Recorded {
+    pub registration: Registration,
+    /// The subscriptions whose jobs it runs.
+    pub served: Vec<(Subscription, Code)>,
+    pub transport: Option<Box<dyn Transport>>,
 }
 
 impl Plan {
@@ -48,12 +60,17 @@ impl Plan {
 
     pub(crate) fn executor(&self, store: &Store) -> Executor {
         let transactions = Arc::clone(&store.transactions);
-        Executor::new(&self.served, self.dependencies.clone(), transactions, self.settings.lease)
+        Executor::new(
+            &self.recorded.served,
+            self.dependencies.clone(),
+            transactions,
+            self.settings.lease,
+        )
     }
 
     /// Only a worker whose code can see a raw event pays for reading one.
     pub(crate) fn detail(&self) -> Detail {
-        let mut takes = self.served.iter().flat_map(|(served, _)| &served.handler.takes);
+        let mut takes = self.recorded.served.iter().flat_map(|(served, _)| &served.handler.takes);
         let sees_raw = takes.any(|takes| takes.version == Takes::ANY_VERSION);
         if sees_raw || !self.dependencies.middleware.is_empty() {
             Detail::Raw

@@ -30,6 +30,7 @@ pub struct Settings {
     pub retention: Duration,
     pub migrate: bool,
     pub relay: bool,
+    pub listen: bool,
 }
 
 impl Default for Settings {
@@ -47,6 +48,7 @@ impl Default for Settings {
             retention: 7 * 24 * HOUR,
             migrate: true,
             relay: true,
+            listen: true,
         }
     }
 }

@@ -81,8 +81,8 @@ impl Builder {
         self
     }
 
-    /// How many jobs run at once: 32 by default. When every slot has been stuck for a second, a
-    /// handler with nothing running gets one more, so that a slow handler holds up no other.
+    /// How many jobs run at once: 32 by default. When one handler has held more than its share
+    /// for a second, the others get spare slots up to theirs, so that a slow handler holds up no other.
     pub fn concurrency(mut self, jobs: usize) -> Self {
         self.config.settings.concurrency = jobs;
         self
@@ -137,6 +137,21 @@ impl Builder {
     /// Whether this worker also turns events into jobs and deletes old events, as it does by default.
     pub fn relay(mut self, relay: bool) -> Self {
         self.config.settings.relay = relay;
+        self
+    }
+
+    /// Whether the worker listens for notifications of new work, as it does by default unless a pooler
+    /// shares its sessions. Without them it finds work by polling, within about a second.
+    pub fn listen(mut self, listen: bool) -> Self {
+        self.config.settings.listen = listen;
+        self
+    }
+
+    /// Listens on one connection with this pool's options. Give the server's own address here when
+    /// the worker's pool goes through a pooler in transaction mode.
+    #[cfg(feature = "postgres")]
+    pub fn listen_on(mut self, pool: sqlx::PgPool) -> Self {
+        self.config.listen_pool = Some(AnyPool::new(pool));
         self
     }
 

@@ -14,6 +14,7 @@ const MAX_KEYS_NAMED: i64 = 10;
 impl Diagnosis {
     pub(super) async fn check_work(&mut self, store: &AdminStore, status: &Status) -> Result<()> {
         self.protocols(status);
+        self.workers(status);
         self.relay(status);
         self.queues(status);
         status.handlers().iter().for_each(|handler| self.handler(handler));
@@ -62,6 +63,16 @@ impl Diagnosis {
             "protocols",
             std::iter::once(served).chain(in_use).collect::<Vec<_>>().join("; "),
         );
+    }
+
+    fn workers(&mut self, status: &Status) {
+        for worker in status.workers() {
+            let (service, host, pid) = (worker.service(), worker.host(), worker.pid());
+            for trouble in worker.troubles() {
+                let text = format!("in {service} on {host}, process {pid}, {trouble}");
+                self.add("workers", Level::Problem, text, "see that worker's log");
+            }
+        }
     }
 
     fn relay(&mut self, status: &Status) {

@@ -5,9 +5,10 @@
 pub(crate) mod handler;
 mod panics;
 mod sink;
+mod tenants;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outbox_core::HandlerError;
 use outbox_core::engine_api::{
@@ -43,6 +44,9 @@ pub(crate) trait Supervisor: Sync {
 
     /// Asked once the handler has returned, if it has a transaction.
     fn may_commit(&self) -> bool;
+
+    /// Whether the worker's own connection has worked from then until now.
+    fn has_database_been_well(&self, since: Instant) -> impl Future<Output = bool> + Send;
 }
 
 /// A transaction that one job's commit has begun for the next job of its chunk.
@@ -95,11 +99,23 @@ impl Executor {
         supervisor: &impl Supervisor,
         begun: &mut Begun,
     ) -> PerJob<Outcome> {
+        if let Some(verdict) = &call.verdict {
+            return PerJob::Each(vec![Outcome::Failed(verdict.clone()); call.jobs.len()]);
+        }
         if events.is_empty() {
             return PerJob::All(Outcome::Succeeded);
         }
-        if let Some(needs) = self.served[call.handler].cannot_read(events) {
+        let served = &self.served[call.handler];
+        if let Some(needs) = served.cannot_read(events) {
             return PerJob::All(Outcome::Unreadable(needs));
+        }
+        if let Some(cause) = events.iter().find_map(|event| event.lineage.as_ref().err()) {
+            return PerJob::All(Outcome::Unrecoverable(cause.clone()));
+        }
+        if let Target::Function(_) = served.target
+            && let Some(calls) = tenants::separate_calls(&call.jobs, events)
+        {
+            return PerJob::All(Outcome::Mixed(calls));
         }
         match &call.fence {
             None => {
@@ -124,20 +140,36 @@ impl Executor {
             Some(tx) => tx,
             None => self.transactions.begin(fence).await?,
         };
+        let started = Instant::now();
         let work = self.invoke(call, events, Some(tx.lend()));
         let outcome = supervisor.supervise(call.policy.timeout, work).await;
-        if !supervisor.may_commit() || outcome != PerJob::All(Outcome::Succeeded) {
-            // If this fails too, it was the connection that failed, and not the handler.
-            tx.roll_back().await?;
-            return Ok(outcome);
-        }
-        Ok(PerJob::All(match tx.commit(fence).await? {
-            Commit::Done(next) => {
+        let ending = if supervisor.may_commit() && outcome == PerJob::All(Outcome::Succeeded) {
+            tx.commit(fence).await.map(Some)
+        } else {
+            tx.roll_back().await.map(|()| None)
+        };
+        Ok(PerJob::All(match ending {
+            Ok(None) => return Ok(outcome),
+            Ok(Some(Commit::Done(next))) => {
                 *begun = next;
                 Outcome::Succeeded
             }
-            Commit::Lost => Outcome::Withdrawn,
-            Commit::Refused(error) => Outcome::Failed(error),
+            Ok(Some(Commit::Lost)) => Outcome::Withdrawn,
+            Ok(Some(Commit::Refused(error))) => Outcome::Failed(error),
+            // If no other connection has failed, it was what the job did, or how long it took.
+            Err(error)
+                if error.is_lost_connection()
+                    && outcome != PerJob::All(Outcome::Withdrawn)
+                    && supervisor.has_database_been_well(started).await =>
+            {
+                Outcome::Failed(match outcome.get(0) {
+                    Outcome::Failed(cause) | Outcome::Unrecoverable(cause) => {
+                        format!("its transaction lost its connection: {cause}")
+                    }
+                    _ => format!("its transaction lost its connection: {error}"),
+                })
+            }
+            Err(error) => return Err(error),
         }))
     }
 

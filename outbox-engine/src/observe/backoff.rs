@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::health::HealthState;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const QUIET_AFTER: Duration = Duration::from_secs(2);
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) struct Backoff {
@@ -15,6 +16,7 @@ pub(crate) struct Backoff {
     task: Cow<'static, str>,
     max_pause: Duration,
     failures: u32,
+    last_failure: Option<Instant>,
     last_warning: Option<Instant>,
     /// A warning is out, so the recovery is logged too.
     has_warned: bool,
@@ -28,6 +30,7 @@ impl Backoff {
             task: task.into(),
             max_pause: (lease / 8).min(Duration::from_secs(2)),
             failures: 0,
+            last_failure: None,
             last_warning: None,
             has_warned: false,
             health: None,
@@ -56,8 +59,9 @@ impl Backoff {
     /// Logs the error if it is time to, and returns how long to pause.
     pub fn failed(&mut self, error: impl Display) -> Duration {
         self.failures = self.failures.saturating_add(1);
+        self.last_failure = Some(Instant::now());
         if let Some(health) = &self.health {
-            health.task_fails(&self.task, self.max_pause * 2);
+            health.task_fails(&self.task, &error.to_string(), self.max_pause * 2);
         }
         if self.last_warning.is_none_or(|at| at.elapsed() >= REMIND_EVERY) {
             self.last_warning = Some(Instant::now());
@@ -68,6 +72,17 @@ impl Backoff {
         }
         let pause = FIRST_PAUSE.saturating_mul(1 << self.failures.min(16)).min(self.max_pause);
         pause.mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// For a task whose successes are too many to report: it works again once it no longer fails.
+    pub fn recover_if_quiet(&mut self) {
+        if self.last_failure.is_some_and(|at| at.elapsed() >= QUIET_AFTER) {
+            self.recovered();
+        }
     }
 
     pub fn recovered(&mut self) {

@@ -1,16 +1,42 @@
 //! Telling people that jobs are dead: in the log, the metrics and Sentry.
 
-/// Called once for each death, when the database has it.
-pub(crate) fn announce_death(handler: &str, event_id: &str, job_id: &str, error: &str) {
-    tracing::error!(handler, event_id, job_id, ?error, "job is dead");
-    #[cfg(feature = "metrics")]
-    super::metrics::deaths(handler).increment(1);
-    #[cfg(feature = "sentry")]
-    report_to_sentry(
-        format!("a job of {handler} is dead: {error}"),
-        ["outbox.dead", handler, &crate::store::cause_of(error)],
-        &[("handler", handler), ("event_id", event_id), ("job_id", job_id)],
-    );
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::throttle::Throttle;
+use crate::store::cause_of;
+
+/// A worker's deaths, by handler.
+#[derive(Default)]
+pub(crate) struct Deaths(Mutex<BTreeMap<String, Throttle>>);
+
+impl Deaths {
+    /// Called once for each death, when the database has it.
+    pub fn announce(&self, handler: &str, event_id: &str, job_id: &str, error: &str) {
+        let cause = cause_of(error);
+        #[cfg(feature = "sentry")]
+        report_to_sentry(
+            format!("a job of {handler} is dead: {error}"),
+            ["outbox.dead", handler, &cause],
+            &[("handler", handler), ("event_id", event_id), ("job_id", job_id)],
+        );
+        if self.0.lock().entry(handler.into()).or_default().admits(cause, Instant::now()) {
+            tracing::error!(handler, event_id, job_id, ?error, "job is dead");
+        }
+        #[cfg(feature = "metrics")]
+        super::metrics::deaths(handler).increment(1);
+    }
+
+    /// Logs how many got no line of their own: see [`Throttle::take_counts`].
+    pub fn log_counts(&self, now: Option<Instant>) {
+        for (handler, throttle) in self.0.lock().iter_mut() {
+            for (cause, jobs) in throttle.take_counts(now) {
+                tracing::error!(handler, jobs, ?cause, "more jobs are dead; `dead list` has them");
+            }
+        }
+    }
 }
 
 /// Called once for a handler, and not for each of its jobs.

@@ -1,10 +1,11 @@
 //! Whether a worker's services come round, and whether they get anywhere.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+const MAX_ERROR_CHARACTERS: usize = 300;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -24,13 +25,20 @@ struct Signs {
     phase: Phase,
     /// By when each service has to come round again.
     expected: BTreeMap<&'static str, Instant>,
-    /// From when each failing task counts as more than a blip.
-    failing: BTreeMap<String, Instant>,
+    /// From when each failing task counts as more than a blip, and its last error.
+    failing: BTreeMap<String, (Instant, String)>,
 }
 
-fn overdue<N: Display>(times: &BTreeMap<N, Instant>) -> impl Iterator<Item = &N> {
-    let now = Instant::now();
-    times.iter().filter(move |(_, time)| **time <= now).map(|(name, _)| name)
+impl Signs {
+    fn stuck(&self) -> impl Iterator<Item = String> {
+        let overdue = self.expected.iter().filter(|&(_, &by)| by <= Instant::now());
+        overdue.map(|(service, _)| format!("{service} is stuck"))
+    }
+
+    fn failing(&self) -> impl Iterator<Item = String> {
+        let lasting = self.failing.iter().filter(|(_, (from, _))| *from <= Instant::now());
+        lasting.map(|(task, (_, error))| format!("{task} is failing: {error}"))
+    }
 }
 
 impl HealthState {
@@ -39,14 +47,21 @@ impl HealthState {
         if phase != Phase::Running || signs.phase == Phase::Starting {
             signs.phase = phase;
         }
+        if phase == Phase::Starting {
+            signs.expected.clear();
+        }
     }
 
     pub(crate) fn heartbeat(&self, service: &'static str, again_within: Duration) {
         self.0.lock().expected.insert(service, Instant::now() + again_within);
     }
 
-    pub(super) fn task_fails(&self, task: &str, grace: Duration) {
-        self.0.lock().failing.entry(task.to_owned()).or_insert(Instant::now() + grace);
+    pub(super) fn task_fails(&self, task: &str, error: &str, grace: Duration) {
+        let line = error.chars().take(MAX_ERROR_CHARACTERS);
+        let line = line.map(|character| if character.is_control() { ' ' } else { character });
+        let failing = &mut self.0.lock().failing;
+        let entry = failing.entry(task.to_owned());
+        entry.or_insert((Instant::now() + grace, String::new())).1 = line.collect();
     }
 
     pub(super) fn task_works(&self, task: &str) {
@@ -59,7 +74,7 @@ impl HealthState {
         match signs.phase {
             Phase::Ended => vec!["the worker has ended".into()],
             Phase::Stopping => Vec::new(),
-            _ => overdue(&signs.expected).map(|name| format!("{name} is stuck")).collect(),
+            _ => signs.stuck().collect(),
         }
     }
 
@@ -72,7 +87,13 @@ impl HealthState {
             Phase::Stopping => causes.push("the worker is stopping".into()),
             Phase::Running | Phase::Ended => {}
         }
-        causes.extend(overdue(&signs.failing).map(|task| format!("{task} is failing")));
+        causes.extend(signs.failing());
         causes
+    }
+
+    /// What is stuck or failing, one to a line.
+    pub(crate) fn trouble(&self) -> String {
+        let signs = self.0.lock();
+        signs.stuck().chain(signs.failing()).collect::<Vec<_>>().join("\n")
     }
 }

@@ -1,24 +1,33 @@
 //! The span around one call of a handler, and the log lines for what came of it.
 
 use std::sync::{Arc, Once};
+use std::time::Instant;
 
 use outbox_core::engine_api::{JobId, StoredEvent};
+use parking_lot::Mutex;
 use tracing::{Span, field};
 
+use super::throttle::Throttle;
 use crate::queue::outcome::{Needs, NextState, PerJob};
 use crate::queue::subscription::Subscription;
 use crate::scheduler::call::Call;
+use crate::store::cause_of;
 
 /// One for each subscription that a worker serves.
 pub(crate) struct JobLog {
     subscription: Subscription,
     /// Keeps the warning about events that the handler cannot read to one.
     parked_once: Once,
+    failures: Mutex<Throttle>,
 }
 
 impl JobLog {
     pub fn new(subscription: &Subscription) -> Self {
-        Self { subscription: subscription.clone(), parked_once: Once::new() }
+        Self {
+            subscription: subscription.clone(),
+            parked_once: Once::new(),
+            failures: Mutex::default(),
+        }
     }
 
     /// With OpenTelemetry, it continues the trace that published the `events`.
@@ -38,6 +47,14 @@ impl JobLog {
         span
     }
 
+    /// Logs how many failures got no warning of their own: see [`Throttle::take_counts`].
+    pub fn log_counts(&self, now: Option<Instant>) {
+        let handler = &self.subscription.handler.id;
+        for (cause, attempts) in self.failures.lock().take_counts(now) {
+            tracing::warn!(handler, attempts, ?cause, "more attempts failed");
+        }
+    }
+
     /// Call it inside the span.
     pub fn note(&self, call: &Call, next_states: &PerJob<NextState>) {
         for ((next, jobs), job) in next_states.counted(call.jobs.len()).zip(&call.jobs) {
@@ -51,7 +68,11 @@ impl JobLog {
             };
             match next {
                 NextState::Retry { after, error } => {
-                    tracing::warn!(job_id = job_id(), ?error, retry_in = ?after, "job failed");
+                    if self.failures.lock().admits(cause_of(error), Instant::now()) {
+                        tracing::warn!(job_id = job_id(), ?error, retry_in = ?after, "job failed");
+                    } else {
+                        tracing::debug!(job_id = job_id(), ?error, retry_in = ?after, "job failed");
+                    }
                 }
                 NextState::Dead { .. } => {
                     tracing::debug!(job_id = job_id(), "job failed for the last time")
@@ -72,6 +93,7 @@ impl JobLog {
                 // The slot logs a postponement, as one line for the whole outage.
                 NextState::Postpone { .. }
                 | NextState::Done
+                | NextState::Regroup(_)
                 | NextState::Void
                 | NextState::Return => {}
             }

@@ -48,6 +48,11 @@ pub(crate) fn count_relayed(events: usize) {
     counter!("outbox_events_relayed_total").increment(events as u64);
 }
 
+/// This one needs no database, so it moves when the others cannot.
+pub(crate) fn set_ready(service: &str, is_ready: bool) {
+    gauge!("outbox_worker_ready", "service" => service.to_owned()).set(f64::from(is_ready));
+}
+
 /// The state of the whole outbox, which every process reports alike.
 #[derive(Default)]
 pub(crate) struct Gauges {

@@ -6,5 +6,6 @@ pub(crate) mod health;
 pub(crate) mod job_log;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
+pub(crate) mod throttle;
 #[cfg(feature = "opentelemetry")]
 mod trace;

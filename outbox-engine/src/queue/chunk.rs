@@ -30,6 +30,8 @@ pub(crate) struct JobChunk {
     /// both, so a worker that has lost the chunk can change nothing.
     pub owner: Option<WorkerId>,
     pub generation: Option<i64>,
+    /// An owner's chunks that share this are one batch, and count as one against `concurrency`.
+    pub call: Option<i64>,
     /// When the backfill that made it began.
     pub replay: Option<i64>,
     pub error: Option<String>,
@@ -51,6 +53,7 @@ impl JobChunk {
             crashes: 0,
             owner: None,
             generation: None,
+            call: None,
             replay: None,
             error: None,
             needs: None,
@@ -65,7 +68,7 @@ impl JobChunk {
             "{transition:?} does not lead from {:?} to {state:?}",
             self.state
         );
-        Self { state, owner: None, generation: None, ..self }
+        Self { state, owner: None, generation: None, call: None, ..self }
     }
 }
 

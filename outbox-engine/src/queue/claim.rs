@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::chunk::{JobChunk, WorkerId};
-use super::limits::Allowance;
 use super::state::{JobState, Transition};
 use crate::convert::to_i64;
 
@@ -25,12 +24,22 @@ pub(crate) struct Request {
     pub max_chunk: usize,
     /// The longest chunk of one ordering key.
     pub max_keyed_chunk: usize,
-    /// A chunk is one call of the handler, and counts as one against its `concurrency`.
-    pub batch: bool,
+    /// For a batch handler, whose `concurrency` counts calls.
+    pub batch: Option<Filling>,
     /// The only chunks to consider, when they come from Redis.
     pub offers: Option<Vec<i64>>,
     /// Set to take from the suspects: those with at most this many crashes.
     pub max_crashes: Option<i64>,
+}
+
+/// The call of a batch handler that the worker is gathering jobs for. Under a `concurrency`, a claim
+/// adds to this one call only.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Filling {
+    /// Tells it from the worker's other calls of that handler.
+    pub call: i64,
+    /// How many more jobs it takes.
+    pub room: usize,
 }
 
 impl Request {
@@ -41,7 +50,7 @@ impl Request {
             jobs,
             max_chunk,
             max_keyed_chunk: max_chunk,
-            batch: false,
+            batch: None,
             offers: None,
             max_crashes: None,
         }
@@ -100,6 +109,17 @@ pub(crate) struct Policy {
     pub limited: bool,
 }
 
+/// What the limits leave of a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Allowance {
+    pub jobs: usize,
+    pub chunks: usize,
+    /// Set if the chunks all join this call.
+    pub call: Option<i64>,
+    /// Set if a limit allows nothing, to how long that will last.
+    pub refused_for: Option<Duration>,
+}
+
 /// Cuts waiting chunks for one request. Feed it the due ones in order of `due_at` and `id`.
 pub(crate) struct Cutter<'c> {
     claim: &'c Claim,
@@ -123,7 +143,7 @@ impl<'c> Cutter<'c> {
             return Vec::new();
         }
         let keyed = waiting.ordering_key.is_some();
-        let length = match (self.limited && !self.request.batch, keyed) {
+        let length = match (self.limited && self.request.batch.is_none(), keyed) {
             (true, _) => 1,
             (false, true) => self.request.max_keyed_chunk,
             (false, false) => self.request.max_chunk,
@@ -141,6 +161,7 @@ impl<'c> Cutter<'c> {
         let running = (0..take.max(1)).step_by(length).map(|start| JobChunk {
             owner: Some(self.claim.worker),
             generation: Some(self.claim.generation),
+            call: self.left.call,
             ..piece(start, take.min(start + length), JobState::Running)
         });
         let mut pieces: Vec<JobChunk> = running.collect();

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::claim::{Allowance, Request};
 use crate::convert::{duration, to_i64, to_usize};
 
 /// Unused allowance of a `rate` that is kept, to make up for the time between claims.
@@ -16,20 +17,12 @@ const WHILE_FULL: Duration = Duration::from_millis(50);
 pub(crate) struct Limits {
     pub paused: bool,
     pub concurrency: Option<i64>,
-    pub running_chunks: i64,
+    /// Less the call that the request is [filling](super::claim::Filling).
+    pub running_calls: i64,
     /// The time between two starts.
     pub rate_step_ns: Option<i64>,
     /// When the next job may start.
     pub rate_next_ns: i64,
-}
-
-/// What the limits leave of a request.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Allowance {
-    pub jobs: usize,
-    pub chunks: usize,
-    /// Set if a limit allows nothing, to how long that will last.
-    pub refused_for: Option<Duration>,
 }
 
 impl Limits {
@@ -38,14 +31,20 @@ impl Limits {
         self.concurrency.is_some() || self.rate_step_ns.is_some()
     }
 
-    pub fn allow(&self, wanted: usize, now_ms: i64) -> Allowance {
-        let mut allowance = Allowance { jobs: wanted, chunks: wanted, refused_for: None };
+    pub fn allow(&self, request: &Request, now_ms: i64) -> Allowance {
+        let wanted = request.jobs;
+        let mut allowance =
+            Allowance { jobs: wanted, chunks: wanted, call: None, refused_for: None };
         if self.paused {
             return Allowance { chunks: 0, refused_for: Some(WHILE_PAUSED), ..allowance };
         }
         if let Some(concurrency) = self.concurrency {
-            allowance.chunks = wanted.min(to_usize(concurrency - self.running_chunks));
+            allowance.chunks = wanted.min(to_usize(concurrency - self.running_calls));
             allowance.refused_for = (allowance.chunks == 0).then_some(WHILE_FULL);
+            if let Some(filling) = request.batch.filter(|_| allowance.chunks > 0) {
+                let jobs = wanted.min(filling.room);
+                allowance = Allowance { jobs, chunks: jobs, call: Some(filling.call), ..allowance };
+            }
         }
         if let Some(step) = self.rate_step_ns {
             let early_by = self.next_start_ns(step, now_ms) - now_ms * NS_PER_MS;
@@ -53,7 +52,7 @@ impl Limits {
                 allowance.jobs = 0;
                 allowance.refused_for = Some(duration(early_by / NS_PER_MS + 1));
             } else {
-                allowance.jobs = wanted.min(to_usize(-early_by / step + 1));
+                allowance.jobs = allowance.jobs.min(to_usize(-early_by / step + 1));
             }
         }
         allowance

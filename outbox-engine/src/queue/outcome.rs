@@ -19,6 +19,8 @@ pub(crate) enum Outcome {
     Unreadable(Needs),
     /// The database failed, not the handler.
     Interrupted(String),
+    /// The batch has events that must not share a call. This has the number of each job's call.
+    Mixed(Vec<usize>),
     /// It never started, or is no longer this worker's.
     Withdrawn,
 }
@@ -66,6 +68,8 @@ pub(crate) enum NextState {
     Return,
     /// A batch failed: its halves are tried, so that one bad event fails alone.
     Split,
+    /// A batch is made into several calls. This has the number of each job's.
+    Regroup(Vec<usize>),
 }
 
 /// What holds for the jobs of one call. A handler has one result, and a sink one for each message.
@@ -123,6 +127,7 @@ pub(crate) fn decide(
             NextState::Postpone { after: Duration::from_millis(250), error: storable(error) }
         }
         Outcome::Deferred(after) => NextState::Defer { after },
+        Outcome::Mixed(groups) => NextState::Regroup(groups),
         _ if jobs > 1 => NextState::Split,
         Outcome::Unreadable(needs) => NextState::Park(needs),
         Outcome::Unrecoverable(error) => {

@@ -1,20 +1,28 @@
 //! A limit on slots, and when a handler may go beyond it.
+//!
+//! A call cannot be taken back, so a handler that hangs may come to hold every slot. The others then
+//! get spare ones, up to the share that they would have had.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// When no slot has come free for this long, a handler with nothing running gets a spare one.
-const STUCK_AFTER: Duration = Duration::from_secs(1);
+use super::handler_queue::HandlerQueue;
+
+/// A slot is stuck once it has been taken for this long.
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Capacity {
     pub limit: usize,
     taken: usize,
     pub has_spares: bool,
-    last_change: Instant,
+    /// These two are as of the last review: a busy handler's part of the limit, and how many spare
+    /// slots each may have.
+    share: usize,
+    spares: usize,
 }
 
 impl Capacity {
-    pub fn new(limit: usize, has_spares: bool, now: Instant) -> Self {
-        Self { limit, taken: 0, has_spares, last_change: now }
+    pub fn new(limit: usize, has_spares: bool) -> Self {
+        Self { limit, taken: 0, has_spares, share: limit, spares: 0 }
     }
 
     pub fn free(&self) -> usize {
@@ -25,13 +33,25 @@ impl Capacity {
         self.free() == 0
     }
 
-    pub fn allows_spare(&self, now: Instant) -> bool {
-        !self.is_full() || self.has_spares && now.duration_since(self.last_change) >= STUCK_AFTER
+    /// Takes, for each busy handler, how many of the slots within the limit it has stuck.
+    pub fn review(&mut self, stuck: impl Iterator<Item = usize> + Clone) {
+        self.share = (self.limit / stuck.clone().count().max(1)).max(1);
+        let beyond_share: usize = stuck.clone().map(|slots| slots.saturating_sub(self.share)).sum();
+        let all_are_stuck = stuck.sum::<usize>() >= self.limit;
+        self.spares = if self.has_spares { beyond_share.max(all_are_stuck.into()) } else { 0 };
+    }
+
+    /// A handler gets more than one only if its calls are known to return, as it may hang too.
+    pub fn allows_spare(&self, queue: &HandlerQueue) -> bool {
+        let most = if queue.is_timed() { self.share } else { 1 };
+        !self.is_full() || queue.spare_calls < self.spares && queue.running_calls < most
     }
 
     /// Counts one more slot as taken, or one fewer.
-    pub fn count(&mut self, is_taken: bool, now: Instant) {
+    pub fn count(&mut self, is_taken: bool) {
         self.taken = if is_taken { self.taken + 1 } else { self.taken - 1 };
-        self.last_change = now;
+        if self.taken == 0 {
+            self.spares = 0;
+        }
     }
 }

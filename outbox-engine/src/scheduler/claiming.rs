@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::call::Chain;
+use super::chain::Chain;
 use super::handler_queue::{HandlerQueue, SlotUsage};
-use super::in_flight::Origin;
+use super::held_chunk::Origin;
+use super::in_flight::News;
 use super::payload::Payload;
 use super::{Lease, Scheduler};
 use crate::queue::chunk::WorkerId;
@@ -89,13 +90,10 @@ impl Scheduler {
     }
 
     fn requests(&mut self, now: Instant) -> Vec<Request> {
-        let is_busy = |queue: &&HandlerQueue| {
-            queue.running_calls + queue.waiting_jobs > 0 || queue.is_claim_due(now)
-        };
         let usage = SlotUsage {
             slots: self.all_slots.limit,
             free: self.all_slots.free(),
-            busy_handlers: self.queues.iter().filter(is_busy).count(),
+            busy_handlers: self.queues.iter().filter(|queue| queue.is_busy(now)).count(),
             claiming_handlers: self.queues.iter().filter(|queue| queue.is_claim_due(now)).count(),
         };
         let transaction_usage = SlotUsage {
@@ -106,7 +104,11 @@ impl Scheduler {
 
         let mut requests = Vec::new();
         self.short_of_room = false;
-        for queue in self.queues.iter_mut().filter(|queue| queue.is_claim_due(now)) {
+        for handler in 0..self.queues.len() {
+            if !self.queues[handler].is_claim_due(now) || self.is_behind_with_recording(handler) {
+                continue;
+            }
+            let queue = &mut self.queues[handler];
             match queue.request(if queue.handler.transactional { transaction_usage } else { usage })
             {
                 Some(request) => {
@@ -157,7 +159,7 @@ impl Scheduler {
         if self.stopping {
             self.give_back_waiting(now);
         }
-        self.effects.settle_due |= self.in_flight.has_news();
+        self.effects.settle_due |= self.in_flight.all_news() != [News::None; 2];
         self.fill_slots(now);
     }
 }

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::call::{Chain, Job};
+use super::call::Job;
+use super::chain::Chain;
+use super::settling::Recording;
 use crate::queue::chunk::MAX_CHUNK_JOBS;
-use crate::queue::claim::Request;
+use crate::queue::claim::{Filling, Request};
 use crate::queue::subscription::{HandlerSpec, Subscription};
 
 /// A worker claims what it expects to start within this time: much for a quick handler, and for a
@@ -26,10 +28,13 @@ pub(super) struct HandlerQueue {
     /// Jobs in `chains`, and those behind the current call in a slot.
     pub waiting_jobs: usize,
     pub running_calls: usize,
-    /// A batch that is not full yet, and when it starts all the same.
-    filling: Vec<Job>,
+    /// Those of them that run in spare slots.
+    pub spare_calls: usize,
+    pub recording: Recording,
+    /// A batch that is not full yet, each job with its replay, and when it starts all the same.
+    filling: Vec<(Option<i64>, Job)>,
     pub fill_until: Option<Instant>,
-    filling_replay: Option<i64>,
+    batches_started: i64,
     /// When the database is next worth asking.
     pub claim_at: Option<Instant>,
     /// A limit refuses everything until then.
@@ -62,9 +67,11 @@ impl HandlerQueue {
             chains: VecDeque::new(),
             waiting_jobs: 0,
             running_calls: 0,
+            spare_calls: 0,
+            recording: Recording::default(),
             filling: Vec::new(),
             fill_until: None,
-            filling_replay: None,
+            batches_started: 0,
             claim_at: None,
             refused_until: None,
             limited: false,
@@ -81,7 +88,17 @@ impl HandlerQueue {
     }
 
     pub fn next_claim(&self) -> Option<Instant> {
-        self.claim_at.map(|at| at.max(self.refused_until.unwrap_or(at)))
+        self.claim_at.and(self.claim_at.max(self.refused_until).max(self.recording.rests_until))
+    }
+
+    /// Whether it has jobs or wants some.
+    pub fn is_busy(&self, now: Instant) -> bool {
+        self.running_calls + self.waiting_jobs > 0 || self.is_claim_due(now)
+    }
+
+    /// Whether a call has returned since it was last seen to be slow.
+    pub fn is_timed(&self) -> bool {
+        self.calls_timed > 0
     }
 
     pub fn is_claim_due(&self, now: Instant) -> bool {
@@ -145,7 +162,10 @@ impl HandlerQueue {
         };
         Some(Request {
             max_keyed_chunk: max_keyed_chunk.min(MAX_CHUNK_JOBS),
-            batch: self.handler.batch.is_some(),
+            batch: self.handler.batch.map(|_| Filling {
+                call: self.batches_started,
+                room: batch_size - self.filling.len(),
+            }),
             ..Request::new(self.subscription, jobs, max_chunk.min(MAX_CHUNK_JOBS))
         })
     }
@@ -153,14 +173,12 @@ impl HandlerQueue {
     /// Queues the jobs of one chunk.
     pub fn admit(&mut self, jobs: Vec<Job>, keyed: bool, replay: Option<i64>, now: Instant) {
         if let Some(batch) = self.handler.batch {
-            // A chunk is never shared between two slots: it may be ordered, or one transaction's
-            // row. And one `Context` says for a whole batch whether it is a replay.
-            let replay_changes = std::mem::replace(&mut self.filling_replay, replay) != replay;
-            if replay_changes || self.filling.len() + jobs.len() > self.handler.batch_size() {
+            // A chunk is never shared between two slots: it may be ordered, or one transaction's row.
+            if self.filling.len() + jobs.len() > self.handler.batch_size() {
                 self.start_batch(now);
             }
             self.fill_until.get_or_insert(now + batch.wait);
-            self.filling.extend(jobs);
+            self.filling.extend(jobs.into_iter().map(|job| (replay, job)));
             if self.filling.len() >= self.handler.batch_size() {
                 self.start_batch(now);
             }
@@ -171,14 +189,18 @@ impl HandlerQueue {
         }
     }
 
-    /// Queues the batch that was filling, as several calls if its payloads are large.
+    /// Queues the batch that was filling, as several calls if its payloads are large. Replays get
+    /// calls of their own, as one `Context` says for a whole call whether it is one.
     pub fn start_batch(&mut self, now: Instant) {
         self.fill_until = None;
-        let (mut calls, mut bytes) = (Vec::<Vec<Job>>::new(), 0);
-        for job in std::mem::take(&mut self.filling) {
+        self.batches_started += 1;
+        self.filling.sort_by_key(|&(replay, _)| replay);
+        let (mut calls, mut bytes, mut last_replay) = (Vec::<Vec<Job>>::new(), 0, None);
+        for (replay, job) in std::mem::take(&mut self.filling) {
             let size = job.payload.bytes();
+            let is_alike = std::mem::replace(&mut last_replay, replay) == replay;
             match calls.last_mut() {
-                Some(call) if bytes + size <= MAX_BATCH_BYTES => call.push(job),
+                Some(call) if is_alike && bytes + size <= MAX_BATCH_BYTES => call.push(job),
                 _ => {
                     bytes = 0;
                     calls.push(vec![job]);

@@ -1,137 +1,45 @@
 //! The chunks that this worker has claimed, and what it has yet to tell the database of them.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{HashMap, VecDeque};
 
-use outbox_core::engine_api::EventId;
-
-use super::call::{Call, Chain, ChunkKey, Job};
+use super::call::{Call, ChunkKey, Job};
+use super::chain::Chain;
+use super::held_chunk::{HeldChunk, Origin};
 use super::payload::Payload;
-use crate::convert::millis;
-use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{ClaimedChunk, Policy};
+use crate::queue::claim::ClaimedChunk;
 use crate::queue::outcome::{NextState, PerJob};
-use crate::queue::settle::{ChunkFence, JobFence, Requeue, Settlement};
-use crate::queue::state::{CRASHES_TO_SUSPECT, JobState};
+use crate::queue::settle::{ChunkFence, JobFence, Settlement};
 
-/// What the chunks of one grant share.
-#[derive(Clone, Copy)]
-pub(crate) struct Origin {
-    pub handler: usize,
-    /// The handler's transaction records each success, so only the chunk's end needs settling.
-    pub transactional: bool,
-    pub worker: WorkerId,
-    pub generation: i64,
-    pub policy: Policy,
+/// Settlements of different lanes never share a statement, as those of a key may wait for its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Unordered,
+    Ordered,
 }
 
-pub(crate) struct Chunk {
-    pub claimed: ClaimedChunk,
-    pub origin: Origin,
-    /// With `claimed.events`, these make the events' ids.
-    nonces: Vec<i64>,
-    bytes_in_memory: usize,
-    is_open: Vec<bool>,
-    open_jobs: usize,
-    /// The next three are what has happened since the last settlement.
-    leaving: Vec<i64>,
-    requeued: Vec<Requeue>,
-    /// The places of jobs that go back as they came.
-    returned: Vec<usize>,
-    has_news: bool,
+/// What waits in a lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum News {
+    #[default]
+    None,
+    CanLinger,
+    /// Other jobs wait for it.
+    Urgent,
 }
 
-impl Chunk {
-    pub fn event_id(&self, row: i64) -> Option<EventId> {
-        let place = self.claimed.events.iter().position(|&event| event == row)?;
-        Some(EventId { row, nonce: self.nonces[place] })
-    }
-
-    fn is_suspect(&self) -> bool {
-        self.claimed.crashes >= CRASHES_TO_SUSPECT
-    }
-
-    /// Whether other jobs wait for its end, so that it is settled without lingering.
-    fn is_awaited(&self) -> bool {
-        self.claimed.keyed || self.origin.policy.limited || self.is_suspect()
-    }
-
-    /// Jobs as they were claimed, ready to be claimed again.
-    fn unchanged(&self, events: Vec<i64>) -> Requeue {
-        let ClaimedChunk { attempts, crashes, .. } = self.claimed;
-        Requeue {
-            events,
-            state: JobState::claimable(crashes),
-            attempts,
-            crashes,
-            delay_ms: None,
-            error: None,
-            needs: None,
-            needs_version: None,
-            refundable: false,
-        }
-    }
-
-    fn requeue(&self, place: usize, next: &NextState) -> Option<Requeue> {
-        let unchanged = || self.unchanged(vec![self.claimed.events[place]]);
-        // A handler that returned did not end the process, so its job is no longer a suspect.
-        let cleared = |state| Requeue { state, crashes: 0, ..unchanged() };
-        let failed = |state, after, error: &String| Requeue {
-            attempts: self.claimed.attempts + 1,
-            delay_ms: Some(millis(after)),
-            error: Some(error.clone()),
-            refundable: next.is_refundable(),
-            ..cleared(state)
-        };
-        Some(match next {
-            NextState::Done | NextState::Void | NextState::Return | NextState::Split => {
-                return None;
-            }
-            NextState::Retry { after, error } => failed(JobState::Ready, *after, error),
-            NextState::Dead { error, .. } => failed(JobState::Dead, Duration::ZERO, error),
-            NextState::Park(needs) => Requeue {
-                needs: Some(needs.event_type.clone()),
-                needs_version: Some(needs.version),
-                ..cleared(JobState::Parked)
-            },
-            NextState::Defer { after } => {
-                Requeue { delay_ms: Some(millis(*after)), ..cleared(JobState::Ready) }
-            }
-            NextState::Postpone { after, error } => Requeue {
-                delay_ms: Some(millis(*after)),
-                error: Some(error.clone()),
-                ..unchanged()
-            },
-        })
-    }
-
-    fn take_settlement(&mut self) -> Settlement {
-        self.has_news = false;
-        let mut requeued = std::mem::take(&mut self.requeued);
-        let mut returned = std::mem::take(&mut self.returned);
-        if !returned.is_empty() {
-            returned.sort_unstable();
-            let events = returned.iter().map(|&place| self.claimed.events[place]);
-            requeued.push(self.unchanged(events.collect()));
-        }
-        let leaving = std::mem::take(&mut self.leaving);
-        Settlement {
-            chunk: self.claimed.id,
-            generation: self.origin.generation,
-            keyed: self.claimed.keyed,
-            leaving: (leaving.len() < self.claimed.events.len()).then_some(leaving),
-            last: self.open_jobs == 0,
-            requeued,
-        }
-    }
+#[derive(Default)]
+struct Waiting {
+    chunks: VecDeque<ChunkKey>,
+    is_urgent: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct InFlight {
-    chunks: HashMap<ChunkKey, Chunk>,
+    chunks: HashMap<ChunkKey, HeldChunk>,
     last_key: ChunkKey,
-    with_news: Vec<ChunkKey>,
-    is_urgent: bool,
+    lanes: [Waiting; 2],
+    /// By handler.
+    unsettled_jobs: Vec<usize>,
     bytes_in_memory: usize,
     /// The crashes of the one suspect that each handler may hold.
     suspects: HashMap<usize, i64>,
@@ -142,20 +50,28 @@ impl InFlight {
         self.chunks.is_empty()
     }
 
-    pub fn has_news(&self) -> bool {
-        !self.with_news.is_empty()
+    pub fn news(&self, lane: Lane) -> News {
+        match &self.lanes[lane as usize] {
+            waiting if waiting.chunks.is_empty() => News::None,
+            waiting if waiting.is_urgent => News::Urgent,
+            _ => News::CanLinger,
+        }
     }
 
-    /// Whether other jobs wait for the next settlement.
-    pub fn is_urgent(&self) -> bool {
-        self.is_urgent
+    pub(super) fn all_news(&self) -> [News; 2] {
+        [self.news(Lane::Unordered), self.news(Lane::Ordered)]
+    }
+
+    /// A handler's jobs that have ended, and that the database still has as running.
+    pub(super) fn unsettled_jobs(&self, handler: usize) -> usize {
+        self.unsettled_jobs.get(handler).copied().unwrap_or(0)
     }
 
     pub fn bytes_in_memory(&self) -> usize {
         self.bytes_in_memory
     }
 
-    pub fn get(&self, key: ChunkKey) -> Option<&Chunk> {
+    pub fn get(&self, key: ChunkKey) -> Option<&HeldChunk> {
         self.chunks.get(&key)
     }
 
@@ -167,10 +83,6 @@ impl InFlight {
         &self.suspects
     }
 
-    pub(super) fn is_keyed(&self, job: &Job) -> bool {
-        self.get(job.chunk).is_some_and(|chunk| chunk.claimed.keyed)
-    }
-
     /// Takes in a chunk and gives its jobs, less those whose event has been deleted.
     pub fn admit(
         &mut self,
@@ -179,32 +91,24 @@ impl InFlight {
         payloads: &HashMap<i64, Payload>,
     ) -> Vec<Job> {
         let found: Vec<_> = claimed.events.iter().map(|row| payloads.get(row)).collect();
-        let attempt = claimed.attempts + 1;
-        let chunk = Chunk {
-            claimed,
-            origin,
-            nonces: found.iter().map(|found| found.map_or(0, |found| found.id().nonce)).collect(),
-            bytes_in_memory: found.iter().flatten().map(|found| found.bytes_in_memory()).sum(),
-            is_open: vec![true; found.len()],
-            open_jobs: found.len(),
-            leaving: Vec::new(),
-            requeued: Vec::new(),
-            returned: Vec::new(),
-            has_news: found.is_empty(),
-        };
+        let (attempt, keyed) = (claimed.attempts + 1, claimed.keyed);
+        let chunk = HeldChunk::new(claimed, origin, &found);
+        if self.unsettled_jobs.len() <= origin.handler {
+            self.unsettled_jobs.resize(origin.handler + 1, 0);
+        }
         self.last_key += 1;
         let key = self.last_key;
         self.bytes_in_memory += chunk.bytes_in_memory;
         if chunk.is_suspect() {
             self.suspects.insert(origin.handler, chunk.claimed.crashes);
         }
-        self.with_news.extend(chunk.has_news.then_some(key));
+        Self::queue_news(&mut self.lanes, key, &chunk, false);
         self.chunks.insert(key, chunk);
 
         let mut jobs = Vec::with_capacity(found.len());
         for (place, payload) in found.into_iter().enumerate() {
             match payload.cloned() {
-                Some(payload) => jobs.push(Job { chunk: key, place, payload, attempt }),
+                Some(payload) => jobs.push(Job { chunk: key, place, keyed, payload, attempt }),
                 None => self.close_job(key, place, &NextState::Void),
             }
         }
@@ -214,7 +118,7 @@ impl InFlight {
     /// Describes the call of these jobs, which `rest` is to follow.
     pub fn call(&self, jobs: &[Job], rest: &Chain) -> Option<Call> {
         let first = jobs.first()?;
-        let Chunk { claimed, origin, .. } = self.get(first.chunk)?;
+        let HeldChunk { claimed, origin, .. } = self.get(first.chunk)?;
         let fence_of = |jobs: &[Job]| {
             let chunk = self.get(jobs[0].chunk)?;
             let events = jobs.iter().map(|job| chunk.claimed.events[job.place]).collect();
@@ -230,15 +134,16 @@ impl InFlight {
             continues: rest.next_job().is_some_and(|next| next.chunk == first.chunk),
         });
         let (handler, policy) = (origin.handler, origin.policy);
-        Some(Call { handler, jobs: jobs.to_vec(), replay: claimed.replay, policy, fence })
+        let (jobs, verdict) = (jobs.to_vec(), rest.verdict());
+        Some(Call { handler, jobs, replay: claimed.replay, policy, fence, verdict })
     }
 
     /// Records what becomes of a call's jobs, and with them of the calls that were to follow.
-    pub fn close_call(&mut self, mut jobs: Vec<Job>, next: &PerJob<NextState>, rest: &mut Chain) {
-        if *next == PerJob::All(NextState::Split) {
-            rest.push_front(jobs.split_off(jobs.len() / 2));
-            rest.push_front(jobs);
-            return;
+    pub fn close_call(&mut self, jobs: Vec<Job>, next: &PerJob<NextState>, rest: &mut Chain) {
+        match next {
+            PerJob::All(NextState::Split) => return rest.split(jobs),
+            PerJob::All(NextState::Regroup(groups)) => return rest.regroup(jobs, groups),
+            _ => {}
         }
         let (mut halted_keys, mut halts_all) = (Vec::new(), false);
         for (place, job) in jobs.iter().enumerate() {
@@ -249,11 +154,14 @@ impl InFlight {
                 NextState::Return | NextState::Postpone { .. } | NextState::Defer { .. } => {
                     halts_all = true;
                 }
-                _ => halted_keys.extend(self.is_keyed(job).then_some(job.chunk)),
+                _ => halted_keys.extend(job.keyed.then_some(job.chunk)),
             }
         }
         if halts_all || !halted_keys.is_empty() {
             self.give_back(rest.extract(|job| halts_all || halted_keys.contains(&job.chunk)));
+        }
+        if let PerJob::All(next) = next {
+            rest.note_ending(next);
         }
     }
 
@@ -264,48 +172,66 @@ impl InFlight {
 
     fn close_job(&mut self, key: ChunkKey, place: usize, next: &NextState) {
         let Some(chunk) = self.chunks.get_mut(&key) else { return };
-        if !std::mem::take(&mut chunk.is_open[place]) {
-            return;
+        let had_news = chunk.has_news;
+        if chunk.end_job(place, next) {
+            self.unsettled_jobs[chunk.origin.handler] += 1;
+            Self::queue_news(&mut self.lanes, key, chunk, had_news);
         }
-        chunk.open_jobs -= 1;
-        // Once one job of a key goes back, those after it go back behind it, unchanged.
-        let is_behind =
-            chunk.claimed.keyed && !(chunk.requeued.is_empty() && chunk.returned.is_empty());
-        match chunk.requeue(place, next) {
-            None if matches!(next, NextState::Done | NextState::Void) => {}
-            Some(requeue) if !is_behind => chunk.requeued.push(requeue),
-            _ => chunk.returned.push(place),
-        }
-        let is_recorded = chunk.origin.transactional && *next == NextState::Done;
-        if !is_recorded {
-            chunk.leaving.push(chunk.claimed.events[place]);
-        }
-        if (!is_recorded || chunk.open_jobs == 0) && !std::mem::replace(&mut chunk.has_news, true) {
-            self.with_news.push(key);
-        }
-        self.is_urgent |= chunk.open_jobs == 0 && chunk.is_awaited();
     }
 
-    /// What has happened since the last call. A chunk stays until it is [removed](Self::remove).
-    pub fn take_settlements(&mut self) -> (Vec<ChunkKey>, Vec<Settlement>) {
-        self.is_urgent = false;
-        let keys = std::mem::take(&mut self.with_news);
-        let settle = |key| Some((key, self.chunks.get_mut(&key)?.take_settlement()));
-        keys.into_iter().filter_map(settle).unzip()
+    fn queue_news(lanes: &mut [Waiting; 2], key: ChunkKey, chunk: &HeldChunk, is_queued: bool) {
+        if chunk.has_news && chunk.settling_jobs.is_none() {
+            let lane = if chunk.claimed.keyed { Lane::Ordered } else { Lane::Unordered };
+            let waiting = &mut lanes[lane as usize];
+            waiting.chunks.extend((!is_queued).then_some(key));
+            waiting.is_urgent |= chunk.has_ended() && chunk.is_awaited();
+        }
     }
 
-    /// The database has this chunk's last settlement.
-    pub fn remove(&mut self, key: ChunkKey) {
+    /// The next chunk's news. The chunk has no other until it is [confirmed](Self::confirm).
+    pub fn take_settlement(&mut self, lane: Lane) -> Option<(ChunkKey, Settlement)> {
+        let waiting = &mut self.lanes[lane as usize];
+        let key = waiting.chunks.pop_front()?;
+        waiting.is_urgent &= !waiting.chunks.is_empty();
+        Some((key, self.chunks.get_mut(&key)?.take_settlement()))
+    }
+
+    /// All the news, which counts as written.
+    #[cfg(any(feature = "testing", all(test, feature = "postgres", feature = "sqlite")))]
+    pub fn take_all_settlements(&mut self) -> Vec<Settlement> {
+        let mut settlements = Vec::new();
+        for lane in [Lane::Unordered, Lane::Ordered] {
+            while let Some((key, settlement)) = self.take_settlement(lane) {
+                self.confirm(key, &settlement);
+                settlements.push(settlement);
+            }
+        }
+        settlements
+    }
+
+    /// The database has this settlement of the chunk.
+    pub fn confirm(&mut self, key: ChunkKey, settlement: &Settlement) {
+        if settlement.last {
+            self.remove(key);
+        } else if let Some(chunk) = self.chunks.get_mut(&key) {
+            self.unsettled_jobs[chunk.origin.handler] -= chunk.settling_jobs.take().unwrap_or(0);
+            Self::queue_news(&mut self.lanes, key, chunk, false);
+        }
+    }
+
+    /// Forgets a chunk whose settlement is under way.
+    pub(super) fn remove(&mut self, key: ChunkKey) {
         let Some(chunk) = self.chunks.remove(&key) else { return };
         self.bytes_in_memory -= chunk.bytes_in_memory;
+        self.unsettled_jobs[chunk.origin.handler] -=
+            chunk.ended_jobs + chunk.settling_jobs.unwrap_or(0);
         if chunk.is_suspect() {
             self.suspects.remove(&chunk.origin.handler);
         }
     }
 
     pub(super) fn refund_attempts(&mut self) {
-        let requeued = self.chunks.values_mut().flat_map(|chunk| &mut chunk.requeued);
-        requeued.for_each(Requeue::refund_attempt);
+        self.chunks.values_mut().for_each(HeldChunk::refund_attempts);
     }
 
     pub(super) fn clear(&mut self) {

@@ -5,25 +5,29 @@
 
 pub(crate) mod call;
 mod capacity;
+pub(crate) mod chain;
 mod claiming;
 mod handler_queue;
+pub(crate) mod held_chunk;
 pub(crate) mod in_flight;
 pub(crate) mod lease;
 pub(crate) mod payload;
 mod running;
-mod settling;
+pub(crate) mod settling;
 #[cfg(test)]
 mod tests;
 mod watching;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use call::{Call, Chain, Job};
+use call::{Call, Job};
 use capacity::Capacity;
+use chain::Chain;
 pub(crate) use claiming::ClaimPlan;
 use handler_queue::HandlerQueue;
 use in_flight::InFlight;
+use settling::SettleBatch;
 
 use crate::queue::chunk::WorkerId;
 use crate::queue::subscription::Subscription;
@@ -35,6 +39,10 @@ pub(crate) struct Scheduler {
     queues: Vec<HandlerQueue>,
     queue_of_subscription: HashMap<i64, usize>,
     in_flight: InFlight,
+    /// Settlements that have left their lane, each with when to try it.
+    retries: VecDeque<(Instant, SettleBatch)>,
+    /// The last settlement found the database away.
+    is_in_outage: bool,
     slots: HashMap<SlotId, Slot>,
     all_slots: Capacity,
     /// The part of `all_slots` that `tx` handlers may take.
@@ -64,10 +72,12 @@ struct Slot {
     jobs: Vec<Job>,
     /// The calls that this slot makes next.
     rest: Chain,
+    /// When the slot got this chain, and when this call.
+    taken: Instant,
     assigned: Instant,
     /// When the handler times out, for as long as it runs.
     deadline: Option<Instant>,
-    /// It was given beyond the limit, because every other slot was stuck.
+    /// It was given beyond the limit, because other handlers' slots were stuck.
     spare: bool,
 }
 
@@ -91,6 +101,8 @@ pub(crate) struct Effects {
     /// [`Scheduler::plan_claim`] may have a new answer.
     pub claim_due: bool,
     pub settle_due: bool,
+    /// [`Scheduler::take_retry`] may have a new answer.
+    pub retry_due: bool,
     /// Chunks have come in, so there are deadlines to watch.
     pub admitted: bool,
     /// The last slot may have ended, or the last chunk been settled.
@@ -119,9 +131,11 @@ impl Scheduler {
             queues: served.iter().map(HandlerQueue::new).collect(),
             queue_of_subscription: served.iter().map(|served| served.id).zip(0..).collect(),
             in_flight: InFlight::default(),
+            retries: VecDeque::new(),
+            is_in_outage: false,
             slots: HashMap::new(),
-            all_slots: Capacity::new(limits.all, true, now),
-            transaction_slots: Capacity::new(transactions, !limits.single_writer, now),
+            all_slots: Capacity::new(limits.all, true),
+            transaction_slots: Capacity::new(transactions, !limits.single_writer),
             lease: None,
             lease_unbroken_since: now,
             stopping: false,
@@ -143,6 +157,11 @@ impl Scheduler {
 
     pub fn running_calls(&self) -> usize {
         self.slots.len()
+    }
+
+    /// Whether the lease has been held without a gap from then until now.
+    pub fn has_had_lease_since(&self, since: Instant, now: Instant) -> bool {
+        self.lease_unbroken_since <= since && self.has_lease(now)
     }
 
     fn has_lease(&self, now: Instant) -> bool {

@@ -28,8 +28,7 @@ impl Scheduler {
             let transactions = queue.handler.transactional.then_some(&self.transaction_slots);
             let mut limits = transactions.into_iter().chain([&self.all_slots]);
             let spare = limits.clone().any(Capacity::is_full);
-            let allowed =
-                !spare || queue.running_calls == 0 && limits.all(|limit| limit.allows_spare(now));
+            let allowed = limits.all(|limit| limit.allows_spare(queue));
             allowed.then_some((queue.running_calls, handler, spare))
         });
         let (_, handler, spare) = startable.min_by_key(|&(running, ..)| running)?;
@@ -39,21 +38,23 @@ impl Scheduler {
         let jobs = rest.pop_call()?;
         queue.waiting_jobs -= jobs.len();
         self.last_served = handler;
-        let slot = Slot { handler, jobs, rest, assigned: now, deadline: None, spare };
-        self.count_slot(&slot, true, now);
+        let slot = Slot { handler, jobs, rest, taken: now, assigned: now, deadline: None, spare };
+        self.count_slot(&slot, true);
         Some(slot)
     }
 
-    pub(super) fn count_slot(&mut self, slot: &Slot, is_taken: bool, now: Instant) {
+    pub(super) fn count_slot(&mut self, slot: &Slot, is_taken: bool) {
         let queue = &mut self.queues[slot.handler];
-        queue.running_calls =
-            if is_taken { queue.running_calls + 1 } else { queue.running_calls - 1 };
-        if !slot.spare {
-            self.all_slots.count(is_taken, now);
+        let count = |calls: &mut usize| *calls = if is_taken { *calls + 1 } else { *calls - 1 };
+        count(&mut queue.running_calls);
+        if slot.spare {
+            count(&mut queue.spare_calls);
+        } else {
+            self.all_slots.count(is_taken);
         }
         // Where there can be only one writer, even a spare slot counts as that one.
         if queue.handler.transactional && !(slot.spare && self.transaction_slots.has_spares) {
-            self.transaction_slots.count(is_taken, now);
+            self.transaction_slots.count(is_taken);
         }
     }
 
@@ -83,7 +84,7 @@ impl Scheduler {
     ) -> Option<Call> {
         let mut slot = self.slots.remove(&id)?;
         let handler = slot.handler;
-        if *next != PerJob::All(NextState::Return) {
+        if !matches!(next, PerJob::All(NextState::Return | NextState::Regroup(_))) {
             self.queues[handler].time_call(now.duration_since(slot.assigned));
         }
         self.close_call(&mut slot, next, now);
@@ -92,7 +93,7 @@ impl Scheduler {
             self.queues[handler].waiting_jobs -= jobs.len();
             Some(Slot { jobs, assigned: now, deadline: None, ..slot })
         } else {
-            self.count_slot(&slot, false, now);
+            self.count_slot(&slot, false);
             self.take_slot(now)
         };
         self.effects.claim_due |=
@@ -113,7 +114,7 @@ impl Scheduler {
 
     pub(super) fn close_call(&mut self, slot: &mut Slot, next: &PerJob<NextState>, now: Instant) {
         // A process that was frozen, or cut off, for a whole lease is no fair test of a handler.
-        let was_away = self.lease_unbroken_since > slot.assigned || !self.has_lease(now);
+        let was_away = !self.has_had_lease_since(slot.assigned, now);
         let refund = |next: &NextState| match next.is_refundable() {
             true => NextState::Return,
             false => next.clone(),
@@ -122,7 +123,7 @@ impl Scheduler {
         let next = refunded.as_ref().unwrap_or(next);
         self.note_finished(slot, next, now);
 
-        let news_before = (self.in_flight.has_news(), self.in_flight.is_urgent());
+        let news_before = self.in_flight.all_news();
         let queue = &mut self.queues[slot.handler];
         queue.waiting_jobs -= slot.rest.jobs();
         self.in_flight.close_call(std::mem::take(&mut slot.jobs), next, &mut slot.rest);
@@ -130,8 +131,7 @@ impl Scheduler {
             self.in_flight.give_back(slot.rest.extract(|_| true));
         }
         queue.waiting_jobs += slot.rest.jobs();
-        self.effects.settle_due |=
-            news_before != (self.in_flight.has_news(), self.in_flight.is_urgent());
+        self.effects.settle_due |= news_before != self.in_flight.all_news();
     }
 
     fn note_finished(&mut self, slot: &Slot, next: &PerJob<NextState>, now: Instant) {

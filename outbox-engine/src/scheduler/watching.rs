@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::call::{Call, Chain};
+use super::call::Call;
+use super::capacity::STUCK_AFTER;
+use super::chain::Chain;
 use super::{Lease, Scheduler, Slot, SlotId};
 use crate::queue::chunk::WorkerId;
 use crate::queue::outcome::{NextState, PerJob};
@@ -19,16 +21,29 @@ impl Scheduler {
             }
         }
         self.give_back_overdue(now);
+        self.review_capacity(now);
         self.fill_slots(now);
+    }
+
+    fn review_capacity(&mut self, now: Instant) {
+        let mut stuck = vec![0; self.queues.len()];
+        for slot in self.slots.values().filter(|slot| !slot.spare) {
+            stuck[slot.handler] += usize::from(now.duration_since(slot.taken) >= STUCK_AFTER);
+        }
+        let busy = self.queues.iter().zip(&stuck).filter(|(queue, _)| queue.is_busy(now));
+        self.all_slots.review(busy.clone().map(|(_, &slots)| slots));
+        let with_transactions = busy.filter(|(queue, _)| queue.handler.transactional);
+        self.transaction_slots.review(with_transactions.map(|(_, &slots)| slots));
     }
 
     fn give_back_overdue(&mut self, now: Instant) {
         let is_overdue = |since: Instant| now.duration_since(since) >= MAX_WAIT_FOR_SLOT;
         let mut overdue = Vec::new();
         for (handler, queue) in self.queues.iter_mut().enumerate() {
-            // The first stays, to compete for the next slot.
-            if queue.chains.get(1).is_some_and(|&(_, since)| is_overdue(since)) {
-                overdue.extend(queue.chains.drain(1..).map(|(chain, _)| (handler, chain)));
+            // The first stays, to compete for the next slot. So do failed batches, which come first.
+            let kept = queue.chains.iter().take_while(|(chain, _)| chain.is_split()).count().max(1);
+            if queue.chains.get(kept).is_some_and(|&(_, since)| is_overdue(since)) {
+                overdue.extend(queue.chains.drain(kept..).map(|(chain, _)| (handler, chain)));
                 queue.forget_call_time();
             }
         }
@@ -37,7 +52,7 @@ impl Scheduler {
             if !slot.rest.is_empty()
                 && is_overdue(slot.assigned)
                 && self.queues[slot.handler].handler.batch.is_none()
-                && !slot.jobs.iter().any(|job| self.in_flight.is_keyed(job))
+                && !slot.jobs.iter().any(|job| job.keyed)
             {
                 overdue.push((slot.handler, std::mem::take(&mut slot.rest)));
             }
@@ -65,7 +80,7 @@ impl Scheduler {
         let Some(mut slot) = self.slots.remove(&id) else { return };
         self.effects.abort.push(id);
         self.close_call(&mut slot, next, now);
-        self.count_slot(&slot, false, now);
+        self.count_slot(&slot, false);
         let queue = &mut self.queues[slot.handler];
         queue.forget_call_time();
         if !slot.rest.is_empty() {
@@ -95,7 +110,7 @@ impl Scheduler {
     /// The jobs are running elsewhere, so they stop here.
     pub fn lose_lease(&mut self, now: Instant) {
         self.abandon_all(now);
-        self.in_flight.clear();
+        self.forget_settlements();
         self.lease = None;
         self.effects.emptied = true;
     }

@@ -10,11 +10,14 @@ use super::supervisor::{Ended, Service};
 use crate::queue::claim::Claim;
 use crate::scheduler::payload::max_bytes_to_load;
 use crate::scheduler::{ClaimPlan, Scheduler};
-use crate::store::Result;
+use crate::store::{BatchSize, Result};
+
+/// Above what any handler asks for.
+const MAX_JOBS_PER_HANDLER: usize = 1 << 15;
 
 pub(super) async fn run(service: Service) -> Ended {
     let mut backoff = service.vital_backoff("claiming jobs");
-    let mut generation = 0;
+    let (mut generation, batch_size) = (0, BatchSize::new(MAX_JOBS_PER_HANDLER));
     loop {
         service.heartbeat();
         match service.slots.update(Scheduler::plan_claim) {
@@ -24,11 +27,15 @@ pub(super) async fn run(service: Service) -> Ended {
                 let until = until.map_or(next_heartbeat, |until| until.min(next_heartbeat));
                 timeout_at(until.into(), service.slots.claim_due.notified()).await.ok();
             }
-            ClaimPlan::Claim(worker, requests) => {
+            ClaimPlan::Claim(worker, mut requests) => {
+                let most = batch_size.get();
+                requests.iter_mut().for_each(|request| request.jobs = request.jobs.min(most));
                 let asked: Vec<i64> = requests.iter().map(|request| request.subscription).collect();
                 generation += 1;
                 let requests = service.wakeups.narrow_to_offers(requests).await;
-                let result = claim(&service, &Claim { worker, generation, requests }).await;
+                let result = batch_size
+                    .adjust(claim(&service, &Claim { worker, generation, requests }))
+                    .await;
                 let failed = backoff.check(result).await.is_none();
                 service.ended_claims.store(generation, Ordering::Release);
                 if failed {
@@ -46,6 +53,9 @@ async fn claim(context: &Context, claim: &Claim) -> Result<()> {
     }
     let Context { store, slots, detail, .. } = context;
     let (grants, mut payloads) = store.queue.claim(claim, *detail).await?;
+    if grants.is_empty() {
+        slots.renewals.wanted.notify_one();
+    }
     payloads.retain(|_, payload| payload.event().is_some());
 
     let chunks = grants.iter().flat_map(|grant| &grant.chunks);

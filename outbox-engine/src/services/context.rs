@@ -12,6 +12,7 @@ use tokio::sync::{Notify, watch};
 
 use super::slots::Slots;
 use crate::observe::backoff::Backoff;
+use crate::observe::deaths::Deaths;
 use crate::observe::health::HealthState;
 use crate::plan::Plan;
 use crate::scheduler::lease::{EvictionGuard, LeaseTiming};
@@ -37,6 +38,9 @@ pub(super) struct Context {
     pub ended_claims: AtomicI64,
     /// A claim has failed, and may have committed all the same.
     pub reconcile_due: Notify,
+    /// The outbox no longer has this worker's handlers.
+    pub record_lost: Notify,
+    pub deaths: Deaths,
     pub reported: Reported,
     pub stopping: watch::Sender<bool>,
 }
@@ -54,31 +58,49 @@ pub(super) struct Reported {
 
 impl Context {
     /// Call it on the services' runtime, to which the store's connections will belong.
-    pub fn new(plan: Plan, application: Handle) -> Self {
-        let store = Store::for_worker(&plan.pool, plan.settings.lease);
+    pub fn new(plan: &mut Plan, application: Handle, events_due: Arc<Notify>) -> Self {
+        let mut store = Store::for_worker(&plan.pool, plan.settings.lease);
+        if let Some(pool) = &plan.listen_pool {
+            store.notifications = Store::for_worker(pool, plan.settings.lease).notifications;
+        }
         let (timing, detail) = (LeaseTiming(plan.settings.lease), plan.detail());
-        let slots = Slots::new(&plan, &store, application);
-        let Plan { settings, registration, left_to_others, transport, health, .. } = plan;
+        let slots = Slots::new(plan, &store, application);
+        let transport = plan.recorded.transport.take();
         let subscriptions = slots.served().map(|served| served.id).collect();
         let scheduled = Arc::clone(&slots);
         let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
         let (activity, emissions) = Default::default();
         Self {
-            wakeups: Wakeups::new(&store, subscriptions, transport, timing, on_jobs_due),
+            wakeups: Wakeups::new(
+                &store,
+                subscriptions,
+                transport,
+                timing,
+                events_due,
+                on_jobs_due,
+            ),
             eviction_guard: Mutex::default(),
             ended_claims: AtomicI64::new(0),
             reconcile_due: Notify::new(),
+            record_lost: Notify::new(),
+            deaths: Deaths::default(),
             reported: Reported { reporter: new_worker_id(), activity, emissions },
             stopping: watch::Sender::new(false),
-            settings,
+            settings: plan.settings.clone(),
             timing,
-            registration,
-            left_to_others,
+            registration: plan.recorded.registration.clone(),
+            left_to_others: plan.left_to_others.clone(),
             detail,
             store,
             slots,
-            health,
+            health: Arc::clone(&plan.health),
         }
+    }
+
+    /// Logs the counts of what has been kept out of the log. With no time, all of them.
+    pub fn log_counts(&self, now: Option<Instant>) {
+        self.slots.log_counts(now);
+        self.deaths.log_counts(now);
     }
 
     pub fn is_stopping(&self) -> bool {

@@ -8,6 +8,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::scheduler::call::Call;
 use crate::scheduler::payload::{MAX_SMALL_BYTES, Payload};
+use crate::store::BatchSize;
 use crate::store::roles::{Detail, JobQueue, Payloads};
 
 /// For the large payloads of running jobs. Decoding makes a copy or two.
@@ -15,6 +16,7 @@ const MAX_BYTES: u32 = 64 << 20;
 /// One handler may take half of the memory, so that a slow one leaves room for the others.
 const MAX_BYTES_PER_HANDLER: u32 = MAX_BYTES / 2;
 const MAX_CONNECTIONS: usize = 2;
+const MAX_EVENTS_PER_READ: usize = 1000;
 
 pub(super) struct LargePayloads {
     queue: Arc<dyn JobQueue>,
@@ -23,7 +25,10 @@ pub(super) struct LargePayloads {
     services: Handle,
     memory: Semaphore,
     handler_memory: Vec<Semaphore>,
+    /// Lets each handler run one call however much of the shared memory the others hold.
+    first_calls: Vec<Semaphore>,
     connections: Semaphore,
+    batch_size: Arc<BatchSize>,
 }
 
 /// A call's events in order, less any that have been deleted meanwhile.
@@ -41,7 +46,9 @@ impl LargePayloads {
             services: Handle::current(),
             memory: memory(MAX_BYTES),
             handler_memory: (0..handlers).map(|_| memory(MAX_BYTES_PER_HANDLER)).collect(),
+            first_calls: (0..handlers).map(|_| Semaphore::new(1)).collect(),
             connections: Semaphore::new(MAX_CONNECTIONS),
+            batch_size: Arc::new(BatchSize::new(MAX_EVENTS_PER_READ)),
         }
     }
 
@@ -49,7 +56,7 @@ impl LargePayloads {
         let payloads = || call.jobs.iter().map(|job| &job.payload);
         let large = || payloads().filter(|payload| payload.event().is_none());
         let rows: Vec<i64> = large().map(|payload| payload.id().row).collect();
-        let (memory, late) = match rows.is_empty() {
+        let (memory, late) = match rows.is_empty() || call.verdict.is_some() {
             true => (None, None),
             false => {
                 // Boxed, so that the many calls with small payloads have a small future.
@@ -60,7 +67,12 @@ impl LargePayloads {
             }
         };
         let event = |payload: &Payload| {
-            payload.event().or_else(|| late.as_ref()?.get(&payload.id().row)?.event()).cloned()
+            // The row may be another event's by now, if the table has been renumbered.
+            let read_late = || late.as_ref()?.get(&payload.id().row)?.event();
+            payload
+                .event()
+                .or_else(|| read_late().filter(|event| event.id == payload.id()))
+                .cloned()
         };
         Ok(Loaded { events: payloads().filter_map(event).collect(), _memory: memory })
     }
@@ -78,11 +90,22 @@ impl LargePayloads {
         if bytes > MAX_SMALL_BYTES {
             let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(MAX_BYTES_PER_HANDLER);
             let own = self.handler_memory[handler].acquire_many(bytes).await?;
-            memory = Some([own, self.memory.acquire_many(bytes).await?]);
+            let shared = tokio::select! {
+                biased;
+                first = self.first_calls[handler].acquire() => first?,
+                shared = self.memory.acquire_many(bytes) => shared?,
+            };
+            memory = Some([own, shared]);
         }
         let _connection = self.connections.acquire().await?;
-        let (queue, detail) = (Arc::clone(&self.queue), self.detail);
-        let load = self.services.spawn(async move { queue.load(&rows, usize::MAX, detail).await });
-        Ok((memory, load.await??))
+        let mut payloads = Payloads::new();
+        for rows in rows.chunks(self.batch_size.get()).map(<[i64]>::to_vec) {
+            let (queue, batch_size) = (Arc::clone(&self.queue), Arc::clone(&self.batch_size));
+            let detail = self.detail;
+            let load =
+                async move { batch_size.adjust(queue.load(&rows, usize::MAX, detail)).await };
+            payloads.extend(self.services.spawn(load).await??);
+        }
+        Ok((memory, payloads))
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::record_check;
 use super::supervisor::{Ended, Service};
 use crate::observe::health::Phase;
 use crate::queue::PROTOCOL;
@@ -18,39 +19,54 @@ pub(super) async fn run(service: Service) -> Ended {
     loop {
         service.heartbeat();
         let worker = new_worker_id();
-        let registered = service.store.leases.register(worker, &service.registration).await;
+        let register = async {
+            record_check::require_intact(&service, None).await?;
+            service.store.leases.register(worker, &service.registration).await
+        };
+        let registered = register.await;
         if let Err(error @ StoreError::TooOld { .. }) = registered {
             return Err(error.into());
         }
-        if backoff.check(registered).await.is_some() {
-            renew_until_lost(&service, worker).await?;
-            tracing::warn!(
-                "this worker lost its lease, and its jobs went to others; it starts afresh"
-            );
-            service.eviction_guard.lock().interrupted();
-            service.slots.update(Scheduler::lose_lease);
+        if backoff.check(registered).await.is_none() {
+            continue;
         }
+        let renewals = &service.slots.renewals;
+        tokio::select! {
+            lost = renew_until_lost(&service, worker) => {
+                lost?;
+                tracing::warn!("this worker lost its lease, and its jobs went to others; it starts afresh");
+            }
+            () = renewals.surrender.notified() => {
+                tracing::error!("this worker cannot record its jobs, so it gives up its lease and starts afresh");
+            }
+        }
+        renewals.note_failure();
+        service.eviction_guard.lock().interrupted();
+        service.slots.update(Scheduler::lose_lease);
     }
 }
 
 async fn renew_until_lost(service: &Service, worker: WorkerId) -> Ended {
     let mut backoff = service.vital_backoff("renewing the lease");
+    let renewals = &service.slots.renewals;
     loop {
         service.heartbeat();
         let asked = Instant::now();
-        match service.store.leases.renew(worker).await {
+        match service.store.leases.renew(worker, &service.health.trouble()).await {
             Ok(false) => return Ok(()),
             Ok(true) => {
                 backoff.recovered();
                 let until = asked + service.settings.lease;
                 service.slots.update(|scheduler, now| scheduler.hold_lease(worker, until, now));
+                renewals.note_success(asked);
                 if service.eviction_guard.lock().renewed(service.timing, asked, Instant::now()) {
                     announce_start(service);
                 }
-                sleep(service.timing.renew_every()).await;
+                timeout(service.timing.renew_every(), renewals.wanted.notified()).await.ok();
             }
             Err(error @ StoreError::TooOld { .. }) => return Err(error.into()),
             Err(error) => {
+                renewals.note_failure();
                 service.eviction_guard.lock().interrupted();
                 if service.store.profile.has_outages && matches!(error, StoreError::TimedOut(_)) {
                     service

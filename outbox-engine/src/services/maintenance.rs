@@ -7,7 +7,7 @@ use tokio::time::sleep;
 
 use super::supervisor::{Ended, Service};
 use crate::convert::duration;
-use crate::observe::deaths::{announce_death, announce_missing};
+use crate::observe::deaths::announce_missing;
 use crate::plan::release_held;
 use crate::queue::chunk::WorkerId;
 use crate::store::Result;
@@ -80,7 +80,12 @@ async fn round(
             }
             Task::Orphans => {
                 for job in leases.recover_orphans().await? {
-                    announce_death(&job.handler_id, &job.event_id, &job.job_id, &job.error);
+                    service.deaths.announce(
+                        &job.handler_id,
+                        &job.event_id,
+                        &job.job_id,
+                        &job.error,
+                    );
                 }
                 service.wakeups.anything_due();
             }

@@ -10,7 +10,9 @@ mod lease;
 mod maintenance;
 mod pruner;
 mod reconciler;
+mod record_check;
 mod relay;
+mod renewals;
 mod reporter;
 #[cfg(feature = "schedules")]
 pub(crate) mod schedules;
@@ -24,13 +26,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::observe::health::Phase;
-use crate::plan::Plan;
+use crate::plan::{Plan, Recorded};
 use crate::{Error, ErrorKind};
 use context::Context;
+use source::RunningSources;
 use supervisor::{Role, Supervisor};
 
 /// When a worker ends by itself.
@@ -92,26 +95,66 @@ async fn serve(
     until: Until,
     stopped: oneshot::Receiver<Duration>,
 ) -> Result<(), Error> {
-    let sources = std::mem::take(plan.sources.get_mut());
-    let context = Arc::new(Context::new(plan, application));
-    let mut supervisor = Supervisor::new(&context);
-    start_services(&mut supervisor, &context);
-    for (name, source) in sources {
-        supervisor.start("a source", Role::Ordinary, |service| source::run(service, name, source));
-    }
+    let events_due = Arc::new(Notify::new());
+    let mut sources = RunningSources::start(&mut plan, &application, Arc::clone(&events_due));
+    let mut ended = Box::pin(async move {
+        tokio::select! {
+            grace = stopped => Ok(grace.unwrap_or_default()),
+            error = sources.failure() => Err(error),
+        }
+    });
+    loop {
+        let context = Context::new(&mut plan, application.clone(), Arc::clone(&events_due));
+        let context = Arc::new(context);
+        let mut supervisor = Supervisor::new(&context);
+        start_services(&mut supervisor, &context);
 
-    let first_rounds = supervisor.first_rounds();
-    let idle = async {
-        first_rounds.await;
-        wait_until_idle(&context).await;
-    };
-    let grace = tokio::select! {
-        grace = stopped => Ok(grace.unwrap_or_default()),
-        () = idle, if until == Until::Idle => Ok(context.settings.shutdown_grace),
-        error = supervisor.failure() => Err(error),
-    };
-    stop(&context, supervisor, grace.as_ref().copied().unwrap_or_default()).await;
-    grace.map(drop)
+        let first_rounds = supervisor.first_rounds();
+        let idle = async {
+            first_rounds.await;
+            wait_until_idle(&context).await;
+        };
+        let grace = tokio::select! {
+            grace = &mut ended => Some(grace),
+            () = idle, if until == Until::Idle => Some(Ok(context.settings.shutdown_grace)),
+            error = supervisor.failure() => Some(Err(error)),
+            () = context.record_lost.notified() => None,
+        };
+        if let Some(grace) = grace {
+            // That ends the sources.
+            drop(ended);
+            context.health.enter(Phase::Stopping);
+            stop(&context, supervisor, grace.as_ref().copied().unwrap_or_default()).await;
+            tracing::info!("worker stopped");
+            return grace.map(drop);
+        }
+
+        tracing::warn!(
+            "the outbox no longer has this worker's handlers, as after a TRUNCATE; it records them again"
+        );
+        stop(&context, supervisor, Duration::ZERO).await;
+        context.health.enter(Phase::Starting);
+        plan.recorded = tokio::select! {
+            recorded = record_again(&plan, &context) => recorded?,
+            grace = &mut ended => return grace.map(drop),
+        };
+    }
+}
+
+/// On the application's runtime, as at the start, since it uses the application's pool.
+async fn record_again(plan: &Plan, context: &Context) -> Result<Recorded, Error> {
+    let mut backoff = context.vital_backoff("recording the handlers");
+    loop {
+        match context.slots.application.spawn((plan.record)()).await {
+            Ok(Ok(recorded)) => return Ok(recorded),
+            Ok(Err(error)) if error.kind() == ErrorKind::TooOld => return Err(error),
+            Ok(Err(error)) => sleep(backoff.failed(error)).await,
+            Err(ended) => {
+                let message = format!("recording the handlers ended: {ended}");
+                return Err(Error::with_source(ErrorKind::Internal, message, ended));
+            }
+        }
+    }
 }
 
 /// Every service there is. Add a new one here.
@@ -122,9 +165,11 @@ fn start_services(supervisor: &mut Supervisor, context: &Context) {
     supervisor.start("maintenance", MakesWork, maintenance::run);
     supervisor.start("housekeeping", Ordinary, maintenance::keep_house);
     supervisor.start("the reporter", Ordinary, reporter::run);
+    supervisor.start("the local reporter", Ordinary, reporter::report_locally);
+    supervisor.start("the record check", Ordinary, record_check::run);
     supervisor.start("the handlers' runtime", Ordinary, watchdog::probe_runtime);
     supervisor.start("polling", Ordinary, async move |service| service.wakeups.poll(relays).await);
-    if relays || !uses_redis {
+    if context.settings.listen && (relays || !uses_redis) {
         supervisor.start("listening", Ordinary, async |service| service.wakeups.listen().await);
     }
     if relays {
@@ -175,7 +220,6 @@ async fn stop(context: &Context, mut supervisor: Supervisor, grace: Duration) {
     const LEFT_BEHIND: &str =
         "could not hand back every job; they run elsewhere when the lease ends";
     context.stopping.send_replace(true);
-    context.health.enter(Phase::Stopping);
     context.slots.stop(grace).await;
     let hand_back = async {
         supervisor.wait_for_self_ending().await;
@@ -194,6 +238,6 @@ async fn stop(context: &Context, mut supervisor: Supervisor, grace: Duration) {
         Ok(Err(error)) => tracing::warn!(%error, "{LEFT_BEHIND}"),
         Err(_) => tracing::warn!(error = "the database did not answer", "{LEFT_BEHIND}"),
     }
+    context.log_counts(None);
     context.store.close_idle(Duration::ZERO);
-    tracing::info!("worker stopped");
 }

@@ -43,6 +43,19 @@ pub(super) async fn run(service: Service) -> Ended {
     }
 }
 
+/// Tells what needs no database, so that it is told when that is away too.
+pub(super) async fn report_locally(service: Service) -> Ended {
+    loop {
+        service.log_counts(Some(Instant::now()));
+        #[cfg(feature = "metrics")]
+        crate::observe::metrics::set_ready(
+            &service.settings.service,
+            service.health.why_not_ready().is_empty(),
+        );
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
 /// Writes what has happened since the last report.
 pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
     let Context { reported, slots, store, .. } = context;

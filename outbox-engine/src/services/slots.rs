@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::large_payloads::LargePayloads;
+use super::renewals::Renewals;
 use crate::convert::to_i64;
 use crate::executor::{Begun, Executor, Supervisor};
 use crate::observe::backoff::Backoff;
@@ -36,9 +37,12 @@ pub(super) struct Slots {
     #[cfg(feature = "metrics")]
     metrics: Vec<HandlerMetrics>,
     interruptions: Mutex<Backoff>,
+    pub renewals: Renewals,
     /// One for each flag of the scheduler's [`Effects`](crate::scheduler::Effects).
     pub claim_due: Notify,
+    /// It wakes only those who wait already.
     pub settle_due: Notify,
+    pub retry_due: Notify,
     pub admitted: Notify,
     emptied: Notify,
 }
@@ -53,7 +57,7 @@ struct State {
 impl Slots {
     pub fn new(plan: &Plan, store: &Store, application: Handle) -> Arc<Self> {
         let served: Vec<_> =
-            plan.served.iter().map(|(subscription, _)| subscription.clone()).collect();
+            plan.recorded.served.iter().map(|(subscription, _)| subscription.clone()).collect();
         let limits = SlotLimits {
             all: plan.settings.concurrency,
             transactions: store.profile.transaction_slots,
@@ -76,10 +80,12 @@ impl Slots {
             logs: served.iter().map(JobLog::new).collect(),
             #[cfg(feature = "metrics")]
             metrics: served.iter().map(|served| HandlerMetrics::new(&served.handler.id)).collect(),
-            interruptions: Mutex::new(Backoff::new(
-                "reaching the database for a job",
-                plan.settings.lease,
-            )),
+            interruptions: Mutex::new(
+                Backoff::new("reaching the database for a job", plan.settings.lease)
+                    .vital_to(&plan.health),
+            ),
+            renewals: Renewals::default(),
+            retry_due: Notify::new(),
             claim_due: Notify::new(),
             settle_due: Notify::new(),
             admitted: Notify::new(),
@@ -121,12 +127,15 @@ impl Slots {
         }
         for (is_due, signal) in [
             (&mut effects.claim_due, &self.claim_due),
-            (&mut effects.settle_due, &self.settle_due),
+            (&mut effects.retry_due, &self.retry_due),
             (&mut effects.admitted, &self.admitted),
         ] {
             if std::mem::take(is_due) {
                 signal.notify_one();
             }
+        }
+        if std::mem::take(&mut effects.settle_due) {
+            self.settle_due.notify_waiters();
         }
         if std::mem::take(&mut effects.emptied) {
             self.emptied.notify_waiters();
@@ -183,12 +192,18 @@ impl Slots {
 
     /// Decides what an outcome leads to, and logs it.
     fn judge(&self, call: &Call, outcome: PerJob<Outcome>) -> PerJob<NextState> {
-        let next_states = call.next_states(outcome, fastrand::f64);
+        let next_states = call.next_states(outcome, fastrand::f64());
         self.logs[call.handler].note(call, &next_states);
         if let PerJob::All(NextState::Postpone { error, .. }) = &next_states {
             self.interruptions.lock().failed(error);
         }
         next_states
+    }
+
+    /// Logs the counts of what has been kept out of the log, and notes the end of interruptions.
+    pub fn log_counts(&self, now: Option<Instant>) {
+        self.logs.iter().for_each(|log| log.log_counts(now));
+        self.interruptions.lock().recover_if_quiet();
     }
 
     pub fn judge_timeout(&self, call: &Call) -> PerJob<NextState> {
@@ -272,5 +287,9 @@ impl Supervisor for SlotSupervisor<'_> {
 
     fn may_commit(&self) -> bool {
         self.slots.state.lock().scheduler.stop_clock(self.id)
+    }
+
+    async fn has_database_been_well(&self, since: Instant) -> bool {
+        self.slots.renewals.have_worked_since(since).await
     }
 }

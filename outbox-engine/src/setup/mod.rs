@@ -1,29 +1,29 @@
 //! From what a program asks for to a [`Plan`]: checks, the migration, and recording the handlers.
 
 mod checks;
+mod recorder;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use outbox_core::engine_api::{AnyPool, BoxedMiddleware, States, registered};
 
-use crate::admin::{migrate, require_schema};
 use crate::connect::{DynSink, Sink, SinkOptions, Source};
 use crate::executor::Dependencies;
 use crate::executor::handler::{Code, Handler};
 use crate::observe::health::HealthState;
-use crate::plan::{Plan, Sources, release_held};
-use crate::queue::subscription::{HandlerSpec, Subscription};
+use crate::plan::{Plan, Sources};
 use crate::settings::{Settings, check_name};
 use crate::store::Store;
-use crate::store::leases::Registration;
-use crate::wakeup::transport::RedisAddress;
+use crate::store::roles::Sessions;
 use crate::{Error, ErrorKind};
+use recorder::Recorder;
 
 /// All that a worker is made from.
 pub struct Config {
     /// The database.
     pub pool: AnyPool,
+    /// Where to listen for notifications, if not through `pool`.
+    pub listen_pool: Option<AnyPool>,
     /// The plain settings.
     pub settings: Settings,
     /// The values for handlers that take `State<T>`.
@@ -60,7 +60,17 @@ impl Config {
             AnyPool::Sqlite(pool) => states.insert(pool),
         }
         let (settings, middleware, redis_url, health, sinks, sources) = Default::default();
-        Self { pool, settings, states, middleware, redis_url, health, sinks, sources }
+        Self {
+            pool,
+            listen_pool: None,
+            settings,
+            states,
+            middleware,
+            redis_url,
+            health,
+            sinks,
+            sources,
+        }
     }
 
     /// Subscribes a sink.
@@ -78,8 +88,9 @@ impl Config {
     pub async fn record(&self) -> Result<usize, Error> {
         self.settings.check()?;
         let (handlers, _) = self.handlers(linked_handlers())?;
-        self.record_handlers(&Store::patient(&self.pool), &handlers).await?;
-        Ok(handlers.len())
+        let recorder = self.recorder(handlers, None);
+        recorder.record_handlers(&Store::patient(&self.pool)).await?;
+        Ok(recorder.handlers.len())
     }
 
     /// Checks everything, migrates if so set, and records the handlers.
@@ -91,7 +102,7 @@ impl Config {
         {
             checks::any_linked(&linked)?;
         }
-        self.prepare_serving(linked, None).await
+        self.prepare_serving(linked, None, true).await
     }
 
     /// The same for a test, which may have no handlers. It records all, and runs only those `chosen`.
@@ -99,65 +110,72 @@ impl Config {
     pub(crate) async fn prepare_test(self, chosen: Option<&[String]>) -> Result<Plan, Error> {
         let linked = linked_handlers();
         checks::known_ids(chosen.unwrap_or_default(), &linked, "test")?;
-        self.prepare_serving(linked, chosen).await
+        self.prepare_serving(linked, chosen, false).await
     }
 
     async fn prepare_serving(
-        self,
+        mut self,
         linked: Vec<Handler>,
         chosen: Option<&[String]>,
+        probes_sessions: bool,
     ) -> Result<Plan, Error> {
         self.settings.check()?;
         self.check_sources()?;
         let (handlers, left_to_others) = self.handlers(linked)?;
-        let serves = |handler: &HandlerSpec| {
-            let is_chosen = chosen.is_none_or(|ids| ids.contains(&handler.id));
-            handler.sink.is_some() || is_chosen && self.settings.serves(&handler.queue)
-        };
-        for handler in handlers.iter().filter(|handler| serves(&handler.spec)) {
+        let recorder = Arc::new(self.recorder(handlers, chosen));
+        for handler in recorder.handlers.iter().filter(|handler| recorder.serves(handler)) {
             checks::needs(handler, &self.states, self.pool.kind())?;
         }
-        let store = Store::patient(&self.pool);
-        let redis =
-            self.redis_url.as_deref().map(|url| RedisAddress::parse(url, &store)).transpose()?;
-
-        let subscriptions = self.record_handlers(&store, &handlers).await?;
-        for subscription in subscriptions.iter().filter(|own| own.handler.needs_protocol() > 1) {
-            // Where no older worker is alive, this spares the jobs from being held at all.
-            if store.maintenance.is_held(subscription.id).await? {
-                release_held(&store, subscription.id).await?;
-            }
+        if probes_sessions {
+            self.probe_sessions().await?;
         }
-        let transport = match redis {
-            Some(redis) => Some(redis.open().await?),
-            None => None,
-        };
-        let code: HashMap<&str, &Code> =
-            handlers.iter().map(|handler| (&*handler.spec.id, &handler.code)).collect();
-        let served = subscriptions.iter().filter(|own| serves(&own.handler));
-        let served = served.map(|own| (own.clone(), code[&*own.handler.id].clone())).collect();
-        let registration = Registration {
-            service: self.settings.service.clone(),
-            relays: self.settings.relay,
-            uses_redis: transport.is_some(),
-            subscriptions: subscriptions
-                .iter()
-                .map(|own| (own.clone(), serves(&own.handler)))
-                .collect(),
-        };
-        let Self { pool, settings, states, middleware, health, sources, .. } = self;
-        let dependencies = Dependencies { states, middleware };
+        let Self { pool, listen_pool, settings, states, middleware, health, sources, .. } = self;
         Ok(Plan {
+            recorded: Arc::clone(&recorder).record_worker().await?,
+            record: Box::new(move || Box::pin(Arc::clone(&recorder).record_worker())),
+            dependencies: Dependencies { states, middleware },
             pool,
+            listen_pool,
             settings,
-            dependencies,
-            registration,
-            served,
             left_to_others,
             sources,
-            transport,
             health,
         })
+    }
+
+    fn recorder(&self, handlers: Vec<Handler>, chosen: Option<&[String]>) -> Recorder {
+        Recorder {
+            pool: self.pool.clone(),
+            settings: self.settings.clone(),
+            redis_url: self.redis_url.clone(),
+            handlers,
+            chosen: chosen.map(<[String]>::to_vec),
+        }
+    }
+
+    /// Turns listening off behind a pooler, where LISTEN would stay on a session that others get.
+    async fn probe_sessions(&mut self) -> Result<(), Error> {
+        let sessions = async |pool| Store::patient(pool).notifications.sessions().await;
+        let refuse = |cause: &str| Err(Error::new(ErrorKind::Settings, cause));
+        let is_pooled = sessions(&self.pool).await? == Sessions::Shared;
+        match self.listen_pool.as_ref().filter(|_| self.settings.listen) {
+            Some(pool) if pool.kind() != self.pool.kind() => {
+                return refuse("the database to listen to is of another kind than the outbox's");
+            }
+            Some(pool) if sessions(pool).await? == Sessions::Shared => {
+                return refuse(
+                    "the connection to listen on goes through a pooler in transaction mode: give the server's own address",
+                );
+            }
+            None if is_pooled && self.settings.listen => {
+                self.settings.listen = false;
+                tracing::info!(
+                    "a pooler shares this worker's sessions, so it polls for work; --listen-url with the server's own address is quicker"
+                );
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     /// The handlers and sinks to record, and the ids of the linked handlers that are left out.
@@ -192,25 +210,5 @@ impl Config {
             }
         }
         Ok(())
-    }
-
-    async fn record_handlers(
-        &self,
-        store: &Store,
-        handlers: &[Handler],
-    ) -> Result<Vec<Subscription>, Error> {
-        let Settings { service, queues, take_over, .. } = &self.settings;
-        if self.settings.migrate {
-            migrate(&self.pool).await?;
-        }
-        require_schema(&store.admin, &self.pool).await?;
-        if let Some(served) = queues {
-            checks::known_queues(served, handlers, store.admin.queues().await?)?;
-        }
-        if handlers.is_empty() {
-            return Ok(Vec::new());
-        }
-        let specs: Vec<_> = handlers.iter().map(|handler| Arc::clone(&handler.spec)).collect();
-        store.registry.record(service, &specs, take_over).await?.map_err(checks::explain)
     }
 }

@@ -65,6 +65,12 @@ impl<C> Drop for ReturnTo<C> {
 }
 
 impl<C> InUse<C> {
+    /// It will be closed, but what went wrong says nothing of the other connections.
+    #[cfg(feature = "postgres")]
+    pub fn close_alone(&mut self) {
+        self.return_to.0 = None;
+    }
+
     pub fn release(mut self) {
         if let Some(idle) = self.return_to.0.take() {
             idle.0.lock().push((self.connection, Instant::now()));

@@ -13,6 +13,20 @@ pub(crate) type Result<T> = std::result::Result<T, StoreError>;
 pub(crate) enum StoreError {
     #[error("{}", database_error(.0))]
     Sql(#[from] sqlx::Error),
+    #[cfg(feature = "postgres")]
+    #[error("cannot connect to the database: {}", database_error(.0))]
+    CannotConnect(sqlx::Error),
+    #[cfg(feature = "postgres")]
+    #[error(
+        "the connection is read-only: it reaches a standby, or default_transaction_read_only is on"
+    )]
+    ReadOnly,
+    #[cfg(feature = "postgres")]
+    #[error(
+        "the connection pooler loses prepared statements, which sqlx needs: in PgBouncer 1.21 or \
+         later set max_prepared_statements = 200, or else use session mode"
+    )]
+    NoPreparedStatements,
     #[error("the database did not answer within {}", humantime::format_duration(duration(millis(*.0))))]
     TimedOut(Duration),
     #[error(
@@ -25,6 +39,54 @@ pub(crate) enum StoreError {
     #[cfg(feature = "sqlite")]
     #[error("cannot keep the lease file beside the database: {0}")]
     LeaseFile(#[from] std::io::Error),
+}
+
+impl StoreError {
+    /// Whether the database is away or takes no writes, as opposed to having refused one statement.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::TimedOut(_) => true,
+            #[cfg(feature = "postgres")]
+            Self::CannotConnect(_) | Self::ReadOnly => true,
+            #[cfg(feature = "postgres")]
+            Self::Sql(sqlx::Error::Database(error)) => {
+                use sqlx::postgres::{PgDatabaseError, PgSeverity};
+                error.try_downcast_ref::<PgDatabaseError>().is_some_and(|error| {
+                    // A read-only transaction, and `READ WRITE` on a standby.
+                    let is_read_only =
+                        error.code() == "25006" || error.routine() == Some("call_bool_check_hook");
+                    // The class 08 is how a pooler tells of its server.
+                    error.severity() != PgSeverity::Error
+                        || error.code().starts_with("08")
+                        || is_read_only
+                })
+            }
+            Self::Sql(error) => {
+                matches!(error, sqlx::Error::Io(_) | sqlx::Error::Tls(_) | sqlx::Error::Protocol(_))
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a connection that had worked has ended or fallen silent.
+    pub fn is_lost_connection(&self) -> bool {
+        matches!(self, Self::Sql(_) | Self::TimedOut(_)) && self.is_outage()
+    }
+
+    /// Whether a smaller batch might have worked: it ran out of time or memory, or past a limit.
+    pub fn may_be_too_large(&self) -> bool {
+        matches!(self, Self::TimedOut(_)) || self.has_code(&["57014", "53200", "54000"])
+    }
+
+    /// Whether it gave up waiting for another transaction's lock.
+    pub fn is_lock_wait(&self) -> bool {
+        self.has_code(&["55P03", "40P01"])
+    }
+
+    fn has_code(&self, codes: &[&str]) -> bool {
+        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
+        error.code().is_some_and(|code| codes.contains(&&*code))
+    }
 }
 
 /// An error unless a schema that serves protocols from `oldest` on serves this program.
@@ -45,6 +107,14 @@ impl From<StoreError> for Error {
         let message = error.to_string();
         match error {
             StoreError::Sql(source) => Self::with_source(ErrorKind::Database, message, source),
+            #[cfg(feature = "postgres")]
+            StoreError::CannotConnect(source) => {
+                Self::with_source(ErrorKind::Database, message, source)
+            }
+            #[cfg(feature = "postgres")]
+            StoreError::ReadOnly => Self::new(ErrorKind::Database, message),
+            #[cfg(feature = "postgres")]
+            StoreError::NoPreparedStatements => Self::new(ErrorKind::Settings, message),
             StoreError::TimedOut(_) => Self::new(ErrorKind::TimedOut, message),
             StoreError::TooOld { .. } => Self::new(ErrorKind::TooOld, message),
             StoreError::Shape(source) => Self::with_source(ErrorKind::Database, message, source),

@@ -17,6 +17,9 @@ pub(super) struct EventRow {
     pub bytes: i64,
     /// `None` if it is over the size that was asked for.
     pub payload: Option<String>,
+    /// Then `payload` is empty.
+    #[serde(skip)]
+    pub is_not_utf8: bool,
     /// [`Extras`] as a JSON array, unless they are all as by default.
     pub extras: Option<String>,
 }
@@ -50,6 +53,7 @@ impl EventRow {
         let extras: Extras =
             self.extras.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         let lineage = match extras.headers.as_deref().map(serde_json::from_str).transpose() {
+            _ if self.is_not_utf8 => Err("the payload is not UTF-8, so it is not JSON".into()),
             Ok(headers) => Ok(Lineage {
                 correlation_id: extras.correlation_id.filter(|id| !id.is_empty()),
                 causation_id: extras.causation_id,

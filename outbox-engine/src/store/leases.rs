@@ -13,7 +13,11 @@ use crate::queue::chunk::WorkerId;
 use crate::queue::state::{CRASHES_TO_DIE, CRASHES_TO_ISOLATE, CRASHES_TO_SUSPECT};
 use crate::queue::subscription::Subscription;
 
+/// Chunks freed by one statement.
+const RELEASE_BATCH: usize = 200;
+
 /// What a worker says of itself.
+#[derive(Clone)]
 pub(crate) struct Registration {
     pub service: String,
     pub relays: bool,
@@ -85,8 +89,30 @@ impl Leases {
     }
 
     /// Returns whether the worker still has its lease.
-    pub async fn renew(&self, worker: WorkerId) -> Result<bool> {
-        self.renewal.renew(worker).await
+    pub async fn renew(&self, worker: WorkerId, trouble: &str) -> Result<bool> {
+        self.renewal.renew(worker, trouble).await
+    }
+
+    /// Whether the outbox still has what was recorded for this worker. People truncate tables.
+    pub async fn is_intact(
+        &self,
+        worker: Option<WorkerId>,
+        registration: &Registration,
+    ) -> Result<bool> {
+        let intact = "
+            SELECT 1 AS intact WHERE {oldest_protocol} IS NOT NULL
+              AND NOT EXISTS (
+                  SELECT 1 FROM {json_rows:$2} AS own
+                  LEFT JOIN outbox_subscriptions s
+                         ON s.id = CAST(own.value ->> 0 AS bigint) AND s.job_name = own.value ->> 1
+                  WHERE s.id IS NULL
+                     OR NOT retired AND successor_id IS NULL AND schedule IS NULL
+                        AND s.id NOT IN (SELECT subscription_id FROM {all_routes} AS routes)
+                     OR EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
+                        AND NOT EXISTS (SELECT 1 FROM outbox_worker_handlers WHERE worker_id = $1))";
+        let own = registration.subscriptions.iter().map(|(own, _)| (own.id, &own.job_name));
+        let own = serde_json::to_string(&own.collect::<Vec<_>>())?;
+        Ok(!self.sql.column::<i64>(intact, values![worker, own.as_str()]).await?.is_empty())
     }
 
     /// Ends a lease in good order: what the worker still holds is free at once, and no crash is counted.
@@ -107,16 +133,23 @@ impl Leases {
         let unknown = "SELECT id FROM outbox_jobs WHERE state = 'running' AND owner = $1
                        AND id NOT IN (SELECT value FROM {each:$2}) AND generation <= $3";
         let unknown: Vec<i64> = self.sql.column(unknown, values![worker, known, through]).await?;
-        if unknown.is_empty() {
-            return Ok(0);
-        }
+        self.release(worker, through, &unknown).await
+    }
+
+    /// Frees these of the worker's chunks as they are stored, unless a claim after `through` took them.
+    pub async fn release(&self, worker: WorkerId, through: i64, chunks: &[i64]) -> Result<u64> {
         let release = "UPDATE outbox_jobs
                        SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END,
                            owner = NULL, generation = NULL
                        WHERE owner = $1 AND id IN (SELECT value FROM {each:$2}) AND generation <= $4";
-        self.sql
-            .write(release, values![worker, unknown.as_slice(), CRASHES_TO_SUSPECT, through])
-            .await
+        let mut released = 0;
+        for chunks in chunks.chunks(RELEASE_BATCH) {
+            released += self
+                .sql
+                .write(release, values![worker, chunks, CRASHES_TO_SUSPECT, through])
+                .await?;
+        }
+        Ok(released)
     }
 
     /// Ends an overdue worker's lease, unless it has renewed it meanwhile. Returns whether it did.

@@ -5,6 +5,7 @@
 
 mod activity;
 pub(crate) mod admin;
+mod batch_size;
 mod connections;
 mod dead_letters;
 mod error;
@@ -34,7 +35,7 @@ use std::time::Duration;
 use outbox_core::engine_api::AnyPool;
 
 pub(crate) use activity::{Activity, ActivityLog};
-#[cfg(feature = "sentry")]
+pub(crate) use batch_size::BatchSize;
 pub(crate) use dead_letters::cause_of;
 pub(crate) use error::{Result, StoreError, require_protocol};
 use roles::{
@@ -86,12 +87,16 @@ struct Backend {
     has_postgres_catalog: bool,
 }
 
+/// What a store asks of its database.
 #[derive(Clone, Copy)]
-struct Deadlines {
+struct Demands {
     lease: Duration,
     /// For one statement on a server.
     #[cfg(feature = "postgres")]
     statement: Duration,
+    /// A connection that takes no writes is refused.
+    #[cfg(feature = "postgres")]
+    needs_writes: bool,
     /// For one statement in a file, which is mostly the wait for the write lock.
     #[cfg(feature = "sqlite")]
     write_lock: Duration,
@@ -100,14 +105,16 @@ struct Deadlines {
 impl Store {
     /// For a running worker, which gives up on a server in time to try again within its lease.
     pub fn for_worker(pool: &AnyPool, lease: Duration) -> Self {
-        let deadlines = Deadlines {
+        let demands = Demands {
             lease,
             #[cfg(feature = "postgres")]
             statement: (lease / 2).clamp(Duration::from_secs(2), Duration::from_secs(10)),
+            #[cfg(feature = "postgres")]
+            needs_writes: true,
             #[cfg(feature = "sqlite")]
             write_lock: LONG_DEADLINE,
         };
-        Self::new(pool, deadlines)
+        Self::new(pool, demands)
     }
 
     /// For start-up and the test kit.
@@ -116,22 +123,24 @@ impl Store {
     }
 
     pub fn with_deadline(pool: &AnyPool, deadline: Duration) -> Self {
-        let deadlines = Deadlines {
+        let demands = Demands {
             lease: Duration::from_secs(10),
             #[cfg(feature = "postgres")]
             statement: deadline,
+            #[cfg(feature = "postgres")]
+            needs_writes: false,
             #[cfg(feature = "sqlite")]
             write_lock: deadline,
         };
-        Self::new(pool, deadlines)
+        Self::new(pool, demands)
     }
 
-    fn new(pool: &AnyPool, deadlines: Deadlines) -> Self {
+    fn new(pool: &AnyPool, demands: Demands) -> Self {
         let backend: Backend = match *pool {
             #[cfg(feature = "postgres")]
-            AnyPool::Postgres(ref pool) => postgres::backend(pool, deadlines),
+            AnyPool::Postgres(ref pool) => postgres::backend(pool, demands),
             #[cfg(feature = "sqlite")]
-            AnyPool::Sqlite(ref pool) => sqlite::backend(pool, deadlines),
+            AnyPool::Sqlite(ref pool) => sqlite::backend(pool, demands),
         };
         let Backend { profile, dialect, renewal, lease_files, .. } = backend;
         let sql = Sql { dialect, deadline: profile.deadline };
@@ -147,7 +156,7 @@ impl Store {
                 lease_files.clone(),
                 backend.has_postgres_catalog,
             ),
-            leases: leases::Leases::new(sql.clone(), renewal, lease_files, deadlines.lease),
+            leases: leases::Leases::new(sql.clone(), renewal, lease_files, demands.lease),
             server: backend.server,
             maintenance: maintenance::Maintenance::new(sql.clone()),
             #[cfg(feature = "schedules")]

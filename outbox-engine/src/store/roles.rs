@@ -62,7 +62,7 @@ pub(crate) trait JobTransaction: Send {
     /// connection failed, and that it is unknown whether the commit happened.
     async fn commit(self: Box<Self>, jobs: &JobFence) -> Result<Commit>;
 
-    /// An error means that the connection had failed.
+    /// An error means that the connection had failed, or has turned out to be read-only.
     async fn roll_back(self: Box<Self>) -> Result<()>;
 }
 
@@ -78,14 +78,17 @@ pub(crate) enum Commit {
 #[async_trait]
 pub(crate) trait LeaseRenewal: Send + Sync {
     /// Returns whether the worker still has its lease. Fails if the schema no longer serves this
-    /// program's protocol.
-    async fn renew(&self, worker: WorkerId) -> Result<bool>;
+    /// program's protocol. `trouble` is what keeps the worker from working, for `doctor` to read.
+    async fn renew(&self, worker: WorkerId, trouble: &str) -> Result<bool>;
 }
 
 /// Signs of life that are kept outside the database, where its one write lock may be held for longer
 /// than a lease. A worker's row then looks overdue, and only this tells whether it is.
 pub(crate) trait LeaseFiles: Send + Sync {
     fn is_fresh(&self, worker: WorkerId, lease: Duration) -> Result<bool>;
+
+    /// What the worker said at its last renewal. Empty if all is well.
+    fn trouble(&self, worker: WorkerId) -> Result<String>;
 
     fn remove(&self, worker: WorkerId) -> Result<()>;
 }
@@ -94,6 +97,18 @@ pub(crate) trait LeaseFiles: Send + Sync {
 pub(crate) trait Notifications: Send + Sync {
     /// Passes on what other connections announce, until its own connection fails.
     async fn listen(&self, hear: &(dyn Fn(Notification) + Sync)) -> Result<Infallible>;
+
+    /// Also fails if something on the way to the database would keep statements from working.
+    async fn sessions(&self) -> Result<Sessions>;
+}
+
+/// Whether a connection keeps its session, as listening needs it to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sessions {
+    Own,
+    /// A pooler hands one out for each transaction.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code, reason = "SQLite has no poolers"))]
+    Shared,
 }
 
 /// News from another connection. It may be lost, so everything is polled for as well.

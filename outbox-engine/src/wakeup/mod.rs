@@ -10,6 +10,7 @@ pub(crate) mod pacing;
 mod streams;
 pub(crate) mod transport;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -24,7 +25,7 @@ pub(crate) type OnJobsDue = Box<dyn Fn(&[(i64, Duration)]) + Send + Sync>;
 
 pub(crate) struct Wakeups {
     /// Wakes the relay.
-    pub events_due: Notify,
+    pub events_due: Arc<Notify>,
     /// Makes the next poll happen now.
     poll_due: Notify,
     channel: Option<OfferChannel>,
@@ -41,11 +42,12 @@ impl Wakeups {
         subscriptions: Vec<i64>,
         transport: Option<Box<dyn Transport>>,
         timing: LeaseTiming,
+        events_due: Arc<Notify>,
         on_jobs_due: OnJobsDue,
     ) -> Self {
         let channel = transport.zip(store.offers.clone());
         Self {
-            events_due: Notify::new(),
+            events_due,
             poll_due: Notify::new(),
             channel: channel
                 .map(|(transport, offers)| OfferChannel::new(transport, offers, timing)),

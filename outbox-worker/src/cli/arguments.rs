@@ -219,6 +219,14 @@ pub(super) struct RelayOptions {
     #[arg(long, env = "OUTBOX_NO_MIGRATE", value_parser = BoolishValueParser::new())]
     pub no_migrate: bool,
 
+    /// Poll for work, and never LISTEN
+    #[arg(long, env = "OUTBOX_NO_LISTEN", value_parser = BoolishValueParser::new())]
+    pub no_listen: bool,
+
+    /// LISTEN at this postgres://… address, when DATABASE_URL leads to a pooler
+    #[arg(long, env = "OUTBOX_LISTEN_URL", hide_env_values = true, value_name = "URL")]
+    pub listen_url: Option<String>,
+
     /// Exit once no event is due and no job is left that this process could run
     #[arg(long, env = "OUTBOX_UNTIL_IDLE", value_parser = BoolishValueParser::new())]
     pub until_idle: bool,

@@ -27,6 +27,12 @@ pub(super) enum Missing {
     Refuse,
 }
 
+impl From<String> for DatabaseUrl {
+    fn from(url: String) -> Self {
+        Self { database_url: Some(url) }
+    }
+}
+
 impl DatabaseUrl {
     fn text(&self) -> anyhow::Result<&str> {
         let url = self.database_url.as_deref().map(str::trim).filter(|url| !url.is_empty());
@@ -159,8 +165,18 @@ where
     Ok(pool.connect_lazy_with(options))
 }
 
-async fn answers(connection: &mut impl Connection) -> sqlx::Result<bool> {
+/// Whether a connection is worth keeping. One that has reached a standby would fail job after job.
+async fn answers<C: Connection + 'static>(connection: &mut C) -> sqlx::Result<bool> {
+    let ask = async {
+        #[cfg(feature = "postgres")]
+        if let Some(connection) =
+            (connection as &mut (dyn std::any::Any + Send)).downcast_mut::<sqlx::PgConnection>()
+        {
+            let read_only = "SELECT WHERE current_setting('transaction_read_only') = 'on'";
+            return Ok(sqlx::Executor::fetch_all(connection, read_only).await?.is_empty());
+        }
+        connection.ping().await.map(|()| true)
+    };
     let silence = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-    timeout(Duration::from_secs(2), connection.ping()).await.map_err(silence)??;
-    Ok(true)
+    timeout(Duration::from_secs(2), ask).await.map_err(silence)?
 }

@@ -1,7 +1,10 @@
 //! The subscriber of a program that has none of its own.
 
 use std::io::{IsTerminal, stderr};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
+use outbox_engine::worker_api::Throttle;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, Layer, fmt};
@@ -10,9 +13,18 @@ use super::arguments::LogFormat;
 
 /// Comes before the program's `init`, so that a panic hook of its own can call on this one.
 pub(super) fn log_panics(format: LogFormat) {
-    if format == LogFormat::Json {
-        std::panic::set_hook(Box::new(|panic| tracing::warn!(%panic, "a thread panicked")));
-    }
+    let (usual_hook, throttle) = (std::panic::take_hook(), Mutex::new(Throttle::default()));
+    std::panic::set_hook(Box::new(move |panic| {
+        // A handler may panic for each of a million jobs, and their failures are counted anyway.
+        let place = panic.location().map(ToString::to_string).unwrap_or_default();
+        let mut throttle = throttle.lock().unwrap_or_else(PoisonError::into_inner);
+        throttle.take_counts(Some(Instant::now()));
+        match format {
+            _ if !throttle.admits(place, Instant::now()) => {}
+            LogFormat::Json => tracing::warn!(%panic, "a thread panicked"),
+            LogFormat::Text => usual_hook(panic),
+        }
+    }));
 }
 
 pub(super) fn start(format: LogFormat) {

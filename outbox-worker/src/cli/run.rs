@@ -72,7 +72,14 @@ impl RelayOptions {
             builder.config.redis_url.take_if(|_| database.is_sqlite());
             builder = builder.bullmq(bullmq);
         }
+        if let Some(url) = self.listen_url.as_ref().filter(|_| !self.no_listen) {
+            let direct = DatabaseUrl::from(url.clone());
+            let pool = direct.connect(Missing::Refuse, 1).await;
+            builder.config.listen_pool =
+                Some(pool.context("--listen-url, read as a DATABASE_URL")?);
+        }
         let settings = &mut builder.config.settings;
+        settings.listen = !self.no_listen;
         settings.lease = self.lease.unwrap_or(settings.lease);
         settings.retention = self.retention.unwrap_or(settings.retention);
         settings.migrate = !self.no_migrate;

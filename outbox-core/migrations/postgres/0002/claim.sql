@@ -3,7 +3,7 @@
 -- `requests` has, for each subscription:
 --   jobs             how many the worker wants
 --   max_chunk        the longest chunk to hand out, and `max_keyed_chunk` the longest of one key
---   batch            whether a chunk is one call of the handler
+--   batch            for a batch handler: the `call` that is filling, and its `room` for more jobs
 --   since            the low watermark: none of its jobs is due before this
 --   offers           the only chunks to consider, when they come from Redis
 --   max_crashes      set to take from the suspects: those with at most this many crashes
@@ -29,6 +29,7 @@ DECLARE
     allowed_chunks bigint;
     chunk_length integer;
     take integer;
+    filling bigint;
     taken bigint;
     now_ns bigint;
     reoffer bigint[] := '{}';
@@ -47,7 +48,7 @@ BEGIN
         SELECT r.*, (SELECT s FROM outbox_subscriptions s WHERE s.id = r.subscription) AS options,
                ARRAY(SELECT queue FROM outbox_paused_queues) AS paused_queues
         FROM jsonb_to_recordset(requests) AS r (
-            subscription bigint, jobs bigint, max_chunk integer, max_keyed_chunk integer, batch boolean,
+            subscription bigint, jobs bigint, max_chunk integer, max_keyed_chunk integer, batch jsonb,
             since bigint, offers bigint[], max_crashes bigint)
     LOOP
         options := request.options;
@@ -59,6 +60,7 @@ BEGIN
         source_state := CASE WHEN request.max_crashes IS NULL THEN 'ready' ELSE 'suspect' END;
         allowed_jobs := request.jobs;
         allowed_chunks := request.jobs;
+        filling := NULL;
         taken := 0;
         refused_ms := NULL;
         offer_again := false;
@@ -75,9 +77,17 @@ BEGIN
                 refused_ms := 5;
             END IF;
             IF options.concurrency IS NOT NULL THEN
-                SELECT least(allowed_chunks, options.concurrency - count(*)) INTO allowed_chunks
-                FROM outbox_jobs WHERE state = 'running' AND subscription_id = request.subscription;
+                filling := request.batch ->> 'call';
+                SELECT least(allowed_chunks, options.concurrency - count(*) FILTER (WHERE call IS NULL)
+                             - count(DISTINCT (owner, call)) FILTER (WHERE call IS NOT NULL))
+                INTO allowed_chunks
+                FROM outbox_jobs WHERE state = 'running' AND subscription_id = request.subscription
+                  AND (owner = worker AND call = filling) IS NOT TRUE;
                 refused_ms := CASE WHEN allowed_chunks <= 0 THEN 50 END;
+                IF filling IS NOT NULL AND allowed_chunks > 0 THEN
+                    allowed_jobs := least(allowed_jobs, (request.batch ->> 'room')::bigint);
+                    allowed_chunks := allowed_jobs;
+                END IF;
             END IF;
             IF options.rate_step_ns IS NOT NULL THEN
                 now_ns := at_ms * 1000000;
@@ -120,7 +130,7 @@ BEGIN
             chunk_replay := waiting.replay;
             chunk_attempts := waiting.attempts;
             chunk_crashes := waiting.crashes;
-            chunk_length := CASE WHEN limited AND NOT request.batch THEN 1
+            chunk_length := CASE WHEN limited AND request.batch IS NULL THEN 1
                                  WHEN keyed THEN request.max_keyed_chunk ELSE request.max_chunk END;
             take := least(waiting.size, allowed_jobs - taken,
                           chunk_length * CASE WHEN keyed THEN 1 ELSE allowed_chunks END);
@@ -133,7 +143,7 @@ BEGIN
             chunk := waiting.id;
             chunk_events := waiting.events[1 : least(chunk_length, take)];
             UPDATE outbox_jobs SET state = 'running', owner = worker, generation = claim_generation,
-                                   offered_at = NULL, events = chunk_events
+                                   call = filling, offered_at = NULL, events = chunk_events
             WHERE CURRENT OF candidates;
             allowed_chunks := allowed_chunks - 1;
             RETURN NEXT;
@@ -142,10 +152,10 @@ BEGIN
                 chunk := waiting.id + start;
                 chunk_events := waiting.events[start + 1 : least(start + chunk_length, take)];
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, state, owner, generation)
+                                         crashes, replay, state, owner, generation, call)
                 VALUES (chunk, subscription, chunk_events, waiting.first_event, waiting.last_event,
                         waiting.due_at, waiting.crashes, waiting.replay, 'running', worker,
-                        claim_generation);
+                        claim_generation, filling);
                 allowed_chunks := allowed_chunks - 1;
                 RETURN NEXT;
             END LOOP;

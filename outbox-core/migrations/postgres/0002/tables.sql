@@ -6,6 +6,11 @@ ALTER TABLE outbox_migrations ADD COLUMN oldest_protocol bigint;
 INSERT INTO outbox_migrations (version, oldest_protocol) VALUES (2, 1);
 
 ALTER TABLE outbox_workers ADD COLUMN protocol bigint NOT NULL DEFAULT 1;
+-- What kept the worker from working at its last renewal, one cause to a line.
+ALTER TABLE outbox_workers ADD COLUMN trouble text NOT NULL DEFAULT '';
+
+-- An owner's running chunks with the same `call` are one batch, and count as one against `concurrency`.
+ALTER TABLE outbox_jobs ADD COLUMN call bigint;
 
 ALTER TABLE outbox_events ADD COLUMN tenant text;
 

@@ -3,6 +3,10 @@ ALTER TABLE outbox_migrations ADD COLUMN oldest_protocol INTEGER;
 INSERT INTO outbox_migrations (version, oldest_protocol) VALUES (2, 1);
 
 ALTER TABLE outbox_workers ADD COLUMN protocol INTEGER NOT NULL DEFAULT 1;
+-- It stays empty, as the lease file has it.
+ALTER TABLE outbox_workers ADD COLUMN trouble TEXT NOT NULL DEFAULT '';
+
+ALTER TABLE outbox_jobs ADD COLUMN call INTEGER;
 
 ALTER TABLE outbox_events ADD COLUMN tenant TEXT;
 

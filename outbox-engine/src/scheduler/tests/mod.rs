@@ -1,6 +1,7 @@
 //! The scheduler's promises, on a clock that the tests move.
 
 mod leases;
+mod neighbours;
 mod rates;
 mod simulation;
 mod slots;

@@ -15,18 +15,26 @@ use crate::queue::settle::{Requeue, Settlement};
 use crate::queue::state::JobState;
 use crate::queue::subscription::{HandlerSpec, Subscription};
 use crate::scheduler::call::Call;
+use crate::scheduler::in_flight::Lane;
 use crate::scheduler::payload::Payload;
+use crate::scheduler::settling::Refusal;
 use crate::scheduler::{ClaimPlan, Scheduler, SlotId, SlotLimits};
 
 pub const MS: Duration = Duration::from_millis(1);
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const FOREVER: Duration = Duration::from_secs(1 << 30);
+/// How long a refused settlement is kept.
+pub const LEASE: Duration = Duration::from_secs(2);
 const WORKER: i64 = 1;
 
 /// A handler, and what has happened to its jobs.
 pub struct Handler {
     spec: Arc<HandlerSpec>,
     pub call_time: Duration,
+    /// Which events, by row, make a call fail.
+    pub is_bad: fn(i64) -> bool,
+    /// How the database answers the settlements of its jobs.
+    pub refusal: Option<Refusal>,
     limits: Limits,
     waiting: VecDeque<JobChunk>,
     /// The time of each call, from the start of the simulation.
@@ -40,8 +48,8 @@ pub struct Simulation {
     pub handlers: Vec<Handler>,
     epoch: Instant,
     elapsed: Duration,
-    /// When each running call returns.
-    running: HashMap<SlotId, Duration>,
+    /// When each running call returns, and what becomes of its jobs.
+    running: HashMap<SlotId, (Duration, PerJob<NextState>)>,
     handler_of_chunk: HashMap<i64, usize>,
     ids: ChunkIds,
     last_event: i64,
@@ -58,6 +66,8 @@ impl Simulation {
             limits: Limits { rate_step_ns: spec.rate_step_ns(), ..Limits::default() },
             spec: Arc::new(spec),
             call_time,
+            is_bad: |_| false,
+            refusal: None,
             waiting: VecDeque::new(),
             starts: Vec::new(),
             requeued: Vec::new(),
@@ -108,7 +118,7 @@ impl Simulation {
         for _ in 0..time.as_millis() {
             self.finish_due_calls();
             self.scheduler.tick(self.now(), |call| {
-                call.next_states(PerJob::All(Outcome::timed_out(call.policy.timeout)), || 0.0)
+                call.next_states(PerJob::All(Outcome::timed_out(call.policy.timeout)), 0.0)
             });
             self.settle();
             if let ClaimPlan::Claim(worker, requests) = self.scheduler.plan_claim(self.now()) {
@@ -123,10 +133,16 @@ impl Simulation {
 
     fn start(&mut self, slot: SlotId, call: Call) {
         let now = self.now();
-        if self.scheduler.start_call(slot, call.policy.timeout, now) {
+        if let Some(verdict) = &call.verdict {
+            let outcomes = PerJob::Each(vec![Outcome::Failed(verdict.clone()); call.jobs.len()]);
+            self.running.insert(slot, (self.elapsed, call.next_states(outcomes, 0.0)));
+        } else if self.scheduler.start_call(slot, call.policy.timeout, now) {
             let handler = &mut self.handlers[call.handler];
             handler.starts.push(self.elapsed);
-            self.running.insert(slot, self.elapsed + handler.call_time);
+            let fails = call.jobs.iter().any(|job| (handler.is_bad)(job.payload.id().row));
+            let outcome = if fails { Outcome::Failed("no".into()) } else { Outcome::Succeeded };
+            let next = call.next_states(PerJob::All(outcome), 0.0);
+            self.running.insert(slot, (self.elapsed + handler.call_time, next));
         } else if let Some(next) =
             self.scheduler.finish_call(slot, &PerJob::All(NextState::Return), now)
         {
@@ -136,22 +152,36 @@ impl Simulation {
 
     fn finish_due_calls(&mut self) {
         let (elapsed, now) = (self.elapsed, self.now());
-        let mut due: Vec<_> = self.running.extract_if(|_, ends| *ends <= elapsed).collect();
-        due.sort_unstable();
-        for (slot, _) in due {
-            if let Some(next) = self.scheduler.finish_call(slot, &PerJob::All(NextState::Done), now)
-            {
+        let mut due: Vec<_> = self.running.extract_if(|_, (ends, _)| *ends <= elapsed).collect();
+        due.sort_unstable_by_key(|&(slot, _)| slot);
+        for (slot, (_, next)) in due {
+            if let Some(next) = self.scheduler.finish_call(slot, &next, now) {
                 self.start(slot, next);
             }
         }
     }
 
     fn settle(&mut self) {
-        let (keys, settlements) = self.scheduler.take_settlements();
-        for Settlement { chunk, requeued, .. } in &settlements {
-            self.handlers[self.handler_of_chunk[chunk]].requeued.extend_from_slice(requeued);
+        let now = self.now();
+        let fresh = self.scheduler.take_settlements(Lane::Unordered, 1000, now);
+        for batch in fresh.into_iter().chain(self.scheduler.take_retry(now).ok()) {
+            let handler_of = |settlement: &Settlement| self.handler_of_chunk[&settlement.chunk];
+            let refusal =
+                batch.settlements.iter().find_map(|each| self.handlers[handler_of(each)].refusal);
+            if let Some(refusal) = refusal {
+                if self.scheduler.should_let_go(&batch, LEASE, now) {
+                    self.scheduler.let_go(&batch, LEASE, now);
+                } else {
+                    self.scheduler.refuse(batch, refusal, 100 * MS, now);
+                }
+                continue;
+            }
+            for settlement in &batch.settlements {
+                let handler = &mut self.handlers[handler_of(settlement)];
+                handler.requeued.extend_from_slice(&settlement.requeued);
+            }
+            self.scheduler.confirm(&batch, false, now);
         }
-        self.scheduler.confirm(&keys, &settlements, false, self.now());
     }
 
     fn claim(&mut self, claim: Claim) {
@@ -168,7 +198,7 @@ impl Simulation {
         let Handler { spec, limits, waiting, .. } = &mut self.handlers[index];
         // The database's clock is far past 0, which stands for a rate that was never used.
         let now_ms = millis(self.elapsed + 3600 * SECOND);
-        let (allowed, limited) = (limits.allow(request.jobs, now_ms), limits.is_limited());
+        let (allowed, limited) = (limits.allow(request, now_ms), limits.is_limited());
         let mut cutter = Cutter::new(claim, request, limited, allowed);
         let mut chunks = Vec::new();
         while cutter.jobs_wanted() > 0

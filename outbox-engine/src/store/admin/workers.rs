@@ -38,6 +38,9 @@ record! {
         /// How long it has had its lease.
         #[serde(rename = "uptime_ms")]
         uptime: i64 => Duration,
+        /// What keeps it from working, one cause to a line.
+        #[serde(skip_serializing_if = "String::is_empty")]
+        trouble: String,
         /// Joined by commas.
         queues: String,
         /// How many jobs it has claimed.
@@ -49,6 +52,11 @@ impl WorkerInfo {
     /// The queues that it serves, in order of name.
     pub fn queues(&self) -> impl Iterator<Item = &str> {
         self.queues.split_terminator(',')
+    }
+
+    /// What keeps it from working, as it last said. That is what its `/readyz` answers.
+    pub fn troubles(&self) -> impl Iterator<Item = &str> {
+        self.trouble.lines()
     }
 }
 
@@ -63,7 +71,7 @@ impl AdminStore {
     /// The row of a worker that died stays until another is there to remove it.
     pub(super) async fn live_workers(&self, tx: &mut Tx<'_>) -> Result<Vec<WorkerInfo>> {
         let workers = "
-            SELECT id, service, host, pid, protocol, relays, uses_redis, lease_ms, {now} - seen_at AS silent_ms,
+            SELECT id, service, host, pid, protocol, relays, uses_redis, lease_ms, {now} - seen_at AS silent_ms, trouble,
                    {now} - started_at AS uptime_ms, CAST(coalesce(jobs, 0) AS bigint) AS jobs,
                    (SELECT coalesce(string_agg(queue, ',' ORDER BY queue), '') FROM (
                         SELECT DISTINCT queue FROM outbox_worker_handlers
@@ -74,10 +82,13 @@ impl AdminStore {
             ) AS claimed ON owner = w.id
             ORDER BY service, host, pid";
         let mut live = Vec::new();
-        for worker in tx.fetch::<WorkerInfo>(workers, &[]).await? {
+        for mut worker in tx.fetch::<WorkerInfo>(workers, &[]).await? {
             if worker.silent_ms <= worker.lease_ms
                 || self.has_fresh_lease_file(worker.id, duration(worker.lease_ms))?
             {
+                if let Some(files) = &self.lease_files {
+                    worker.trouble = files.trouble(worker.id)?;
+                }
                 live.push(worker);
             }
         }

@@ -12,10 +12,11 @@ use outbox_core::engine_api::AnyTransaction;
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row, Transaction};
 
+use super::connecting::{SessionSettings, with_cause};
 use crate::convert::millis;
 use crate::queue::settle::JobFence;
 use crate::store::connections::{IdleConnections, InUse, single_use};
-use crate::store::error::{Result, within};
+use crate::store::error::{Result, StoreError, within};
 use crate::store::roles::{Commit, JobTransaction, JobTransactions};
 
 /// A transaction names its job in `application_name`. One whose job has moved on belongs to a frozen
@@ -44,30 +45,36 @@ struct JobConnection {
     /// Tells this outbox from one in another schema.
     table: String,
     restore: String,
+    settings: SessionSettings,
     /// The statements that began the current transaction.
     opening: String,
     deadline: Duration,
 }
 
 impl JobConnection {
-    async fn open(template: &PgPool, deadline: Duration) -> sqlx::Result<Self> {
-        let options = (*template.connect_options()).clone();
-        let mut transaction = single_use(template, options).begin().await?;
+    async fn open(template: &PgPool, deadline: Duration) -> Result<Self> {
+        let options = template.connect_options();
+        let pool = single_use(template, (*options).clone());
+        let mut transaction = with_cause(&options, deadline, pool.begin()).await?;
+        let settings = SessionSettings::read(&mut transaction).await?;
+        settings.require_writable()?;
         let row = transaction.fetch_one(DESCRIBE_SESSION).await?;
         transaction.execute("COMMIT").await?;
         Ok(Self {
             transaction,
             table: row.try_get(0)?,
             restore: row.try_get(1)?,
+            settings,
             opening: String::new(),
             deadline,
         })
     }
 
     async fn begin(&mut self, jobs: &JobFence, lease: Duration) -> sqlx::Result<()> {
-        // The timeout is the last resort, for when no other worker may end this session.
+        // The timeouts are the last resort, for when no other worker may end this session.
         let idle_ms = millis(jobs.timeout + lease).min(i32::MAX.into());
         let mut sql = format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms};");
+        sql += &self.settings.limit_statements(jobs.timeout + lease);
         if let Some(chunk) = jobs.chunks.first() {
             // The name has room for 63 bytes.
             let worker = jobs.worker % 1_000_000_000;
@@ -162,8 +169,11 @@ impl JobTransaction for InUse<JobConnection> {
     }
 
     async fn roll_back(mut self: Box<Self>) -> Result<()> {
-        match tokio::time::timeout(self.deadline, self.transaction.execute("ROLLBACK")).await {
-            Ok(Ok(_)) => self.release(),
+        // Behind a pooler, or after a reload of its settings, a connection can turn read-only.
+        let roll_back = "ROLLBACK; SELECT WHERE current_setting('transaction_read_only') = 'on'";
+        match tokio::time::timeout(self.deadline, self.transaction.fetch_all(roll_back)).await {
+            Ok(Ok(read_only)) if read_only.is_empty() => self.release(),
+            Ok(Ok(_)) => return Err(StoreError::ReadOnly),
             Ok(Err(error)) if refusal(&error).is_none() => return Err(error.into()),
             // A query that the handler gave up on still runs, or has failed late. Closing the
             // connection rolls back too.

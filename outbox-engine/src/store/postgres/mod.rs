@@ -1,7 +1,9 @@
 //! Postgres. The hot path is in the functions of `outbox-core/migrations/postgres/0002`.
 
+mod connecting;
 mod connections;
 mod job_transaction;
+mod literals;
 mod notifications;
 mod offers;
 mod queue;
@@ -15,10 +17,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sqlx::{PgPool, Row};
 
-use super::error::{Result, require_protocol};
-use super::roles::{LeaseRenewal, Notification, Notifications, Profile, ServerMaintenance};
+use super::error::{Result, require_protocol, within};
+use super::roles::{
+    LeaseRenewal, Notification, Notifications, Profile, ServerMaintenance, Sessions,
+};
 use super::sql::{Access, Dialect, Session};
-use super::{Backend, Deadlines};
+use super::{Backend, BatchSize, Demands};
 use crate::convert::to_usize;
 use crate::queue::chunk::WorkerId;
 use connections::Connections;
@@ -34,22 +38,24 @@ struct Postgres {
     lease_connection: Connections,
     transactions: Arc<PgJobTransactions>,
     watermarks: Mutex<Watermarks>,
+    relay_batch: BatchSize,
     /// Marks this process's notifications, which it has no need to hear.
     sender: i64,
 }
 
-pub(super) fn backend(pool: &PgPool, deadlines: Deadlines) -> Backend {
-    let Deadlines { lease, statement: deadline, .. } = deadlines;
+pub(super) fn backend(pool: &PgPool, demands: Demands) -> Backend {
+    let Demands { lease, statement: deadline, needs_writes, .. } = demands;
     let transactions = Arc::new(PgJobTransactions::new(pool, lease, deadline));
     let postgres = Arc::new(Postgres {
         pool: pool.clone(),
         lease,
         deadline,
-        connections: Connections::new(pool, deadline),
+        connections: Connections::new(pool, deadline, needs_writes),
         // A renewal gives up in time for another try within the lease.
-        lease_connection: Connections::new(pool, lease / 3),
+        lease_connection: Connections::new(pool, lease / 3, needs_writes),
         transactions: transactions.clone(),
         watermarks: Mutex::default(),
+        relay_batch: BatchSize::new(queue::MAX_RELAY_BATCH),
         sender: fastrand::i64(0..),
     });
     let transaction_slots = to_usize(pool.options().get_max_connections().into()).max(1);
@@ -109,15 +115,18 @@ impl Dialect for Postgres {
 
 #[async_trait]
 impl LeaseRenewal for Postgres {
-    async fn renew(&self, worker: WorkerId) -> Result<bool> {
+    async fn renew(&self, worker: WorkerId, trouble: &str) -> Result<bool> {
         // Not waiting for the disk keeps a slow one from costing the lease.
-        let renew = "
-            WITH renewed AS (
-                UPDATE outbox_workers SET seen_at = outbox_now() WHERE id = $1
-                RETURNING set_config('synchronous_commit', 'off', true))
-            SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0)
-            FROM outbox_migrations";
-        let row = self.lease_connection.fetch_one(sqlx::query(renew).bind(worker)).await?;
+        let renew = format!(
+            "SET LOCAL synchronous_commit = off;
+             WITH renewed AS (
+                 UPDATE outbox_workers SET seen_at = outbox_now(), trouble = {} WHERE id = {worker}
+                 RETURNING id)
+             SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0)
+             FROM outbox_migrations",
+            literals::text(trouble)
+        );
+        let row = self.lease_connection.fetch_one(&renew).await?;
         require_protocol(row.try_get(1)?)?;
         Ok(row.try_get(0)?)
     }
@@ -128,12 +137,16 @@ impl Notifications for Postgres {
     async fn listen(&self, hear: &(dyn Fn(Notification) + Sync)) -> Result<Infallible> {
         notifications::listen(&self.pool, self.sender, self.deadline, hear).await
     }
+
+    async fn sessions(&self) -> Result<Sessions> {
+        within(self.deadline, connecting::probe_sessions(&self.pool)).await
+    }
 }
 
 #[async_trait]
 impl ServerMaintenance for Postgres {
     async fn end_stale_transactions(&self) -> Result<u64> {
-        let ended = self.connections.fetch(sqlx::query(job_transaction::END_STALE)).await?;
+        let ended = self.connections.fetch(job_transaction::END_STALE).await?;
         Ok(ended.len() as u64)
     }
 

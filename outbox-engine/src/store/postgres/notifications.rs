@@ -8,6 +8,7 @@ use sqlx::postgres::{PgListener, PgNotification};
 use sqlx::{Executor, PgPool};
 use tokio::time::timeout;
 
+use super::connecting::with_cause;
 use crate::store::connections::single_use;
 use crate::store::error::{Result, within};
 use crate::store::roles::Notification;
@@ -20,7 +21,8 @@ pub(super) async fn listen(
 ) -> Result<Infallible> {
     let pool = single_use(template, (*template.connect_options()).clone());
     let mut listener = within(deadline, async {
-        let mut listener = PgListener::connect_with(&pool).await?;
+        let mut listener =
+            with_cause(&pool.connect_options(), deadline, PgListener::connect_with(&pool)).await?;
         listener.eager_reconnect(false);
         listener.listen_all(["outbox_events", "outbox_jobs"]).await?;
         Ok(listener)

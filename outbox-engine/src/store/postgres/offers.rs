@@ -17,12 +17,10 @@ const WINDOW: i32 = 512;
 impl Offers for Postgres {
     async fn offer(&self, again_after: Duration) -> Result<Offered> {
         let since = self.watermarks.lock().offers.begin_scan();
-        let query = sqlx::query("SELECT * FROM outbox_v2_offer($1, $2, $3)")
-            .bind(WINDOW)
-            .bind(millis(again_after))
-            .bind(since);
+        let query =
+            format!("SELECT * FROM outbox_v2_offer({WINDOW}, {}, {since})", millis(again_after));
         let mut offered = Offered::default();
-        for row in self.connections.fetch(query).await? {
+        for row in self.connections.fetch(&query).await? {
             if let Some(chunk) = row.try_get("chunk")? {
                 offered.chunks.push(Offer {
                     subscription: row.try_get("subscription")?,
@@ -44,7 +42,7 @@ impl Offers for Postgres {
         let first = "SELECT first_due FROM outbox_v2_first_due(ARRAY(
                          SELECT id FROM outbox_subscriptions EXCEPT SELECT id FROM outbox_paused))
                      ORDER BY first_due LIMIT 1";
-        let Some(row) = self.connections.fetch(sqlx::query(first)).await?.pop() else {
+        let Some(row) = self.connections.fetch(first).await?.pop() else {
             return Ok(false);
         };
         Ok(self.watermarks.lock().offers.lower(row.try_get("first_due")?))
@@ -54,6 +52,6 @@ impl Offers for Postgres {
         let id =
             "SELECT id || '-' || (SELECT oid FROM pg_database WHERE datname = current_database())
                   FROM outbox_installation";
-        Ok(self.connections.fetch_one(sqlx::query(id)).await?.try_get(0)?)
+        Ok(self.connections.fetch_one(id).await?.try_get(0)?)
     }
 }

@@ -8,6 +8,8 @@ use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 
 use super::Postgres;
+use super::connections::stored_text;
+use super::literals::{bigints, text};
 use crate::convert::{duration, to_i64, to_usize};
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
@@ -17,7 +19,7 @@ use crate::store::error::Result;
 use crate::store::events::EventRow;
 use crate::store::roles::{Detail, JobQueue, Payloads};
 
-const RELAY_BATCH: i32 = 1000;
+pub(super) const MAX_RELAY_BATCH: usize = 1000;
 
 #[derive(Serialize)]
 struct RequestSince<'r> {
@@ -31,11 +33,9 @@ struct RequestSince<'r> {
 impl JobQueue for Postgres {
     async fn relay(&self) -> Result<Relayed> {
         let since = self.watermarks.lock().events(self.connections.failures());
-        let query = sqlx::query("SELECT * FROM outbox_v2_relay($1, $2, $3)")
-            .bind(self.sender)
-            .bind(RELAY_BATCH)
-            .bind(since);
-        let row = self.connections.fetch_one(query).await?;
+        let (sender, batch) = (self.sender, self.relay_batch.get());
+        let query = format!("SELECT * FROM outbox_v2_relay({sender}, {batch}, '{since}')");
+        let row = self.relay_batch.adjust(self.connections.fetch_one(&query)).await?;
         let relayed = Relayed {
             unsubscribed: or_default(&row, "unsubscribed")?,
             events: to_usize(or_default(&row, "relayed")?),
@@ -51,15 +51,17 @@ impl JobQueue for Postgres {
     }
 
     async fn claim(&self, claim: &Claim, detail: Detail) -> Result<(Vec<Grant>, Payloads)> {
-        let query = sqlx::query("SELECT * FROM outbox_v2_claim($1, $2, $3, $4::jsonb, $5)")
-            .bind(self.sender)
-            .bind(claim.worker)
-            .bind(claim.generation)
-            .bind(self.begin_scans(&claim.requests)?)
-            .bind(detail == Detail::Raw);
+        let query = format!(
+            "SELECT * FROM outbox_v2_claim({}, {}, {}, {}, {})",
+            self.sender,
+            claim.worker,
+            claim.generation,
+            text(&self.begin_scans(&claim.requests)?),
+            detail == Detail::Raw
+        );
 
         let (mut grants, mut chunks, mut payloads) = (Vec::new(), Vec::new(), Payloads::new());
-        for row in self.connections.fetch(query).await? {
+        for row in self.connections.fetch(&query).await? {
             if let Some(id) = row.try_get("chunk")? {
                 chunks.push(ClaimedChunk {
                     id,
@@ -72,7 +74,8 @@ impl JobQueue for Postgres {
             } else if row.try_get::<Option<i64>, _>("subscription")?.is_some() {
                 let request = claim.requests.get(grants.len()).ok_or(sqlx::Error::RowNotFound)?;
                 grants.push(self.grant(request, std::mem::take(&mut chunks), &row)?);
-            } else if let Some(json) = row.try_get("loaded")? {
+            } else if let Some(Ok(json)) = stored_text(&row, "loaded")?.map(str::from_utf8) {
+                // If one of them is not UTF-8, they are left to `load`, which can tell which.
                 let rows: Vec<EventRow> = serde_json::from_str(json)?;
                 payloads = rows.into_iter().map(EventRow::into_payload).collect::<Result<_>>()?;
             }
@@ -81,16 +84,16 @@ impl JobQueue for Postgres {
     }
 
     async fn load(&self, events: &[i64], max_bytes: usize, detail: Detail) -> Result<Payloads> {
-        let query = sqlx::query("SELECT * FROM outbox_v2_load($1, $2, $3)")
-            .bind(events)
-            .bind(to_i64(max_bytes))
-            .bind(detail == Detail::Raw);
+        // A standby refuses READ WRITE. It might lack an event, which would pass for deleted.
+        let query = format!(
+            "SET TRANSACTION READ WRITE; SELECT * FROM outbox_v2_load({}, {}, {})",
+            bigints(events),
+            to_i64(max_bytes),
+            detail == Detail::Raw
+        );
         let mut payloads = Payloads::with_capacity(events.len());
-        for row in self.connections.fetch(query).await? {
-            let (id, nonce, event_type, bytes, payload, extras) = FromRow::from_row(&row)?;
-            payloads.extend([
-                EventRow { id, nonce, event_type, bytes, payload, extras }.into_payload()?
-            ]);
+        for row in self.connections.fetch(&query).await? {
+            payloads.extend([event_row(&row)?.into_payload()?]);
         }
         Ok(payloads)
     }
@@ -99,24 +102,25 @@ impl JobQueue for Postgres {
         // `outbox_erase` locks chunks in this order too, so the two cannot deadlock.
         let mut in_order: Vec<_> = settlements.iter().collect();
         in_order.sort_by_key(|settlement| settlement.chunk);
-        let query = sqlx::query("SELECT * FROM outbox_v2_settle($1, $2, $3::jsonb)")
-            .bind(self.sender)
-            .bind(worker)
-            .bind(serde_json::to_string(&in_order)?);
-        if let Some(due) = self.connections.fetch_one(query).await?.try_get("returned_to")? {
+        let query = format!(
+            "SELECT * FROM outbox_v2_settle({}, {worker}, {})",
+            self.sender,
+            text(&serde_json::to_string(&in_order)?)
+        );
+        if let Some(due) = self.connections.fetch_one(&query).await?.try_get("returned_to")? {
             self.watermarks.lock().lower_all_jobs(due);
         }
         Ok(())
     }
 
     async fn first_due(&self, subscriptions: &[i64]) -> Result<Vec<(i64, Duration)>> {
-        let query = sqlx::query("SELECT * FROM outbox_v2_first_due($1)").bind(subscriptions);
+        let query = format!("SELECT * FROM outbox_v2_first_due({})", bigints(subscriptions));
         let head = |row: PgRow| {
             let (subscription, due, now): (i64, i64, i64) = FromRow::from_row(&row)?;
             self.watermarks.lock().claims(subscription).lower(due);
             Ok((subscription, duration(due - now)))
         };
-        self.connections.fetch(query).await?.into_iter().map(head).collect()
+        self.connections.fetch(&query).await?.into_iter().map(head).collect()
     }
 }
 
@@ -155,6 +159,20 @@ impl Postgres {
             offer_again: row.try_get("offer_again")?,
         })
     }
+}
+
+fn event_row(row: &PgRow) -> sqlx::Result<EventRow> {
+    let lossy = |text| String::from_utf8_lossy(text).into_owned();
+    let payload = stored_text(row, 4)?.map(str::from_utf8);
+    Ok(EventRow {
+        id: row.try_get(0)?,
+        nonce: row.try_get(1)?,
+        event_type: stored_text(row, 2)?.map(lossy).unwrap_or_default(),
+        bytes: row.try_get(3)?,
+        payload: payload.map(|text| text.unwrap_or_default().to_owned()),
+        is_not_utf8: matches!(payload, Some(Err(_))),
+        extras: stored_text(row, 5)?.map(lossy),
+    })
 }
 
 fn or_default<'r, T>(row: &'r PgRow, column: &str) -> sqlx::Result<T>

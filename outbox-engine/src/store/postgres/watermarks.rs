@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use sqlx::Row;
 
 use super::connections::Connections;
+use super::literals;
 use crate::store::error::Result;
 
 /// Covers jobs that were stamped a little before they were committed.
@@ -104,11 +105,13 @@ pub(super) async fn advance_events(
     if before.advances_due == 0 && !is_full_scan {
         return Ok(());
     }
-    let query = sqlx::query("SELECT * FROM outbox_v2_relay_watermark($1, $2, $3)")
-        .bind(if is_full_scan { 0.0 } else { before.since })
-        .bind(before.mark)
-        .bind(&before.writers);
-    for row in connections.fetch_within(FULL_SCAN_DEADLINE, query).await? {
+    let query = format!(
+        "SELECT * FROM outbox_v2_relay_watermark('{}', '{}', {})",
+        if is_full_scan { 0.0 } else { before.since },
+        before.mark,
+        literals::texts(&before.writers)
+    );
+    for row in connections.fetch_within(FULL_SCAN_DEADLINE, &query).await? {
         let watermark = &mut watermarks.lock().events;
         if watermark.failures != before.failures {
             break;

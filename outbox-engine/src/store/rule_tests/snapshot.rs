@@ -31,15 +31,19 @@ impl Snapshot {
             crashes: i64,
             owner: Option<i64>,
             generation: Option<i64>,
+            call: Option<i64>,
             error: Option<String>,
         }
         let all = "SELECT id, subscription_id, state, {json:events} AS events, ordering_key,
-                          due_at, attempts, crashes, owner, generation, error FROM outbox_jobs";
+                          due_at, attempts, crashes, owner, generation, error,
+                          CASE WHEN owner IS NOT NULL THEN call END AS call
+                   FROM outbox_jobs";
         let rows: Vec<Row> = store.sql.read(all, &[]).await.unwrap();
         let mut snapshot = Self(BTreeMap::new());
         snapshot.put(rows.into_iter().map(|row| {
             let Row { state, ordering_key, attempts, crashes, owner, generation, error, .. } = row;
             let new = JobChunk::new(row.id, row.subscription_id, row.events, row.due_at);
+            let new = JobChunk { call: row.call, ..new };
             JobChunk { state, ordering_key, attempts, crashes, owner, generation, error, ..new }
         }));
         snapshot
@@ -63,11 +67,13 @@ impl Snapshot {
     pub fn after_claim(mut self, claim: &Claim, concurrency: Option<i64>) -> Self {
         let request = &claim.requests[0];
         let in_state = |state| self.0.values().filter(move |chunk| chunk.state == state);
-        let running_chunks = in_state(JobState::Running).count() as i64;
-        let limits = Limits { concurrency, running_chunks, ..Limits::default() };
+        let call_of = |chunk: &JobChunk| (chunk.owner, chunk.call.ok_or(chunk.id));
+        let mut calls: BTreeSet<_> = in_state(JobState::Running).map(call_of).collect();
+        request.batch.map(|filling| calls.remove(&(Some(claim.worker), Ok(filling.call))));
+        let limits = Limits { concurrency, running_calls: calls.len() as i64, ..Limits::default() };
         let mut waiting: Vec<JobChunk> = in_state(request.source_state()).cloned().collect();
         waiting.sort_by_key(|chunk| (chunk.due_at, chunk.id));
-        let allowed = limits.allow(request.jobs, 0);
+        let allowed = limits.allow(request, 0);
         let mut cutter = Cutter::new(claim, request, limits.is_limited(), allowed);
         self.put(waiting.into_iter().flat_map(|chunk| cutter.cut(chunk)));
         self

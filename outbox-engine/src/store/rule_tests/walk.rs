@@ -10,15 +10,17 @@ use sqlx::{AssertSqlSafe, Executor};
 use super::model::{ATTEMPTS, Expected, Model, key, random_ending};
 use super::snapshot::Snapshot;
 use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{Claim, Grant, Request};
+use crate::queue::claim::{Claim, Filling, Grant, Request};
 use crate::queue::fan_out::{DueEvent, Route, Routes};
 use crate::queue::outcome::{NextState, PerJob};
 use crate::queue::selector::Selector;
 use crate::queue::settle::Settlement;
 use crate::queue::state::Transition;
 use crate::queue::subscription::{HandlerSpec, Takes};
-use crate::scheduler::call::{Chain, Job};
-use crate::scheduler::in_flight::{InFlight, Origin};
+use crate::scheduler::call::Job;
+use crate::scheduler::chain::Chain;
+use crate::scheduler::held_chunk::Origin;
+use crate::scheduler::in_flight::InFlight;
 use crate::store::Store;
 use crate::store::admin::{DeadAction, DeadJobFilter, Precision};
 use crate::store::leases::Registration;
@@ -183,7 +185,7 @@ impl Walk {
         let mut size = || [1, 2, 7, 60, 200][self.random.usize(..5)];
         let jobs = if max_crashes.is_some() { 1 } else { size() * 3 };
         let request = Request::new(self.subscription, jobs, size());
-        let batch = size() == 1;
+        let batch = (size() <= 2).then(|| Filling { call: size() as i64 % 2, room: size() });
         let request = Request { max_keyed_chunk: size(), max_crashes, batch, ..request };
         let claim = Claim { worker: worker.id, generation: self.counter, requests: vec![request] };
         let grant = self.send(&claim).await;
@@ -238,7 +240,7 @@ impl Walk {
             }
         }
         worker.open.retain(|jobs| !jobs.is_empty());
-        let (_, settlements) = worker.in_flight.take_settlements();
+        let settlements = worker.in_flight.take_all_settlements();
         // Twice, as when the first answer is lost.
         for _ in 0..self.random.u8(1..=2) {
             self.settle(worker.id, &settlements).await;
@@ -287,7 +289,7 @@ impl Walk {
         let mut end = |next| {
             let in_flight = &mut worker.in_flight;
             in_flight.close_call(vec![jobs.remove(0)], &PerJob::All(next), &mut Chain::default());
-            in_flight.take_settlements().1
+            in_flight.take_all_settlements()
         };
         drop(end(NextState::Retry { after: Duration::ZERO, error: String::new() }));
         self.settle(claim.worker, &end(NextState::Done)).await;

@@ -21,7 +21,7 @@ struct Options {
     backoff_ms: i64,
     timeout_ms: i64,
     concurrency: Option<i64>,
-    running_chunks: i64,
+    running_calls: i64,
     rate_step_ns: Option<i64>,
     rate_next_ns: i64,
     #[serde(deserialize_with = "flag")]
@@ -52,16 +52,21 @@ async fn grant(
         SELECT attempts, backoff_ms, timeout_ms, concurrency, rate_step_ns, rate_next_ns, {now} AS now,
                id IN outbox_paused AS paused,
                CASE WHEN concurrency IS NULL THEN 0
-                    ELSE (SELECT count(*) FROM outbox_jobs WHERE state = 'running' AND subscription_id = $1)
-               END AS running_chunks
+                    ELSE (SELECT count(DISTINCT coalesce(owner || ' ' || call, id)) FROM outbox_jobs
+                          WHERE state = 'running' AND subscription_id = $1
+                            AND (owner = $2 AND call = $3) IS NOT TRUE)
+               END AS running_calls
         FROM outbox_subscriptions WHERE id = $1";
-    let Some(options) = tx.fetch::<Options>(options, values![subscription]).await?.pop() else {
+    let filling = request.batch.map(|filling| filling.call);
+    let Some(options) =
+        tx.fetch::<Options>(options, values![subscription, claim.worker, filling]).await?.pop()
+    else {
         return Ok(None);
     };
-    let Options { paused, concurrency, running_chunks, rate_step_ns, rate_next_ns, now, .. } =
+    let Options { paused, concurrency, running_calls, rate_step_ns, rate_next_ns, now, .. } =
         options;
-    let limits = Limits { paused, concurrency, running_chunks, rate_step_ns, rate_next_ns };
-    let allowance = limits.allow(request.jobs, now);
+    let limits = Limits { paused, concurrency, running_calls, rate_step_ns, rate_next_ns };
+    let allowance = limits.allow(request, now);
 
     let mut cutter = Cutter::new(claim, request, limits.is_limited(), allowance);
     let mut claimed = Vec::new();

@@ -40,14 +40,15 @@ pub(super) async fn load(
 
 fn event_row(row: &SqliteRow) -> sqlx::Result<EventRow> {
     let payload: Option<Vec<u8>> = row.try_get(4)?;
+    let payload = payload.map(String::from_utf8);
     let extras: Option<&[u8]> = row.try_get_unchecked(5)?;
     Ok(EventRow {
         id: row.try_get(0)?,
         nonce: row.try_get(1)?,
         event_type: text(row, 2)?,
         bytes: row.try_get(3)?,
-        // What is not UTF-8 is not JSON. As no text at all, it fails to decode.
-        payload: payload.map(|bytes| String::from_utf8(bytes).unwrap_or_default()),
+        is_not_utf8: matches!(payload, Some(Err(_))),
+        payload: payload.map(|text| text.unwrap_or_default()),
         extras: extras.map(|extras| String::from_utf8_lossy(extras).into_owned()),
     })
 }

@@ -22,10 +22,10 @@ use sqlx::SqlitePool;
 use super::error::{Result, require_protocol, within};
 use super::roles::{
     Detail, JobQueue, JobTransaction, JobTransactions, LeaseFiles, LeaseRenewal, Notification,
-    Notifications, Payloads, Profile,
+    Notifications, Payloads, Profile, Sessions,
 };
 use super::sql::{flag, values};
-use super::{Backend, Deadlines};
+use super::{Backend, Demands};
 use crate::convert::duration;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, Grant};
@@ -41,8 +41,8 @@ struct Sqlite {
     deadline: Duration,
 }
 
-pub(super) fn backend(pool: &SqlitePool, deadlines: Deadlines) -> Backend {
-    let (connections, deadline) = (Arc::new(Connections::new(pool)), deadlines.write_lock);
+pub(super) fn backend(pool: &SqlitePool, demands: Demands) -> Backend {
+    let (connections, deadline) = (Arc::new(Connections::new(pool)), demands.write_lock);
     let sqlite = Arc::new(Sqlite { connections: connections.clone(), deadline });
     Backend {
         profile: Profile {
@@ -109,7 +109,7 @@ impl JobTransactions for Sqlite {
 
 #[async_trait]
 impl LeaseRenewal for Sqlite {
-    async fn renew(&self, worker: WorkerId) -> Result<bool> {
+    async fn renew(&self, worker: WorkerId, trouble: &str) -> Result<bool> {
         #[derive(Deserialize)]
         struct Standing {
             #[serde(deserialize_with = "flag")]
@@ -119,7 +119,7 @@ impl LeaseRenewal for Sqlite {
         let renew = async {
             // Taking a connection is what finds out the file's path.
             self.connections.take().await?.release();
-            lease_files::touch(self.connections.file(), worker)?;
+            lease_files::touch(self.connections.file(), worker, trouble)?;
             let standing =
                 "SELECT EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1) AS is_registered,
                                    coalesce({oldest_protocol}, 0) AS oldest_protocol";
@@ -134,6 +134,10 @@ impl LeaseRenewal for Sqlite {
 impl LeaseFiles for Sqlite {
     fn is_fresh(&self, worker: WorkerId, lease: Duration) -> Result<bool> {
         Ok(lease_files::is_fresh(self.connections.file(), worker, lease)?)
+    }
+
+    fn trouble(&self, worker: WorkerId) -> Result<String> {
+        Ok(lease_files::trouble(self.connections.file(), worker)?)
     }
 
     fn remove(&self, worker: WorkerId) -> Result<()> {
@@ -154,5 +158,9 @@ impl Notifications for Sqlite {
             }
             tokio::time::sleep(WATCH_EVERY).await;
         }
+    }
+
+    async fn sessions(&self) -> Result<Sessions> {
+        Ok(Sessions::Own)
     }
 }
