@@ -8,6 +8,13 @@ groups:
         labels: { severity: page }
         annotations: { summary: "No worker or relay reports, so no other alert can fire" }
 
+      # A process that cannot read the database leaves the other gauges at their last values.
+      - alert: OutboxWorkerNotReady
+        expr: outbox_worker_ready == 0
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "A worker of {{ $labels.service }} cannot work: its /readyz says why" }
+
       - alert: OutboxRelayBehind
         expr: max(outbox_relay_lag_seconds) > 60
         for: 2m

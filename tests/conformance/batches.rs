@@ -9,7 +9,11 @@ cases![
     events_arrive_together_up_to_the_size,
     a_bad_event_dies_alone,
     a_batch_waits_to_fill_and_goes_back_at_a_stop: slow,
+    concurrency_counts_calls_however_the_events_were_committed,
+    a_batch_whose_service_is_down_backs_off_after_a_few_calls: slow,
 ];
+
+const BULK: &str = env!("CARGO_BIN_EXE_fixture-bulk");
 
 /// The labels of each call that succeeded.
 fn batches(outbox: &Outbox, handler: &str) -> Result<Vec<Vec<String>>> {
@@ -71,5 +75,40 @@ async fn a_batch_waits_to_fill_and_goes_back_at_a_stop(outbox: &Outbox) -> Resul
     outbox.settled().await?;
     assert_eq!(batches(outbox, "gathering")?, [["a", "b", "c"]]);
     assert!(restarted.elapsed() < BATCH_WAIT, "a full batch sat out its wait");
+    Ok(())
+}
+
+async fn concurrency_counts_calls_however_the_events_were_committed(outbox: &Outbox) -> Result<()> {
+    let _workers = tokio::try_join!(outbox.worker(BULK).start(), outbox.worker(BULK).start())?;
+    outbox.publish(Limited(Script::new("a").then(Step::WaitAt("go".into())))).await?;
+    outbox.journal().wait_for_runs("single", 1).await?;
+    // Each is relayed alone, and so gets a row of its own.
+    for rows in 2..=21 {
+        outbox.publish(Limited(Script::new("b"))).await?;
+        let relayed = async || Ok(outbox.database().count("outbox_jobs").await? == rows);
+        wait_until("the event to be relayed", relayed).await?;
+    }
+    assert_eq!(outbox.journal().labels("single")?, ["1"]);
+    outbox.journal().open_gate("go")?;
+    outbox.settled().await?;
+    assert_eq!(outbox.journal().labels("single")?, ["1", "20"]);
+    Ok(())
+}
+
+async fn a_batch_whose_service_is_down_backs_off_after_a_few_calls(outbox: &Outbox) -> Result<()> {
+    outbox.publish_all(vec![Batched(Script::new("a").then(fail())); 1000]).await?;
+    let log = outbox.worker(BULK).drain().await?.stderr;
+
+    assert_eq!(outbox.status().await?.jobs.dead, 1000);
+    let attempts = outbox.journal().attempts("large")?;
+    assert_eq!(attempts.iter().filter(|&&attempt| attempt == 1).count(), 26);
+    // On a slow machine, the second attempt may come as a few batches.
+    assert!(attempts.len() < 26 * 6, "{} calls", attempts.len());
+
+    assert!(log.lines().count() < 40, "{log}");
+    let counted = log.lines().filter(|line| line.contains("more jobs are dead"));
+    let count = |line: &str| line.split_once("jobs=")?.1.split(' ').next()?.parse::<usize>().ok();
+    let in_full = log.matches("job is dead").count();
+    assert_eq!(counted.filter_map(count).sum::<usize>() + in_full, 1000, "{log}");
     Ok(())
 }

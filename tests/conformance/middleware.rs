@@ -12,6 +12,7 @@ cases![
     the_first_is_outermost_and_sees_each_attempt,
     running_a_job_twice_or_panicking_fails_it,
     a_tenant_from_the_headers_confines_the_transaction: postgres_only,
+    a_batch_never_mixes_tenants_and_keeps_each_keys_order: postgres_only,
 ];
 
 #[derive(Serialize, Deserialize, DomainEvent)]
@@ -78,14 +79,36 @@ async fn running_a_job_twice_or_panicking_fails_it(outbox: &Outbox) -> Result<()
     Ok(())
 }
 
-async fn a_tenant_from_the_headers_confines_the_transaction(outbox: &Outbox) -> Result<()> {
+async fn create_notes(outbox: &Outbox) -> Result<()> {
     let schema = "
         CREATE TABLE notes (tenant text, stamps text DEFAULT '');
         INSERT INTO notes VALUES ('a'), ('b'), ('c');
         GRANT ALL ON notes TO PUBLIC;
         ALTER TABLE notes ENABLE ROW LEVEL SECURITY;
         CREATE POLICY own_rows ON notes USING (tenant = current_setting('app.tenant'))";
-    outbox.database().execute(schema).await?;
+    Ok(outbox.database().execute(schema).await?)
+}
+
+async fn a_batch_never_mixes_tenants_and_keeps_each_keys_order(outbox: &Outbox) -> Result<()> {
+    create_notes(outbox).await?;
+    let mut tx = outbox.database().begin().await?;
+    // The key `shared` goes from one tenant to the other and back, so 5 cannot join 1.
+    let events = [("a", "own"), ("b", "other"), ("a", "shared"), ("b", "shared"), ("a", "shared")];
+    for ((tenant, key), label) in events.into_iter().zip(1..) {
+        let event = Keyed { key: key.into(), script: Script::new(format!("{label}")) };
+        publish(tx.open(), &event).header("tenant", tenant).await?;
+    }
+    tx.commit().await?;
+    outbox.worker(env!("CARGO_BIN_EXE_fixture-tenants")).drain().await?;
+
+    let stamps = outbox.database().texts("SELECT stamps FROM notes ORDER BY tenant").await?;
+    assert_eq!(stamps, ["[13][5]", "[24]", ""]);
+    assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
+    Ok(())
+}
+
+async fn a_tenant_from_the_headers_confines_the_transaction(outbox: &Outbox) -> Result<()> {
+    create_notes(outbox).await?;
     let mut tx = outbox.database().begin().await?;
     for tenant in ["a", "b", "a"] {
         publish(tx.open(), &basic(&tenant.to_uppercase())).header("tenant", tenant).await?;

@@ -7,7 +7,7 @@ pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
 use outbox_tests::{Command, Process, wait_for};
 pub use outbox_tests::{
-    EventCounts, JobCounts, Outbox, Site, cases, holds_for, on_pool, wait_until,
+    EventCounts, JobCounts, Outbox, Site, cases, holds_for, monitored, on_pool, wait_until,
 };
 use serde_json::Value;
 
@@ -80,15 +80,6 @@ pub async fn dashboard(command: Command<'_>) -> Result<(Process, Site)> {
     })
     .await?;
     Ok((process, url))
-}
-
-/// Starts a worker that serves its metrics and probes on a free port.
-pub async fn monitored(worker: Command<'_>) -> Result<(Process, Site)> {
-    let worker = worker.args(["--metrics-listen", "127.0.0.1:0"]).start().await?;
-    let log = worker.log()?;
-    let (_, rest) = log.split_once("address=").context("it logged no address")?;
-    let address = rest.split_whitespace().next().unwrap_or_default();
-    Ok((worker, Site::at(format!("http://{address}/"))))
 }
 
 /// The first element of a JSON list that has this value in this field.

@@ -3,8 +3,10 @@
 mod backlog;
 mod bullmq;
 mod clocks;
+mod connections;
 mod deploys;
 mod load;
+mod neighbours;
 mod ownership;
 mod pgbouncer;
 mod postgres;
@@ -15,7 +17,9 @@ mod scene;
 mod sqlite;
 mod streams;
 mod support;
+mod timeouts;
 mod transactions;
+mod truncation;
 mod workers;
 
 fn main() -> std::process::ExitCode {
@@ -27,15 +31,19 @@ fn main() -> std::process::ExitCode {
             workers::CASES,
             production_redis::CASES,
             production_postgres::CASES,
+            timeouts::CASES,
             backlog::CASES,
             bullmq::CASES,
             clocks::CASES,
+            connections::CASES,
             deploys::CASES,
+            neighbours::CASES,
             ownership::CASES,
             pgbouncer::CASES,
             redis::CASES,
             sqlite::CASES,
             transactions::CASES,
+            truncation::CASES,
         ],
     )
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use outbox_rig::{Server, free_port, unprivileged};
 use outbox_tests::{Signal, Status};
+use sqlx::{Connection, Executor, PgConnection, Row};
 use tempfile::TempDir;
 use url::Url;
 
@@ -12,6 +13,9 @@ use crate::support::*;
 cases![
     every case: dispatch slow;
     everything_works_in_transaction_mode: postgres_only unmigrated needs_pgbouncer,
+    nothing_is_left_on_a_pooled_session: postgres_alone unmigrated needs_pgbouncer,
+    a_worker_listens_at_a_direct_url_or_not_at_all: postgres_alone needs_pgbouncer,
+    without_prepared_statements_a_worker_names_the_setting: postgres_alone needs_pgbouncer,
 ];
 
 struct PgBouncer {
@@ -21,7 +25,8 @@ struct PgBouncer {
 }
 
 impl PgBouncer {
-    async fn start(outbox: &Outbox) -> Result<Self> {
+    /// `changes` are lines of settings that replace the usual ones.
+    async fn start(outbox: &Outbox, changes: &str) -> Result<Self> {
         let url = Url::parse(outbox.database().url())?;
         let server = postgres_pool(outbox)?.connect_options();
         let (host, server_port, user) =
@@ -41,7 +46,8 @@ impl PgBouncer {
              server_round_robin = 1\n\
              pool_mode = transaction\n\
              max_prepared_statements = 200\n\
-             ignore_startup_parameters = extra_float_digits\n"
+             ignore_startup_parameters = extra_float_digits\n\
+             {changes}"
         );
         let folder = TempDir::with_prefix_in("outbox-pgbouncer.", "/tmp")?;
         fs::write(folder.path().join("pgbouncer.ini"), settings)?;
@@ -57,7 +63,7 @@ impl PgBouncer {
 }
 
 async fn everything_works_in_transaction_mode(outbox: &Outbox) -> Result<()> {
-    let pgbouncer = PgBouncer::start(outbox).await?;
+    let pgbouncer = PgBouncer::start(outbox, "").await?;
     let start = || worker(outbox).env("DATABASE_URL", &pgbouncer.url).start();
     let (mut first, second) = tokio::try_join!(start(), start())?;
     let mut load = Load::new(outbox).await?;
@@ -79,5 +85,59 @@ async fn everything_works_in_transaction_mode(outbox: &Outbox) -> Result<()> {
     let mut troubles = [complaints(&first)?, complaints(&second)?].concat();
     troubles.retain(|line| line.contains("failed; trying") && !line.contains("did not answer"));
     assert_eq!(troubles, [""; 0]);
+    Ok(())
+}
+
+async fn nothing_is_left_on_a_pooled_session(outbox: &Outbox) -> Result<()> {
+    set_default(outbox, "default_transaction_isolation = serializable").await?;
+    let pgbouncer = PgBouncer::start(outbox, "default_pool_size = 1").await?;
+    let mut client = PgConnection::connect(&pgbouncer.url).await?;
+    let state =
+        "SELECT ARRAY(SELECT name || '=' || setting FROM pg_settings WHERE source = 'session'
+                              UNION ALL SELECT pg_listening_channels()
+                              UNION ALL SELECT objid::text FROM pg_locks
+                                        WHERE locktype = 'advisory' AND pid = pg_backend_pid()
+                              UNION ALL SELECT current_setting('transaction_isolation'))";
+    let before: Vec<String> = client.fetch_one(state).await?.try_get(0)?;
+    assert!(before.contains(&"serializable".into()));
+
+    outbox.cli(["migrate"]).env("DATABASE_URL", &pgbouncer.url).run().await?;
+    outbox.publish(Keyed { key: "key".into(), script: Script::new("a") }).await?;
+    let drained = outbox.worker(WORKER).env("DATABASE_URL", &pgbouncer.url).drain().await?;
+    assert!(drained.stderr.contains("--listen-url"), "{}", drained.stderr);
+    outbox.cli(["status"]).env("DATABASE_URL", &pgbouncer.url).run().await?;
+    assert_eq!(outbox.journal().successes("ordered")?, ["a"]);
+    assert_eq!(client.fetch_one(state).await?.try_get::<Vec<String>, _>(0)?, before);
+    Ok(())
+}
+
+async fn a_worker_listens_at_a_direct_url_or_not_at_all(outbox: &Outbox) -> Result<()> {
+    let pgbouncer = PgBouncer::start(outbox, "").await?;
+    let pooled = || worker(outbox).env("DATABASE_URL", &pgbouncer.url);
+    let refusal = pooled().args(["--listen-url", &pgbouncer.url]).refusal().await?;
+    assert!(refusal.contains("pooler"), "{refusal}");
+
+    let listeners = "pg_stat_activity WHERE datname = current_database()
+                     AND (query LIKE 'LISTEN%' OR query = 'SELECT')";
+    let deaf = worker(outbox).args(["--no-listen"]).start().await?;
+    outbox.publish(Basic(Script::new("polled"))).await?;
+    outbox.settled().await?;
+    assert_eq!(outbox.database().count(listeners).await?, 0);
+    deaf.stop().await?;
+
+    let direct = pooled().args(["--listen-url", outbox.database().url()]);
+    let mut listening = direct.env("RUST_LOG", "info,outbox_engine::wakeup=debug").start().await?;
+    wait_for_rows(outbox, 1, listeners).await?;
+    outbox.publish(Basic(Script::new("heard"))).await?;
+    listening.wait_for_log("woken by a notification").await
+}
+
+async fn without_prepared_statements_a_worker_names_the_setting(outbox: &Outbox) -> Result<()> {
+    for round_robin in [0, 1] {
+        let changes = format!("max_prepared_statements = 0\nserver_round_robin = {round_robin}");
+        let pgbouncer = PgBouncer::start(outbox, &changes).await?;
+        let refusal = worker(outbox).env("DATABASE_URL", &pgbouncer.url).refusal().await?;
+        assert!(refusal.contains("max_prepared_statements"), "{refusal}");
+    }
     Ok(())
 }

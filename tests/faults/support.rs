@@ -7,8 +7,10 @@ use anyhow::{bail, ensure};
 use outbox_rig::Proxy;
 pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
-use outbox_tests::{Command, Pool};
-pub use outbox_tests::{JobCounts, Outbox, Process, cases, holds_for, wait_for, wait_until};
+use outbox_tests::{Command, Pool, Site};
+pub use outbox_tests::{
+    JobCounts, Outbox, Process, cases, holds_for, monitored, wait_for, wait_until,
+};
 use sqlx::PgPool;
 use url::Url;
 
@@ -102,6 +104,28 @@ pub fn postgres_pool(outbox: &Outbox) -> Result<&PgPool> {
         Pool::Postgres(pool) => Ok(pool),
         Pool::Sqlite(_) => bail!("this case needs Postgres"),
     }
+}
+
+/// Gives every new session of the database this setting.
+pub async fn set_default(outbox: &Outbox, setting: &str) -> Result<()> {
+    let name = outbox.database().texts("SELECT current_database()::text").await?.concat();
+    let alter = format!("BEGIN READ WRITE; ALTER DATABASE {name} SET {setting}; COMMIT");
+    Ok(outbox.database().execute(&alter).await?)
+}
+
+/// Waits until a page of a [`monitored`] worker has this text.
+pub async fn wait_for_page(site: &Site, path: &str, text: &str) -> Result<()> {
+    let has_text = async || Ok(site.get(path).await?.text.contains(text));
+    wait_until(&format!("{path} to say {text:?}"), has_text).await
+}
+
+/// Waits until `doctor` finds a problem, and says this.
+pub async fn wait_for_problem(outbox: &Outbox, text: &str) -> Result<()> {
+    wait_until(&format!("doctor to say {text:?}"), async || {
+        let output = outbox.cli(["doctor"]).output().await?;
+        Ok(output.status.code() == Some(3) && output.stdout.contains(text))
+    })
+    .await
 }
 
 /// The database's URL with one more parameter.

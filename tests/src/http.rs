@@ -1,10 +1,20 @@
 //! A client for the pages that a test's own processes serve.
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use ureq::config::Config;
 use ureq::http::{HeaderMap, Method, Request};
 
 use crate::wait::PATIENCE;
+use crate::{Command, Process};
+
+/// Starts a worker that serves its metrics and probes on a free port.
+pub async fn monitored(worker: Command<'_>) -> Result<(Process, Site)> {
+    let worker = worker.args(["--metrics-listen", "127.0.0.1:0"]).start().await?;
+    let log = worker.log()?;
+    let (_, rest) = log.split_once("address=").context("it logged no address")?;
+    let address = rest.split_whitespace().next().unwrap_or_default();
+    Ok((worker, Site::at(format!("http://{address}/"))))
+}
 
 /// A server on this machine, and the headers to send it. Redirects are not followed.
 #[derive(Clone, Debug)]
