@@ -58,7 +58,8 @@ impl DatabaseKind {
             Self::Postgres => &[
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
-                    "schema" "relay" "offer" "claim" "settle" "locks" "tables" "protocol_1" "grants"),
+                    "schema" "advisory" "relay" "offer" "claim" "settle" "sequences" "erase"
+                    "locks" "tables" "protocol_1" "grants"),
             ],
             #[cfg(feature = "sqlite")]
             Self::Sqlite => &[
@@ -86,7 +87,10 @@ pub enum MigrateError {
 ///
 /// Any number of processes may call it at once. When there is nothing to do it only reads, so it
 /// needs no right to change the schema. Versions are kept in `outbox_migrations`, apart from your
-/// `_sqlx_migrations`.
+/// `_sqlx_migrations`. If the tables exist without their rows, as after `pg_dump --schema-only` or a
+/// `TRUNCATE`, it restores the rows that the outbox needs.
+///
+/// On Postgres it takes the first outbox on the `search_path`, and makes one only if there is none.
 pub async fn migrate<DB: Database>(pool: &Pool<DB>) -> Result<(), MigrateError> {
     AnyPool::new(pool.clone()).migrate().await
 }
@@ -107,21 +111,36 @@ impl AnyPool {
     }
 }
 
-/// Runs, and commits, the migrations newer than the recorded version.
+/// Runs the migrations newer than the recorded version. `$tables` lists those tables and views of
+/// the outbox that tell its version.
 #[cfg(any(feature = "postgres", feature = "sqlite"))]
 macro_rules! apply {
-    ($tx:ident, $kind:expr, $has_version_table:literal) => {{
-        let mut applied: i64 = 0;
-        if sqlx::query_scalar($has_version_table).persistent(false).fetch_one(&mut *$tx).await? {
-            applied = sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM outbox_migrations")
+    ($tx:ident, $kind:expr, $tables:literal) => {{
+        let tables: Vec<String> =
+            sqlx::query_scalar($tables).persistent(false).fetch_all(&mut *$tx).await?;
+        let has = |name: &str| tables.iter().any(|table| table == name);
+        let version = || {
+            sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM outbox_migrations")
                 .persistent(false)
-                .fetch_one(&mut *$tx)
-                .await?;
+        };
+        let mut applied: i64 = 0;
+        if has("outbox_migrations") {
+            applied = version().fetch_one(&mut *$tx).await?;
+        }
+        if has("outbox_migrations") && applied == 0 {
+            // The schema was copied without its rows, or its tables were emptied.
+            let restore = if has("outbox_migration_rows") {
+                "INSERT INTO outbox_migrations (version, oldest_protocol)
+                 SELECT version, oldest_protocol FROM outbox_migration_rows"
+            } else {
+                "INSERT INTO outbox_migrations (version) VALUES (1)"
+            };
+            sqlx::Executor::execute(&mut *$tx, restore).await?;
+            applied = version().fetch_one(&mut *$tx).await?;
         }
         for migration in $kind.migrations().iter().filter(|migration| migration.version > applied) {
             sqlx::Executor::execute(&mut *$tx, migration.sql).await?;
         }
-        $tx.commit().await
     }};
 }
 
@@ -132,14 +151,33 @@ async fn migrate_postgres(pool: &sqlx::PgPool) -> sqlx::Result<()> {
                  SET LOCAL idle_in_transaction_session_timeout = '10s';
                  SELECT pg_advisory_xact_lock(122550254464888)";
     let mut tx = pool.begin_with(begin).await?;
-    // Read as a table, since `to_regclass` answers from a cache that predates the lock.
+    // Read as a table, since `to_regclass` answers from a cache that predates the lock. Only the first
+    // outbox on the search path counts.
     apply!(
         tx,
         DatabaseKind::Postgres,
-        "SELECT EXISTS (SELECT FROM pg_tables
-                        WHERE tablename = 'outbox_migrations'
-                          AND schemaname = ANY (current_schemas(false)))"
-    )
+        "SELECT relname::text FROM pg_class
+         WHERE relname IN ('outbox_migrations', 'outbox_migration_rows') AND relnamespace = (
+             SELECT relnamespace FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+             WHERE relname = 'outbox_migrations' AND nspname = ANY (current_schemas(false))
+             ORDER BY array_position(current_schemas(false), nspname) LIMIT 1)"
+    );
+    restore_installation(&mut tx).await?;
+    tx.commit().await
+}
+
+/// Gives an outbox that has lost its row in `outbox_installation` a new one, if this role may.
+#[cfg(feature = "postgres")]
+async fn restore_installation(connection: &mut sqlx::PgConnection) -> sqlx::Result<()> {
+    let may_restore = "SELECT has_table_privilege('outbox_installation', 'SELECT')
+                          AND has_table_privilege('outbox_installation', 'INSERT')";
+    for condition in [may_restore, "SELECT NOT EXISTS (SELECT FROM outbox_installation)"] {
+        if !sqlx::query_scalar(condition).persistent(false).fetch_one(&mut *connection).await? {
+            return Ok(());
+        }
+    }
+    let restore = "INSERT INTO outbox_installation DEFAULT VALUES";
+    sqlx::Executor::execute(connection, restore).await.map(drop)
 }
 
 #[cfg(feature = "sqlite")]
@@ -150,8 +188,9 @@ async fn migrate_sqlite(pool: &sqlx::SqlitePool) -> sqlx::Result<()> {
         apply!(
             tx,
             DatabaseKind::Sqlite,
-            "SELECT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'outbox_migrations')"
-        )
+            "SELECT name FROM sqlite_master WHERE name IN ('outbox_migrations', 'outbox_migration_rows')"
+        );
+        tx.commit().await
     }
     loop {
         match attempt(pool).await {

@@ -58,8 +58,8 @@ pub async fn cancel<E: DomainEvent>(
 /// # Ok(()) }
 /// ```
 ///
-/// A job that a worker already holds may still run once, and its error is not stored. Relays and
-/// `ordered` handlers wait until this transaction ends, so commit soon.
+/// The jobs go when this transaction commits. One that a worker holds by then may still run once, and
+/// its error is not stored. On Postgres, only this key's events wait for the transaction to end.
 pub async fn erase(
     transaction: &mut dyn OpenTransaction,
     key: impl Into<String>,
@@ -89,17 +89,23 @@ fn can_exist(key: &str) -> bool {
     !key.contains('\0')
 }
 
-/// The same rules as Postgres's `outbox_erase`.
+/// The same rules as Postgres's `erase.sql`, but all at once: the transaction has the file to itself.
 #[cfg(feature = "sqlite")]
 async fn erase_from_sqlite(
     connection: &mut sqlx::SqliteConnection,
     key: &str,
 ) -> sqlx::Result<u64> {
     let shorten = "
-        WITH gone AS MATERIALIZED (SELECT id FROM outbox_events WHERE ordering_key = $1)
+        WITH gone AS MATERIALIZED (SELECT id FROM outbox_events WHERE ordering_key = $1),
+             buckets AS MATERIALIZED (SELECT min(id) AS lowest, max(id) AS highest FROM gone GROUP BY id / 1024)
         UPDATE outbox_jobs
         SET events = (SELECT json_group_array(value) FROM json_each(events) WHERE value NOT IN gone)
-        WHERE first_event <= (SELECT max(id) FROM gone) AND last_event >= (SELECT min(id) FROM gone)
+        WHERE id IN (SELECT id FROM buckets CROSS JOIN outbox_jobs
+                     WHERE first_event BETWEEN lowest - 20000 AND highest AND last_event >= lowest
+                     UNION ALL
+                     SELECT id FROM outbox_jobs
+                     WHERE last_event - first_event > 20000 AND last_event >= (SELECT min(id) FROM gone)
+                       AND +first_event <= (SELECT max(id) FROM gone))
           AND EXISTS (SELECT 1 FROM json_each(events) WHERE value IN gone)
         RETURNING id";
     let runs: Vec<i64> = sqlx::query_scalar(shorten).bind(key).fetch_all(&mut *connection).await?;

@@ -12,9 +12,10 @@ use crate::observe::health::HealthState;
 use crate::queue::PROTOCOL;
 use crate::queue::subscription::{Subscription, Takes};
 use crate::settings::Settings;
+use crate::store::Store;
 use crate::store::leases::Registration;
+use crate::store::maintenance::Released;
 use crate::store::roles::Detail;
-use crate::store::{Result, Store};
 use crate::wakeup::transport::Transport;
 
 /// Each with its name. The mutex only makes them `Sync`.
@@ -63,13 +64,12 @@ impl Plan {
     }
 }
 
-/// Releases a batch of a subscription's held jobs if no older worker is left. Returns how many.
-pub(crate) async fn release_held(store: &Store, subscription: i64) -> Result<u64> {
-    let released = store.maintenance.release_held(subscription).await?;
+/// Logs it if a release has shut out the older workers. Returns how many jobs it released.
+pub(crate) fn announce_release(released: Released) -> u64 {
     if released.raised_protocol {
         tracing::info!(
             "a handler needs protocol {PROTOCOL} and no older worker is alive, so older ones are refused from now on"
         );
     }
-    Ok(released.jobs)
+    released.jobs
 }

@@ -4,12 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Diagnosis, HandlerInfo, Level, Result, Status, WorkerInfo};
+use crate::convert::duration;
 use crate::phrases::{age, counted};
 use crate::queue::PROTOCOL;
-use crate::store::admin::{AdminStore, BlockedKey};
+use crate::store::admin::{AdminStore, BlockedKey, FailureStreak};
+use crate::store::cause_of;
 
 const LONG_WAIT: Duration = Duration::from_secs(60);
 const MAX_KEYS_NAMED: i64 = 10;
+/// This many failures in a row are a problem while the last is recent.
+const MANY_FAILURES: u64 = 10;
+const RECENT: Duration = Duration::from_secs(300);
+/// This many are one if they have gone on for a [long wait](LONG_WAIT), and jobs are retrying.
+const FEW_FAILURES: u64 = 3;
+/// Twice the longest backoff. After that, no worker that reports has been trying.
+const STALE_STREAK: Duration = Duration::from_secs(7200);
 
 impl Diagnosis {
     pub(super) async fn check_work(&mut self, store: &AdminStore, status: &Status) -> Result<()> {
@@ -17,7 +26,10 @@ impl Diagnosis {
         self.relay(status);
         self.queues(status);
         status.handlers().iter().for_each(|handler| self.handler(handler));
-        self.otherwise("handlers", "none is missing, paused or behind");
+        for streak in store.failure_streaks(FEW_FAILURES, STALE_STREAK).await? {
+            self.streak(&streak, status);
+        }
+        self.otherwise("handlers", "none is missing, failing, paused or behind");
         if status.handlers().iter().any(|handler| handler.blocked() > 0) {
             store.blocked_keys(MAX_KEYS_NAMED).await?.iter().for_each(|key| self.key(key));
         }
@@ -91,7 +103,7 @@ impl Diagnosis {
             let text = format!("an event has waited {waited} for the relay");
             self.add(
                 "relay",
-                Level::Warning,
+                Level::Problem,
                 text,
                 "see a relay's log, and look for a transaction that locks outbox_events",
             );
@@ -204,6 +216,23 @@ impl Diagnosis {
                 text,
                 "add workers, or raise --concurrency or the handler's limits",
             );
+        }
+    }
+
+    fn streak(&mut self, streak: &FailureStreak, status: &Status) {
+        let FailureStreak { handler_id: id, failures, first_ms_ago, last_ms_ago, error } = streak;
+        let is_meant = |handler: &&HandlerInfo| handler.id() == id && !handler.is_retired();
+        let Some(handler) = status.handlers().iter().find(is_meant) else { return };
+        let is_failing = *failures >= MANY_FAILURES && duration(*last_ms_ago) <= RECENT
+            || duration(*first_ms_ago) >= LONG_WAIT && handler.retrying() > 0;
+        if is_failing && !handler.is_paused() {
+            let cause = error.as_ref().map(|error| format!(": {}", cause_of(error)));
+            let text =
+                format!("{id} has failed its last {failures} attempts{}", cause.unwrap_or_default());
+            let remedy = format!(
+                "a worker's log has the errors; `pause --handler {id}` saves its jobs' attempts meanwhile"
+            );
+            self.add("handlers", Level::Problem, text, remedy);
         }
     }
 

@@ -1,10 +1,12 @@
-//! Every check of `doctor`: the server, the schema, Redis, the work itself and old transactions.
+//! Every check of `doctor`: the server, its locks, the schema, Redis, the work itself and old transactions.
 
 use std::fmt;
 use std::time::Duration;
 
 use outbox_core::engine_api::AnyPool;
 
+use super::locks::check_locks;
+use super::schema::borrowed_outbox;
 use super::{Admin, Diagnosis, Finding, Level, Pending, Result, Status, require_schema};
 use crate::ErrorKind;
 use crate::convert::duration;
@@ -40,7 +42,7 @@ impl Admin {
     }
 
     /// The part of [`doctor`](Self::doctor) that judges a status: the relay, queues, handlers, keys
-    /// and dead letters. It reads the database only to name blocked keys.
+    /// and dead letters. It reads the database only for failing handlers and blocked keys.
     pub async fn diagnose(&self, status: &Status) -> Result<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
         diagnosis.check_work(&*self.store().await?, status).await?;
@@ -111,7 +113,7 @@ impl fmt::Debug for Doctor {
     }
 }
 
-/// Returns whether the database answers and has the schema, which the other checks need.
+/// Returns whether the database answers and has a schema that can be read, which the other checks need.
 async fn check_database(
     store: &AdminStore,
     pool: &AnyPool,
@@ -131,9 +133,17 @@ async fn check_database(
         check_server(&postgres, findings).await?;
     }
     findings.otherwise("database", format!("{} answers", pool.kind()));
+    if let Some(postgres) = store.postgres_checks()
+        && !check_locks(&postgres, findings).await?
+    {
+        return Ok(false);
+    }
     let version = require_schema(store, pool).await;
     match &version {
-        Ok(version) => findings.otherwise("schema", format!("version {version}")),
+        Ok(version) => match store.postgres_checks() {
+            Some(postgres) => check_schema(&postgres, *version, findings).await?,
+            None => findings.otherwise("schema", format!("version {version}")),
+        },
         Err(error) => {
             let remedy = match error.kind() {
                 ErrorKind::TooOld => "use the release that migrated the outbox, or a newer one",
@@ -145,7 +155,36 @@ async fn check_database(
     Ok(version.is_ok())
 }
 
+async fn check_schema(
+    postgres: &PostgresChecks<'_>,
+    version: i64,
+    findings: &mut Diagnosis,
+) -> Result<()> {
+    let location = postgres.location().await?;
+    if let Some([text, remedy]) = borrowed_outbox(&location) {
+        findings.add("schema", Level::Warning, text, remedy);
+    }
+    if !postgres.has_index_of_wide_chunks().await? {
+        let text = "the index outbox_jobs_wide is missing or invalid, so `erase` reads every open job";
+        let remedy = "drop it if it exists, and `CREATE INDEX CONCURRENTLY outbox_jobs_wide ON outbox_jobs \
+                      (last_event) WHERE last_event - first_event > 20000`";
+        findings.add("schema", Level::Warning, text.into(), remedy);
+    }
+    findings.otherwise("schema", format!("version {version}, in the schema {}", location.schema));
+    for sequence in postgres.sequences_behind().await? {
+        let remedy = format!("as its owner, `{}`", sequence.remedy);
+        findings.add("sequences", Level::Problem, sequence.to_string(), remedy);
+    }
+    findings.otherwise("sequences", "each is ahead of the ids in use");
+    Ok(())
+}
+
 async fn check_server(postgres: &PostgresChecks<'_>, findings: &mut Diagnosis) -> Result<()> {
+    if let Some(cause) = postgres.why_read_only().await? {
+        let text = format!("the database takes no writes, as {cause}");
+        let remedy = "point DATABASE_URL at a primary that does: no worker can work here";
+        findings.add("database", Level::Problem, text, remedy);
+    }
     for name in postgres.settings_turned_off().await? {
         let harm = match name.as_str() {
             "autovacuum" => "the outbox's tables only grow",

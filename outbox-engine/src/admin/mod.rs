@@ -10,6 +10,7 @@ mod erase;
 mod events;
 mod findings;
 mod handlers;
+mod locks;
 mod pause;
 mod schema;
 mod status;
@@ -44,7 +45,7 @@ pub use events::{EventQuery, EventSearch};
 pub use findings::{Diagnosis, Finding, Level};
 pub use handlers::Retired;
 pub use pause::{Resumed, Target};
-pub(crate) use schema::{migrate, require_schema};
+pub(crate) use schema::{announce_location, migrate, require_schema};
 pub use status::StatusQuery;
 
 const MAX_CONNECTIONS: usize = 4;

@@ -4,7 +4,7 @@ use outbox_core::engine_api::AnyPool;
 use outbox_core::{MigrateError, Migration};
 
 use super::{Admin, Result};
-use crate::store::admin::AdminStore;
+use crate::store::admin::{AdminStore, Location};
 use crate::store::{StoreError, require_protocol};
 use crate::{Error, ErrorKind};
 
@@ -19,7 +19,9 @@ impl Admin {
     /// Unlike the `migrate` command, it records no handlers.
     pub async fn migrate(&self) -> Result<i64> {
         migrate(&self.pool).await?;
-        self.check_schema().await
+        let version = self.check_schema().await?;
+        announce_location(&*self.store().await?).await?;
+        Ok(version)
     }
 }
 
@@ -60,6 +62,31 @@ pub(crate) async fn require_schema(store: &AdminStore, pool: &AnyPool) -> Result
         );
     }
     Ok(version)
+}
+
+/// Logs which schema's outbox the search path leads to.
+pub(crate) async fn announce_location(store: &AdminStore) -> Result<()> {
+    let Some(postgres) = store.postgres_checks() else { return Ok(()) };
+    let location = postgres.location().await?;
+    match borrowed_outbox(&location) {
+        Some([text, remedy]) => tracing::warn!("{text}: {remedy}"),
+        None => tracing::info!("using the outbox in the schema {}", location.schema),
+    }
+    Ok(())
+}
+
+/// What to say, and the remedy, if the outbox is not in the first schema of the search path.
+pub(super) fn borrowed_outbox(location: &Location) -> Option<[String; 2]> {
+    let Location { schema, first, is_first } = location;
+    (!is_first).then(|| {
+        [
+            format!("using the outbox in the schema {schema}, as the search_path finds none in {first}"),
+            format!(
+                "if {first} should have its own, create that schema and `migrate` once with it alone \
+                 as the search_path"
+            ),
+        ]
+    })
 }
 
 /// Postgres has a code for it, and SQLite only a message.

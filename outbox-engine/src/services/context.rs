@@ -18,7 +18,7 @@ use crate::scheduler::lease::{EvictionGuard, LeaseTiming};
 use crate::settings::Settings;
 use crate::store::leases::{Registration, new_worker_id};
 use crate::store::roles::Detail;
-use crate::store::{Activity, Store};
+use crate::store::{Activity, Store, Streak};
 use crate::wakeup::Wakeups;
 
 pub(super) struct Context {
@@ -48,6 +48,7 @@ pub(super) type Emission = (i64, Cow<'static, str>);
 pub(super) struct Reported {
     pub reporter: i64,
     pub activity: Mutex<Activity>,
+    pub streaks: Mutex<HashMap<i64, Streak>>,
     /// When each was last written. One stays here as `None` until it is, as a write may be cut short.
     pub emissions: Mutex<HashMap<Emission, Option<Instant>>>,
 }
@@ -62,13 +63,13 @@ impl Context {
         let subscriptions = slots.served().map(|served| served.id).collect();
         let scheduled = Arc::clone(&slots);
         let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
-        let (activity, emissions) = Default::default();
+        let (activity, streaks, emissions) = Default::default();
         Self {
             wakeups: Wakeups::new(&store, subscriptions, transport, timing, on_jobs_due),
             eviction_guard: Mutex::default(),
             ended_claims: AtomicI64::new(0),
             reconcile_due: Notify::new(),
-            reported: Reported { reporter: new_worker_id(), activity, emissions },
+            reported: Reported { reporter: new_worker_id(), activity, streaks, emissions },
             stopping: watch::Sender::new(false),
             settings,
             timing,

@@ -5,6 +5,7 @@
 
 mod claimer;
 mod context;
+mod duties;
 mod large_payloads;
 mod lease;
 mod maintenance;

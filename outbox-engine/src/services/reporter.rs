@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::context::{Context, Emission};
 use super::supervisor::{Ended, Service};
 use crate::convert::{duration, millis};
-use crate::store::{Activity, Result};
+use crate::store::{Activity, Result, Streak};
 
 const EVERY: Duration = Duration::from_secs(10);
 const MAX_REST: Duration = Duration::from_secs(30);
@@ -53,6 +53,7 @@ pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
         store.activity.add(reported.reporter, news, millis(lag)).await?;
         *reported.activity.lock() = total;
     }
+    report_streaks(context).await?;
     let seen = slots.executor.served.iter().flat_map(|served| {
         served.emissions.take().into_iter().map(|event_type| (served.subscription.id, event_type))
     });
@@ -60,6 +61,19 @@ pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
     for emission in due {
         store.activity.note_emission(emission.0, &emission.1).await?;
         reported.emissions.lock().insert(emission, Some(Instant::now()));
+    }
+    Ok(())
+}
+
+async fn report_streaks(Context { reported, slots, store, .. }: &Context) -> Result<()> {
+    let (streaks, before) = (slots.streaks(), reported.streaks.lock().clone());
+    let news: Vec<_> = (streaks.iter())
+        .map(|(&id, streak)| (id, streak.since(before.get(&id).copied().unwrap_or_default())))
+        .filter(|(_, new)| *new != Streak::default())
+        .collect();
+    if !news.is_empty() {
+        store.activity.add_streaks(&news).await?;
+        *reported.streaks.lock() = streaks;
     }
     Ok(())
 }

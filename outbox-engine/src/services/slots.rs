@@ -24,7 +24,7 @@ use crate::queue::outcome::{NextState, Outcome, PerJob};
 use crate::queue::subscription::Subscription;
 use crate::scheduler::call::Call;
 use crate::scheduler::{Ending, Scheduler, SlotId, SlotLimits};
-use crate::store::{Activity, Store};
+use crate::store::{Activity, Store, Streak};
 
 pub(super) struct Slots {
     state: Mutex<State>,
@@ -48,6 +48,8 @@ struct State {
     tasks: HashMap<SlotId, AbortHandle>,
     /// Since the start.
     activity: Activity,
+    /// Indexed by [`Call::handler`].
+    streaks: Vec<Streak>,
 }
 
 impl Slots {
@@ -65,6 +67,7 @@ impl Slots {
                 scheduler,
                 tasks: HashMap::new(),
                 activity: Activity::default(),
+                streaks: vec![Streak::default(); served.len()],
             }),
             executor: plan.executor(store),
             application,
@@ -99,7 +102,7 @@ impl Slots {
         look(&self.state.lock().scheduler)
     }
 
-    fn carry_out(self: &Arc<Self>, State { scheduler, tasks, activity }: &mut State) {
+    fn carry_out(self: &Arc<Self>, State { scheduler, tasks, activity, streaks }: &mut State) {
         let effects = &mut scheduler.effects;
         for id in effects.abort.drain(..) {
             tasks.remove(&id).inspect(|task| task.abort());
@@ -114,6 +117,11 @@ impl Slots {
             match finished.ending {
                 Ending::Done => activity.done += to_i64(finished.jobs),
                 Ending::Failed => activity.failed += to_i64(finished.jobs),
+                Ending::Deferred => {}
+            }
+            match finished.ending {
+                Ending::Done => streaks[finished.handler].note_success(),
+                Ending::Failed => streaks[finished.handler].note_failure(),
                 Ending::Deferred => {}
             }
             #[cfg(feature = "metrics")]
@@ -206,6 +214,12 @@ impl Slots {
 
     pub fn activity(&self) -> Activity {
         self.state.lock().activity
+    }
+
+    /// By subscription.
+    pub fn streaks(&self) -> HashMap<i64, Streak> {
+        let streaks = self.state.lock().streaks.clone();
+        self.served().map(|served| served.id).zip(streaks).collect()
     }
 
     /// Notes that each of these subscriptions has a job which is due after so long.

@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use outbox_core::engine_api::{AnyPool, BoxedMiddleware, States, registered};
 
-use crate::admin::{migrate, require_schema};
+use crate::admin::{announce_location, migrate, require_schema};
 use crate::connect::{DynSink, Sink, SinkOptions, Source};
 use crate::executor::Dependencies;
 use crate::executor::handler::{Code, Handler};
 use crate::observe::health::HealthState;
-use crate::plan::{Plan, Sources, release_held};
+use crate::plan::{Plan, Sources, announce_release};
 use crate::queue::subscription::{HandlerSpec, Subscription};
 use crate::settings::{Settings, check_name};
 use crate::store::Store;
@@ -122,11 +122,11 @@ impl Config {
             self.redis_url.as_deref().map(|url| RedisAddress::parse(url, &store)).transpose()?;
 
         let subscriptions = self.record_handlers(&store, &handlers).await?;
-        for subscription in subscriptions.iter().filter(|own| own.handler.needs_protocol() > 1) {
+        let newer = subscriptions.iter().filter(|own| own.handler.needs_protocol() > 1);
+        let newer: Vec<i64> = newer.map(|own| own.id).collect();
+        if !newer.is_empty() {
             // Where no older worker is alive, this spares the jobs from being held at all.
-            if store.maintenance.is_held(subscription.id).await? {
-                release_held(&store, subscription.id).await?;
-            }
+            announce_release(store.maintenance.release_routes(&newer).await?);
         }
         let transport = match redis {
             Some(redis) => Some(redis.open().await?),
@@ -204,6 +204,7 @@ impl Config {
             migrate(&self.pool).await?;
         }
         require_schema(&store.admin, &self.pool).await?;
+        announce_location(&store.admin).await?;
         if let Some(served) = queues {
             checks::known_queues(served, handlers, store.admin.queues().await?)?;
         }

@@ -1,4 +1,4 @@
-//! What workers report for the dashboard, since a job that is done leaves no row.
+//! What workers report for the dashboard and `doctor`, since a job that is done leaves no row.
 
 use super::error::Result;
 use super::sql::{Access, Sql, values};
@@ -10,6 +10,30 @@ pub(crate) struct Activity {
     pub done: i64,
     /// Attempts, not jobs.
     pub failed: i64,
+}
+
+/// One handler's attempts in this process.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Streak {
+    successes: u64,
+    /// Since the last success.
+    failures: u64,
+}
+
+impl Streak {
+    pub fn note_success(&mut self) {
+        *self = Self { successes: self.successes + 1, failures: 0 };
+    }
+
+    pub fn note_failure(&mut self) {
+        self.failures += 1;
+    }
+
+    /// What has happened since it was `before`.
+    pub fn since(self, before: Self) -> Self {
+        let successes = self.successes - before.successes;
+        Self { successes, failures: self.failures - if successes > 0 { 0 } else { before.failures } }
+    }
 }
 
 #[derive(Clone)]
@@ -36,6 +60,23 @@ impl ActivityLog {
                           LIMIT 1000 {skip_locked})";
         tx.execute(forget, values![KEPT_MINUTES]).await?;
         tx.commit().await
+    }
+
+    /// Adds what is new to each subscription's streak of failures. A success in any worker ends it.
+    pub async fn add_streaks(&self, news: &[(i64, Streak)]) -> Result<()> {
+        let rows = news.iter().map(|(id, new)| (id, new.failures, new.successes > 0));
+        let rows = serde_json::to_string(&rows.collect::<Vec<_>>())?;
+        // All workers lock the rows in one order.
+        let add = "
+            INSERT INTO outbox_streaks AS old (subscription_id, failures, restarted, began_at, reported_at)
+            SELECT CAST(value ->> 0 AS bigint), CAST(value ->> 1 AS bigint), CAST(value ->> 2 AS boolean),
+                   {now}, {now}
+            FROM {json_rows:$1} WHERE TRUE ORDER BY 1
+            ON CONFLICT (subscription_id) DO UPDATE
+            SET failures = excluded.failures + CASE WHEN excluded.restarted THEN 0 ELSE old.failures END,
+                began_at = CASE WHEN excluded.restarted OR old.failures = 0 THEN {now} ELSE old.began_at END,
+                restarted = excluded.restarted, reported_at = {now}";
+        self.sql.write(add, values![rows.as_str()]).await.map(drop)
     }
 
     /// Notes that a subscription's handler has published an event of this type.

@@ -85,7 +85,7 @@ pub(super) async fn jobs_of(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<Vec<DeadJ
     Ok(tx.fetch(members, values![chunks]).await?.into_iter().map(job).collect())
 }
 
-/// Puts dead chunks back in line, each in its old place within its key. Needs the order lock.
+/// Puts dead chunks back in line, each in its old place within its key. Needs [`Tx::lock_keys`].
 pub(super) async fn reopen(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<u64> {
     let reopen = "
         UPDATE outbox_jobs SET due_at = {now}, offered_at = NULL, error = NULL, state = CASE

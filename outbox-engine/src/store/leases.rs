@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::dead_letters::{DeadJobRow, jobs_of};
 use super::error::{Result, require_protocol};
+use super::maintenance::BATCH;
 use super::roles::{LeaseFiles, LeaseRenewal};
 use super::sql::{Access, Sql, values};
 use crate::convert::millis;
@@ -20,6 +21,12 @@ pub(crate) struct Registration {
     pub uses_redis: bool,
     /// Every subscription that it has the handler for, and whether it runs that one's jobs.
     pub subscriptions: Vec<(Subscription, bool)>,
+}
+
+pub(crate) struct Recovered {
+    pub chunks: u64,
+    /// The jobs that have now been in too many crashes.
+    pub dead: Vec<DeadJobRow>,
 }
 
 /// Small enough for any JSON reader.
@@ -64,7 +71,7 @@ impl Leases {
         )
         .await?;
 
-        // One statement for them all, as relays wait for the lock meanwhile.
+        // One statement for them all, however many handlers there are.
         let mut rows = Vec::new();
         for (subscription, serves) in &registration.subscriptions {
             let takes = subscription.handler.takes.iter();
@@ -138,9 +145,8 @@ impl Leases {
         self.files.iter().try_for_each(|files| files.remove(worker))
     }
 
-    /// Frees the jobs of workers that have no lease. Returns those that have now been in too many
-    /// crashes, and are dead.
-    pub async fn recover_orphans(&self) -> Result<Vec<DeadJobRow>> {
+    /// Frees a batch of the jobs of workers that have no lease.
+    pub async fn recover_orphans(&self) -> Result<Recovered> {
         let recover = "
             UPDATE outbox_jobs SET
                 state = CASE WHEN size = 0 THEN 'ready' WHEN crashes + 1 >= $2 THEN 'dead'
@@ -150,7 +156,7 @@ impl Leases {
                 crashes = crashes + 1, owner = NULL, generation = NULL
             WHERE id IN (SELECT id FROM outbox_jobs
                          WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers)
-                         {skip_locked})
+                         LIMIT $4 {skip_locked})
             RETURNING CASE WHEN state = 'dead' THEN id END";
         let error = format!(
             "its worker crashed or froze each of the {CRASHES_TO_DIE} times that this job ran, \
@@ -158,11 +164,11 @@ impl Leases {
             CRASHES_TO_DIE - CRASHES_TO_ISOLATE
         );
         let mut tx = self.sql.begin(Access::Write).await?;
-        let dead: Vec<Option<i64>> =
-            tx.column(recover, values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str()]).await?;
-        let dead = jobs_of(&mut tx, &Vec::from_iter(dead.into_iter().flatten())).await?;
+        let values = values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str(), BATCH];
+        let chunks: Vec<Option<i64>> = tx.column(recover, values).await?;
+        let dead = jobs_of(&mut tx, &Vec::from_iter(chunks.iter().copied().flatten())).await?;
         tx.commit().await?;
-        Ok(dead)
+        Ok(Recovered { chunks: chunks.len() as u64, dead })
     }
 
     /// Whether, in one snapshot, no event is due and the worker has nothing to run or wait for.

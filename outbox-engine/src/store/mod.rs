@@ -33,8 +33,7 @@ use std::time::Duration;
 
 use outbox_core::engine_api::AnyPool;
 
-pub(crate) use activity::{Activity, ActivityLog};
-#[cfg(feature = "sentry")]
+pub(crate) use activity::{Activity, ActivityLog, Streak};
 pub(crate) use dead_letters::cause_of;
 pub(crate) use error::{Result, StoreError, require_protocol};
 use roles::{

@@ -6,7 +6,7 @@ use crate::convert::to_i64;
 use crate::queue::chunk::MAX_CHUNK_JOBS;
 
 /// Gives the subscription a job for each dispatched one of `events`. Those of an `ordered` handler
-/// join the end of their key, in the given order. Needs the order lock.
+/// join the end of their key, in the given order. Needs [`Tx::lock_keys`].
 pub(super) async fn append_jobs(
     tx: &mut Tx<'_>,
     subscription: i64,

@@ -16,7 +16,9 @@
 //! | `{new_chunk:x}` | the id of a new chunk, rising with `x` |
 //! | `{earlier:x}` | a timestamp, less `$1` milliseconds |
 //! | `{skip_locked}` | lock the rows read, passing over those that others hold |
-//! | `{lock:order}`, `{lock:registry}` | an expression that takes that lock for the transaction |
+//! | `{for_update:t}` | lock the rows read from the table `t` |
+//! | `{lock:registry}`, `{lock:routes}`, `{lock:revival}` | an expression that takes that lock of `advisory.sql` |
+//! | `{lock_keys:x}` | the same for the keys of a bound list of subscriptions |
 //! | `{matches:r,x}` | the route `r` is a pattern, and takes the event type `x` |
 //! | `{all_routes}` | a table of the routes in force and the held ones |
 //! | `{oldest_protocol}` | the oldest protocol that the schema serves |
@@ -244,6 +246,15 @@ impl Tx<'_> {
 
     pub async fn execute(&mut self, sql: &'static str, values: &[Value]) -> Result<u64> {
         Ok(self.run(sql, values).await?.1)
+    }
+
+    /// Keeps others from changing which chunks wait behind which, in these subscriptions. Call it
+    /// once, and before any chunk is locked.
+    pub async fn lock_keys(&mut self, subscriptions: &[i64]) -> Result<()> {
+        if !subscriptions.is_empty() {
+            self.execute("SELECT {lock_keys:$1}", values![subscriptions]).await?;
+        }
+        Ok(())
     }
 
     pub async fn commit(self) -> Result<()> {

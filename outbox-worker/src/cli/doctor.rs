@@ -7,6 +7,9 @@ use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{CheckFailed, Output, inert};
 use crate::admin::{Admin, Diagnosis, Finding, Level};
 
+#[cfg(feature = "bullmq")]
+const HANDLERS_DEADLINE: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub(super) async fn run(
     database: &DatabaseUrl,
     options: DoctorOptions,
@@ -47,10 +50,9 @@ async fn examine(
 ) -> anyhow::Result<Diagnosis> {
     let mut doctor = admin.doctor().old_transaction(options.old_transaction);
     let redis_url = options.redis_url.as_deref().filter(|url| !url.trim().is_empty());
-    // Without a schema there are no handlers to read, and the diagnosis says why.
+    // If the schema is missing or locked there are no handlers to read, and the diagnosis says why.
     #[cfg(feature = "bullmq")]
-    if admin.check_schema().await.is_ok() {
-        let handlers = admin.handlers().await?;
+    if let Ok(handlers) = admin.clone().statement_timeout(HANDLERS_DEADLINE).handlers().await {
         let is_recorded = handlers
             .iter()
             .any(|handler| !handler.is_retired() && handler.id().starts_with("bullmq:"));

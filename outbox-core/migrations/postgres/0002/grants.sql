@@ -11,16 +11,20 @@ BEGIN
         WHERE oid = 'outbox_jobs'::regclass AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
     LOOP
         EXECUTE format('GRANT %s ON outbox_handler_names, outbox_handler_services, outbox_held_routes, '
+                       'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
     END LOOP;
     FOR granted IN
         SELECT coalesce(nullif(grantee, 0)::regrole::text, 'PUBLIC') AS role
         FROM pg_proc, aclexplode(coalesce(proacl, acldefault('f', proowner)))
-        WHERE oid = 'outbox_relay(bigint, integer, float8)'::regprocedure
+        WHERE oid IN ('outbox_relay(bigint, integer, float8)'::regprocedure,
+                      'outbox_erase(text, text, bigint[])'::regprocedure)
     LOOP
         FOREACH object IN ARRAY ARRAY[
             'outbox_v2_relay', 'outbox_v2_relay_watermark', 'outbox_v2_offer', 'outbox_v2_claim',
             'outbox_v2_first_due', 'outbox_v2_load', 'outbox_v2_settle', 'outbox_v2_finish',
+            'outbox_v2_lock_registry', 'outbox_v2_lock_routes', 'outbox_v2_lock_revival',
+            'outbox_v2_lock_keys', 'outbox_v2_chunks_near', 'outbox_v2_remove_jobs', 'outbox_sequences_behind',
             'outbox_require_protocol', 'outbox_hold_jobs']
         LOOP
             EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', object, granted.role);

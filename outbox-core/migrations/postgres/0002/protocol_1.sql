@@ -19,11 +19,11 @@ ALTER TABLE outbox_handler_names RENAME TO outbox_handler_ids;
 CREATE VIEW outbox_handler_names AS
 SELECT name, subscription_id FROM outbox_handler_ids WHERE outbox_require_protocol(1);
 
--- The oldest protocol is raised under the same lock, so no worker registers unseen meanwhile.
+-- The oldest protocol is raised while nobody shares this lock, so no worker registers unseen meanwhile.
 CREATE FUNCTION outbox_check_worker() RETURNS trigger LANGUAGE plpgsql
 AS $$
 BEGIN
-    PERFORM outbox_lock_registry();
+    PERFORM pg_advisory_xact_lock_shared('outbox_jobs'::regclass::integer, 2);
     PERFORM outbox_require_protocol(NEW.protocol);
     RETURN NEW;
 END

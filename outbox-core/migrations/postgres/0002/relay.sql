@@ -18,7 +18,7 @@ DECLARE
     keep_order boolean;
     has_patterns boolean;
     picked tid[];
-    last_due timestamptz;
+    held_keys text[];
     matched_types text[];
     matched_subscriptions bigint[];
     to_hold bigint[];
@@ -33,47 +33,53 @@ BEGIN
     IF unsubscribed THEN
         RETURN;
     ELSIF keep_order THEN
-        PERFORM outbox_lock_order();
+        -- Relays take turns, with those of protocol 1 too. `advisory.sql` lists the locks.
+        PERFORM pg_advisory_xact_lock_shared('outbox_jobs'::regclass::integer, 1);
+        PERFORM pg_advisory_xact_lock('outbox_jobs'::regclass::integer, 3);
         -- A chunk holds one key, so it takes a larger batch to fill chunks.
         batch := batch * 16;
     END IF;
 
     moment := clock_timestamp();
-    SELECT array_agg(ctid), max(due) INTO picked, last_due FROM (
-        SELECT ctid, greatest(available_at, created_at) AS due FROM outbox_events
-        WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
-        ORDER BY greatest(available_at, created_at), id
-        LIMIT batch FOR UPDATE SKIP LOCKED
-    ) AS due_events;
+    LOOP
+        picked := ARRAY(
+            SELECT ctid FROM outbox_events
+            WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
+              AND (held_keys IS NULL OR (ordering_key IN (SELECT unnest(held_keys))) IS NOT TRUE)
+            ORDER BY greatest(available_at, created_at), id
+            LIMIT batch FOR UPDATE SKIP LOCKED);
+        more := cardinality(picked) = batch;
+        EXIT WHEN NOT keep_order OR picked = '{}';
 
-    more := cardinality(picked) = batch;
-    IF more IS NOT TRUE THEN
+        -- An event that another transaction has locked holds back the later ones of its key. The LIMIT
+        -- is what ends this scan: a bound on (due, id) would not, among events of one instant.
+        SELECT coalesce(array_agg(place) FILTER (WHERE unbroken OR ordering_key IS NULL), '{}'),
+               held_keys || array_agg(DISTINCT ordering_key) FILTER (WHERE NOT mine), count(*) = batch
+        INTO picked, held_keys, more FROM (
+            SELECT place, ordering_key, mine,
+                   bool_and(mine) OVER (PARTITION BY ordering_key COLLATE "C" ORDER BY due, id) AS unbroken
+            FROM (SELECT ctid AS place, id, ordering_key::text, greatest(available_at, created_at) AS due,
+                         ctid IN (SELECT unnest(picked)) AS mine
+                  FROM outbox_events
+                  WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
+                    AND CASE WHEN ordering_key IS NULL THEN ctid IN (SELECT unnest(picked))
+                             ELSE held_keys IS NULL OR ordering_key NOT IN (SELECT unnest(held_keys)) END
+                  ORDER BY greatest(available_at, created_at), id LIMIT batch
+                 ) AS pending
+        ) AS checked;
+        -- If those keys have filled the batch, it picks again without them.
+        EXIT WHEN NOT more OR cardinality(picked) * 2 > batch;
+    END LOOP;
+
+    IF NOT more THEN
         SELECT ceil(least(date_part('epoch', greatest(available_at, created_at))
                           - date_part('epoch', moment), 3600) * 1000)
         INTO next_in_ms FROM outbox_events
         WHERE status = 'pending' AND greatest(available_at, created_at) > moment
         ORDER BY greatest(available_at, created_at) LIMIT 1;
     END IF;
-    IF picked IS NULL THEN
+    IF picked = '{}' THEN
         RETURN;
-    END IF;
-
-    IF keep_order THEN
-        -- An event that another transaction has locked holds back the later ones of its key.
-        picked := ARRAY(
-            SELECT place FROM (
-                SELECT place, ordering_key,
-                       bool_and(mine) OVER (PARTITION BY ordering_key COLLATE "C" ORDER BY due, id)
-                           AS unbroken, mine
-                FROM (SELECT ctid AS place, id, ordering_key,
-                             greatest(available_at, created_at) AS due,
-                             ctid IN (SELECT unnest(picked)) AS mine
-                      FROM outbox_events
-                      WHERE status = 'pending'
-                        AND greatest(available_at, created_at) BETWEEN watermark AND last_due
-                     ) AS pending
-            ) AS checked
-            WHERE mine AND (unbroken OR ordering_key IS NULL));
     END IF;
 
     IF has_patterns THEN
@@ -89,6 +95,16 @@ BEGIN
         ) AS matches;
         to_hold := ARRAY(SELECT id FROM outbox_events
                          WHERE ctid = ANY (picked) AND EXISTS (SELECT FROM outbox_held_routes));
+    END IF;
+
+    IF keep_order THEN
+        PERFORM outbox_v2_lock_keys(ARRAY(
+            SELECT s.id
+            FROM (SELECT DISTINCT event_type::text FROM outbox_events
+                  WHERE ctid = ANY (picked) AND ordering_key || '' IS NOT NULL) AS keyed
+            JOIN (SELECT event_type, subscription_id FROM outbox_routes
+                  UNION ALL SELECT * FROM unnest(matched_types, matched_subscriptions)) AS r USING (event_type)
+            JOIN outbox_subscriptions s ON s.id = r.subscription_id WHERE s.ordered));
     END IF;
 
     -- If a crash loses this commit, the events are pending again and nothing else changes.

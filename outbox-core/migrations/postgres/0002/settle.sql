@@ -18,7 +18,10 @@ DECLARE
     woken bigint[] := '{}';
 BEGIN
     IF settlements @> '[{"keyed": true}]' THEN
-        PERFORM outbox_lock_order();
+        PERFORM outbox_v2_lock_keys(ARRAY(
+            SELECT subscription_id FROM outbox_jobs WHERE id = ANY (ARRAY(
+                SELECT s.chunk FROM jsonb_to_recordset(settlements) AS s (chunk bigint, keyed boolean)
+                WHERE s.keyed))));
     END IF;
 
     FOR settlement IN

@@ -22,6 +22,29 @@ CREATE VIEW outbox_reserved_types (prefix, unhandled) AS
 VALUES ('bullmq:', 'no relay has registered the BullMQ queue '),
        ('outbox:', 'no handler can take the reserved type outbox:');
 
+-- The one change that reads rows. It only speeds up `erase`, so it is left out where it would keep
+-- publishers waiting. `doctor` then says how to add it.
+DO $$ BEGIN
+    IF pg_relation_size('outbox_jobs') < 32 << 20 THEN
+        CREATE INDEX outbox_jobs_wide ON outbox_jobs (last_event) WHERE last_event - first_event > 20000;
+    END IF;
+END $$;
+
+-- What `outbox_migrations` must hold, for `migrate` to restore in a copy of the schema that has no rows.
+CREATE VIEW outbox_migration_rows (version, oldest_protocol) AS
+SELECT 1, NULL::integer UNION ALL
+SELECT 2, CASE WHEN EXISTS (SELECT FROM outbox_routes WHERE prefix IS NOT NULL) THEN 2 ELSE 1 END;
+
+-- How many attempts of each handler have failed since its last success, as far as workers have reported.
+CREATE TABLE outbox_streaks (
+    subscription_id bigint PRIMARY KEY,
+    failures        bigint NOT NULL,
+    began_at        bigint NOT NULL,
+    reported_at     bigint NOT NULL,
+    -- Whether the last report had a success.
+    restarted       boolean NOT NULL
+) WITH (fillfactor = 50);
+
 -- The services that have each handler, and the path of the function that each has under its id.
 CREATE TABLE outbox_handler_services (
     subscription_id bigint NOT NULL,

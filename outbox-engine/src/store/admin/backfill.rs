@@ -15,8 +15,14 @@ use crate::store::new_jobs::append_jobs;
 use crate::store::sql::{Access, Tx, flag, values};
 
 const EVENTS_PER_STEP: i64 = 5000;
+const EVENTS_PER_COUNT: i64 = 50_000;
 /// After this, the same command is taken to mean a new backfill.
 const RESUMABLE_FOR: Duration = Duration::from_secs(24 * 3600);
+
+/// The last of the `$2` events after `$1` that was published by the time `$3`.
+const RANGE: &str = "SELECT max(id) FROM (
+                         SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
+                     ) AS range WHERE {ms:created_at} <= $3";
 
 /// The events that subscription `$1` takes, relayed in the `$2` milliseconds before `$3`. Those
 /// that had no handler count too, unless they will be revived, as they are within `$4` of one.
@@ -113,18 +119,8 @@ impl AdminStore {
             .pop();
         let mut backfill =
             Backfill { subscription, dry_run, ..found.ok_or(sqlx::Error::RowNotFound)? };
-        let Backfill { span_ms, started_at, after_event, .. } = backfill;
-
-        let extent = concat!(
-            "SELECT count(*) AS events, min(id) AS first FROM outbox_events e WHERE id > $5 AND ",
-            eligible!()
-        );
-        let late_by = millis(HANDLER_IS_LATE_BY);
-        let extent = self
-            .sql
-            .read(extent, values![subscription, span_ms, started_at, late_by, after_event])
-            .await;
-        let Extent { events, first } = extent?.pop().ok_or(sqlx::Error::RowNotFound)?;
+        let Backfill { span_ms, started_at, .. } = backfill;
+        let Extent { events, first } = self.extent(&backfill).await?;
         backfill.report = BackfillReport {
             resumed: backfill.resumed,
             total: events,
@@ -146,6 +142,29 @@ impl AdminStore {
         Ok(backfill)
     }
 
+    /// Counts the events that are left, a range of the table at a time.
+    async fn extent(&self, backfill: &Backfill) -> Result<Extent> {
+        let Backfill { subscription, span_ms, started_at, mut after_event, .. } = *backfill;
+        let late_by = millis(HANDLER_IS_LATE_BY);
+        let count = concat!(
+            "SELECT count(*) AS events, min(id) AS first FROM outbox_events e WHERE id > $5 AND id <= $6 AND ",
+            eligible!()
+        );
+        let mut extent = Extent { events: 0, first: None };
+        while let Some(last) = self
+            .sql
+            .scalar::<Option<i64>>(RANGE, values![after_event, EVENTS_PER_COUNT, started_at])
+            .await?
+        {
+            let values = values![subscription, span_ms, started_at, late_by, after_event, last];
+            for Extent { events, first } in self.sql.read(count, values).await? {
+                extent = Extent { events: extent.events + events, first: extent.first.or(first) };
+            }
+            after_event = last;
+        }
+        Ok(extent)
+    }
+
     /// Goes through the next range, in one transaction. Returns false once there is none.
     pub async fn continue_backfill(&self, backfill: &mut Backfill) -> Result<bool> {
         let mut tx =
@@ -165,7 +184,9 @@ impl Backfill {
     async fn next_range(&mut self, tx: &mut Tx<'_>) -> Result<Option<i64>> {
         let (subscription, started_at) = (self.subscription, self.started_at);
         if !self.dry_run {
-            tx.execute("SELECT {lock:order}", &[]).await?;
+            let own = "SELECT id FROM outbox_subscriptions WHERE $1 IN (id, successor_id)";
+            let own: Vec<i64> = tx.column(own, values![subscription]).await?;
+            tx.lock_keys(&own).await?;
             // Another process may be at the same backfill, or have finished or replaced it.
             let cursor = "SELECT CASE WHEN started_at = $2 THEN after_event END
                           FROM outbox_backfills WHERE subscription_id = $1";
@@ -177,11 +198,8 @@ impl Backfill {
                 }
             }
         }
-        let range = "SELECT max(id) FROM (
-                           SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
-                       ) AS range WHERE {ms:created_at} <= $3";
         let last: Option<i64> = tx
-            .column(range, values![self.after_event, EVENTS_PER_STEP, started_at])
+            .column(RANGE, values![self.after_event, EVENTS_PER_STEP, started_at])
             .await?
             .pop()
             .flatten();
@@ -243,15 +261,17 @@ impl Backfill {
     }
 }
 
-/// Those of an `ordered` handler join the end of their key. Needs the order lock.
+/// Those of an `ordered` handler join the end of their key. Needs [`Tx::lock_keys`].
 async fn make_jobs(
     tx: &mut Tx<'_>,
     subscription: i64,
     started_at: i64,
     events: &[i64],
 ) -> Result<()> {
-    let adopt = "UPDATE outbox_events SET status = 'dispatched', last_error = NULL
-                 WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead'";
+    // One that an open `erase` or `cancel` has locked stays dead, or the relay would wait with this.
+    let adopt = "UPDATE outbox_events SET status = 'dispatched', last_error = NULL WHERE id IN (
+                     SELECT id FROM outbox_events
+                     WHERE id IN (SELECT value FROM {each:$1}) AND status || '' = 'dead' {skip_locked})";
     tx.execute(adopt, values![events]).await?;
     let undiscard = "DELETE FROM outbox_discards
                      WHERE subscription_id = $1 AND event_id IN (SELECT value FROM {each:$2})";

@@ -1,5 +1,7 @@
 //! Retrying and discarding dead jobs.
 
+use std::collections::BTreeSet;
+
 use outbox_core::engine_api::JobId;
 use serde::Deserialize;
 
@@ -10,6 +12,9 @@ use crate::queue::state::CRASHES_TO_SUSPECT;
 use crate::store::Result;
 use crate::store::dead_letters::reopen;
 use crate::store::sql::{Access, Tx, ids, values};
+
+/// Discarding writes a row for each job, so a batch of full chunks is a shorter one.
+const JOBS_PER_BATCH: i64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum DeadAction {
@@ -30,7 +35,10 @@ impl AdminStore {
     /// Applies the action to all the jobs, or returns the first that is not dead and changes nothing.
     pub async fn apply_to_jobs(&self, action: DeadAction, jobs: &[JobId]) -> Result<Option<JobId>> {
         let mut tx = self.sql.begin(Access::Write).await?;
-        tx.execute("SELECT {lock:order}", &[]).await?;
+        let names = serde_json::to_string(&BTreeSet::from_iter(jobs.iter().map(|job| &job.handler).map(|name| [name])))?;
+        let named = "SELECT id FROM outbox_subscriptions WHERE job_name IN (SELECT value ->> 0 FROM {json_rows:$1})";
+        let subscriptions: Vec<i64> = tx.column(named, values![names.as_str()]).await?;
+        tx.lock_keys(&subscriptions).await?;
         for job in jobs {
             let Some(chunk) = isolate(&mut tx, job).await? else {
                 return Ok(Some(job.clone()));
@@ -56,7 +64,11 @@ impl AdminStore {
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                        AND ($7 OR subscription_id NOT IN (
                            SELECT id FROM outbox_subscriptions WHERE retired AND successor_id IS NULL))
-                     ORDER BY id LIMIT $3 {skip_locked}";
+                     ORDER BY id LIMIT $3";
+        let lock = "SELECT id, subscription_id, ordering_key, size, error FROM outbox_jobs
+                    WHERE id IN (SELECT value FROM {each:$1})
+                      AND (state || '' IN ('dead', 'missing') OR $2 AND state || '' <> 'running')
+                    {skip_locked}";
         // A job that dies meanwhile, perhaps for the second time, gets a higher id.
         let newest: i64 =
             self.sql.scalar("SELECT coalesce(max(id), 0) FROM outbox_jobs", &[]).await?;
@@ -65,7 +77,6 @@ impl AdminStore {
         let (mut after, mut jobs) = (0, 0);
         loop {
             let mut tx = self.sql.begin(Access::Write).await?;
-            tx.execute("SELECT {lock:order}", &[]).await?;
             let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
             let mut chunks: Vec<Chunk> = tx
                 .fetch(
@@ -73,8 +84,21 @@ impl AdminStore {
                     values![subscriptions, after, BATCH, open_too, newest, since, retired_too],
                 )
                 .await?;
+            let mut room = JOBS_PER_BATCH;
+            chunks.retain(|chunk| {
+                let fits = room > 0;
+                room -= chunk.size;
+                fits
+            });
             let last = chunks.last().map(|chunk| chunk.id);
             chunks.retain(|chunk| filter.admits(chunk.error.as_deref().unwrap_or_default()));
+
+            // Keys are locked before chunks, so the chunks are read again.
+            let keyed = chunks.iter().filter(|chunk| chunk.ordering_key.is_some());
+            let keyed: Vec<i64> = keyed.map(|chunk| chunk.subscription_id).collect();
+            tx.lock_keys(&keyed).await?;
+            let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
+            let chunks: Vec<Chunk> = tx.fetch(lock, values![ids.as_slice(), open_too]).await?;
             apply(&mut tx, action, &chunks).await?;
             tx.commit().await?;
             jobs += chunks.iter().map(|chunk| to_u64(chunk.size)).sum::<u64>();
@@ -85,7 +109,7 @@ impl AdminStore {
     }
 }
 
-/// Needs the order lock.
+/// Needs [`Tx::lock_keys`].
 async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<()> {
     let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
     if action == DeadAction::Retry {
@@ -99,16 +123,21 @@ async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<
     tx.execute(note, values![ids.as_slice()]).await?;
     let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
     tx.execute(delete, values![ids.as_slice()]).await?;
-    for chunk in chunks {
-        let Some(key) = &chunk.ordering_key else { continue };
+    let keys = chunks.iter().filter_map(|chunk| Some((chunk.subscription_id, chunk.ordering_key.as_ref()?)));
+    let keys: BTreeSet<_> = keys.collect();
+    if !keys.is_empty() {
         let unblock = "
             UPDATE outbox_jobs
-            SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END, due_at = {now}
-            WHERE state || '' = 'blocked' AND id = (
-                SELECT id FROM outbox_jobs WHERE ordering_key = $2 AND subscription_id BETWEEN $1 AND $1
-                ORDER BY subscription_id, id LIMIT 1)";
-        tx.execute(unblock, values![chunk.subscription_id, key.as_str(), CRASHES_TO_SUSPECT])
-            .await?;
+            SET state = CASE WHEN crashes >= $2 THEN 'suspect' ELSE 'ready' END, due_at = {now}
+            WHERE state || '' = 'blocked' AND id IN (
+                SELECT (SELECT j.id FROM outbox_jobs j
+                        WHERE ordering_key = freed.value ->> 1
+                          AND subscription_id BETWEEN CAST(freed.value ->> 0 AS bigint)
+                                                  AND CAST(freed.value ->> 0 AS bigint)
+                        ORDER BY subscription_id, j.id LIMIT 1)
+                FROM {json_rows:$1} AS freed)";
+        let keys = serde_json::to_string(&keys)?;
+        tx.execute(unblock, values![keys.as_str(), CRASHES_TO_SUSPECT]).await?;
     }
     Ok(())
 }
@@ -127,7 +156,8 @@ async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
         FROM outbox_jobs j JOIN outbox_subscriptions s ON s.id = j.subscription_id
         WHERE j.first_event <= $1 AND j.last_event >= $1 AND j.state IN ('dead', 'missing')
           AND s.job_name = $3 AND $1 IN (SELECT value FROM {each:j.events})
-          AND EXISTS (SELECT 1 FROM outbox_events WHERE id = $1 AND nonce = $2)";
+          AND EXISTS (SELECT 1 FROM outbox_events WHERE id = $1 AND nonce = $2)
+        {for_update:j}";
     let holder =
         tx.fetch(find, values![job.event.row, job.event.nonce, job.handler.as_str()]).await?.pop();
     let Some(Holder { chunk, events }) = holder else { return Ok(None) };

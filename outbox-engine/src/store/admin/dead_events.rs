@@ -11,6 +11,7 @@ use crate::convert::millis;
 use crate::convert::to_i64;
 use crate::store::Result;
 use crate::store::dead_letters::REVIVE;
+use crate::store::maintenance::BATCH_BYTES;
 use crate::store::sql::{Access, Tx, Value, values};
 
 /// A statement over the dead events that the filter in `$1` and `$2` admits.
@@ -124,17 +125,33 @@ impl AdminStore {
         Ok(None)
     }
 
+    /// Passes over those that an open `erase` or `cancel` has locked.
     pub async fn apply_to_matching_events(
         &self,
         action: DeadAction,
         filter: &DeadEventFilter,
         mut progress: impl FnMut(u64),
     ) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Row {
+            id: i64,
+            bytes: i64,
+        }
         let (mut after, mut events) = (0, 0);
         loop {
             let mut tx = self.sql.begin(Access::Write).await?;
-            let batch = admitted!("SELECT id", "AND id > $3 ORDER BY id LIMIT $4");
-            let rows: Vec<i64> = tx.column(batch, &filter.and(values![after, BATCH * 10])).await?;
+            let batch = admitted!(
+                "SELECT id, CAST(octet_length(payload) AS bigint) AS bytes",
+                "AND id > $3 ORDER BY id LIMIT $4 {skip_locked}"
+            );
+            let found: Vec<Row> = tx.fetch(batch, &filter.and(values![after, BATCH * 5])).await?;
+            let mut room = BATCH_BYTES;
+            let fitting = found.iter().take_while(|row| {
+                let fits = room > 0 || action == DeadAction::Retry;
+                room -= row.bytes;
+                fits
+            });
+            let rows: Vec<i64> = fitting.map(|row| row.id).collect();
             events += apply(&mut tx, action, &rows).await?;
             tx.commit().await?;
             progress(events);

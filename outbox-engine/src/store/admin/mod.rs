@@ -15,6 +15,7 @@ mod postgres_checks;
 mod record;
 mod schema;
 mod status;
+mod streaks;
 mod workers;
 
 pub use activity::{ActivityMinute, Emission};
@@ -33,9 +34,10 @@ pub(crate) use handlers::HandlerSubscription;
 pub use handlers::{HandlerInfo, HandlerState};
 pub(crate) use outcome::EventProgress;
 pub use outcome::Outcome;
-pub(crate) use postgres_checks::PostgresChecks;
+pub(crate) use postgres_checks::{Location, LockHolder, PostgresChecks};
 pub use schema::SchemaInfo;
 pub use status::{JobCounts, Status};
+pub(crate) use streaks::FailureStreak;
 pub use workers::WorkerInfo;
 
 use std::sync::Arc;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{BATCH, Maintenance};
+use super::{BATCH, BATCH_BYTES, Maintenance};
 use crate::convert::{millis, to_usize};
 use crate::store::dead_letters::REVIVE;
 use crate::store::error::Result;
@@ -14,6 +14,7 @@ use crate::store::sql::{Access, values};
 impl Maintenance {
     /// Revives the oldest batch of the events that died as unhandled, each type since its time. They
     /// join the order at its end. All types go together, as one handler may keep an order across them.
+    /// Those that an open `erase` or `cancel` has locked are left for later.
     pub async fn revive_events(&self, types: &BTreeMap<String, i64>) -> Result<u64> {
         #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
         struct Dead {
@@ -21,39 +22,45 @@ impl Maintenance {
             id: i64,
         }
         let mut tx = self.sql.begin(Access::Write).await?;
-        tx.execute("SELECT {lock:order}", &[]).await?;
+        tx.execute("SELECT {lock:revival}", &[]).await?;
         let mut oldest: Vec<Dead> = Vec::new();
         for (event_type, &since) in types {
             let dead = "SELECT {ms:processed_at} AS at, id FROM outbox_events
                         WHERE status = 'dead' AND event_type = $1 AND processed_at >= {timestamp:$2}
-                        ORDER BY processed_at, id LIMIT $3";
+                        ORDER BY processed_at, id LIMIT $3 {skip_locked}";
             oldest.extend(tx.fetch(dead, values![event_type.as_str(), since, BATCH]).await?);
+            oldest.sort_unstable();
+            oldest.truncate(to_usize(BATCH));
         }
-        oldest.sort_unstable();
-        let rows: Vec<i64> = oldest.iter().take(to_usize(BATCH)).map(|event| event.id).collect();
+        let rows: Vec<i64> = oldest.iter().map(|event| event.id).collect();
         let revived = tx.execute(REVIVE, values![rows.as_slice()]).await?;
         tx.commit().await?;
         Ok(revived)
     }
 
     /// Deletes, of the next batch of events after `after`, those that are past retention and have no
-    /// job left. Returns where to go on, or `None` once it has reached younger events.
+    /// job left. Returns where to go on, or `None` once it has reached younger events. Those that
+    /// another transaction has locked are left for the next pass.
     ///
     /// It walks the primary key, as an index of processing times would cost every relayed event.
     pub async fn prune(&self, retention: Duration, after: i64) -> Result<Option<i64>> {
         let retention = millis(retention);
         let last = "SELECT max(id) FROM (
-                        SELECT id, created_at FROM outbox_events WHERE id > $1 ORDER BY id LIMIT $2
-                    ) AS batch WHERE {ms:created_at} <= {now} - $3";
+                        SELECT id, created_at, sum(bytes) OVER (ORDER BY id) - bytes AS bytes_before
+                        FROM (SELECT id, created_at, octet_length(payload) AS bytes FROM outbox_events
+                              WHERE id > $1 ORDER BY id LIMIT $2) AS next
+                    ) AS batch WHERE {ms:created_at} <= {now} - $3 AND bytes_before < $4";
         let Some(last) =
-            self.sql.scalar::<Option<i64>>(last, values![after, BATCH, retention]).await?
+            self.sql.scalar::<Option<i64>>(last, values![after, BATCH, retention, BATCH_BYTES]).await?
         else {
             return Ok(None);
         };
         let delete = "
             DELETE FROM outbox_events WHERE id IN (
-                SELECT id FROM outbox_events
-                WHERE id > $1 AND id <= $2 AND status = 'dispatched' AND {ms:processed_at} <= {now} - $3
+                SELECT id FROM (
+                    SELECT id FROM outbox_events
+                    WHERE id > $1 AND id <= $2 AND status = 'dispatched' AND {ms:processed_at} <= {now} - $3
+                    {skip_locked}) AS expired
                 EXCEPT
                 SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
                 WHERE j.first_event <= $2 AND j.last_event > $1

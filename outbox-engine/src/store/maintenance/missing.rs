@@ -41,7 +41,7 @@ impl Maintenance {
         self.sql.write(back, values![subscription]).await?;
 
         let mut tx = self.sql.begin(Access::Write).await?;
-        tx.execute("SELECT {lock:order}", &[]).await?;
+        tx.lock_keys(&[subscription]).await?;
         let missing =
             "SELECT id FROM outbox_jobs WHERE state = 'missing' AND subscription_id = $1 LIMIT $2";
         let chunks: Vec<i64> = tx.column(missing, values![subscription, BATCH]).await?;

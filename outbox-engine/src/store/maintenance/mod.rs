@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub(crate) use held::Released;
+
 use super::dead_letters::HANDLER_IS_LATE_BY;
 use super::error::Result;
 use super::sql::{Sql, values};
@@ -17,7 +19,9 @@ use crate::queue::PROTOCOL;
 use crate::queue::chunk::WorkerId;
 
 /// Rows changed by one transaction, so that none holds its locks for long.
-const BATCH: i64 = 1000;
+pub(super) const BATCH: i64 = 1000;
+/// A batch of events to delete ends once their payloads reach this size.
+pub(super) const BATCH_BYTES: i64 = 16 << 20;
 /// A subscription whose handler has been missing for this long is retired.
 const MISSING_FOR_GOOD: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -94,7 +98,18 @@ pub(crate) struct Search<'s> {
     pub missing_grace: Duration,
     /// Looking for orphans can be costly.
     pub with_orphans: bool,
-    pub has_patterns: bool,
+}
+
+/// Where to look for tasks.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Area {
+    /// The next three, in one read.
+    Usual,
+    Leases,
+    Handlers,
+    Events,
+    /// Only a worker that has patterns finds any here.
+    Patterns,
 }
 
 #[derive(Clone)]
@@ -107,19 +122,26 @@ impl Maintenance {
         Self { sql }
     }
 
-    pub async fn tasks(&self, search: &Search<'_>) -> Result<Vec<Task>> {
-        let Search { worker, service, missing_grace, with_orphans, has_patterns } = *search;
+    pub async fn tasks(&self, search: &Search<'_>, area: Area) -> Result<Vec<Task>> {
+        macro_rules! read {
+            ($($file:literal)+) => {
+                concat!(include_str!("tasks/common.sql"), $(include_str!(concat!("tasks/", $file, ".sql"))),+)
+            };
+        }
+        let Search { worker, service, missing_grace, with_orphans } = *search;
         let [grace, for_good, late_by] =
             [missing_grace, MISSING_FOR_GOOD, HANDLER_IS_LATE_BY].map(millis);
+        let sql = match area {
+            Area::Usual => read!("leases" "handlers" "events"),
+            Area::Leases => read!("leases"),
+            Area::Handlers => read!("handlers"),
+            Area::Events => read!("events"),
+            Area::Patterns => {
+                let sql = include_str!("tasks/patterns.sql");
+                return self.sql.read(sql, values![worker, late_by]).await;
+            }
+        };
         let values = values![worker, service, grace, for_good, late_by, with_orphans, PROTOCOL];
-        let mut tasks = self.sql.read(include_str!("tasks.sql"), values).await?;
-        if has_patterns {
-            tasks.extend(
-                self.sql
-                    .read::<Task>(include_str!("pattern_tasks.sql"), values![worker, late_by])
-                    .await?,
-            );
-        }
-        Ok(tasks)
+        self.sql.read(sql, values).await
     }
 }

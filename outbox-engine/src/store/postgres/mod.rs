@@ -88,7 +88,9 @@ impl Dialect for Postgres {
             ("new_chunk", _) => "nextval('outbox_jobs_id_seq')".into(),
             ("earlier", time) => format!("{time} - $1 * interval '1 ms'"),
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
-            ("lock", name) => format!("outbox_lock_{name}() IS NULL"),
+            ("for_update", table) => format!("FOR UPDATE OF {table}"),
+            ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),
+            ("lock_keys", list) => format!("outbox_v2_lock_keys(outbox_ids({list})) IS NULL"),
             _ => return None,
         })
     }

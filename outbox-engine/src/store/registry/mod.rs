@@ -1,12 +1,13 @@
 //! Recording handlers as subscriptions.
 
+mod routes;
 mod services;
 mod terms;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::error::Result;
 use super::sql::{Access, Sql, Tx, values};
@@ -34,7 +35,8 @@ impl Registry {
     }
 
     /// Records all of a service's handlers, or none. `take_over` has the ids that it takes from other
-    /// services. Relays wait meanwhile, so it writes only what has changed.
+    /// services. The number of statements does not depend on the number of handlers, and relays wait
+    /// only for the last few, and only if a handler has changed.
     pub async fn record(
         &self,
         service: &str,
@@ -48,7 +50,7 @@ impl Registry {
         let users = IdUsers::read(&mut tx).await?;
 
         let mut handler_of = HashMap::new();
-        let mut saved = Vec::new();
+        let mut entries = Vec::new();
         for handler in handlers {
             let terms = Terms::of(handler, service);
             let claimant = IdUser {
@@ -77,24 +79,63 @@ impl Registry {
             }
             known.sort_unstable();
             known.dedup();
-
-            let id = recorded.save(&mut tx, known.pop(), &terms, handler).await?;
-            users.add(&mut tx, id, &claimant, takes_over).await?;
-            for name in handler.names().filter(|name| !ids.contains_key(*name)) {
-                let insert =
-                    "INSERT INTO outbox_handler_ids (name, subscription_id) VALUES ($1, $2)";
-                tx.execute(insert, values![name, id]).await?;
-            }
-            for older in known {
-                merge(&mut tx, older, id).await?;
-            }
-            saved.push((id, handler));
+            let id = known.pop();
+            entries.push(Entry { handler, terms, claimant, takes_over, id, older: known });
         }
-        users.leave(&mut tx, service, |id| !handler_of.contains_key(&id)).await?;
-        let subscriptions = with_merged(&mut tx, saved).await?;
+
+        let saved = recorded.save_options(&mut tx, &entries).await?;
+        users.save(&mut tx, service, &saved).await?;
+        add_names(&mut tx, &saved, &ids).await?;
+        let merged = merge(&mut tx, &saved).await?;
+        let subscriptions = with_merged(&mut tx, &saved).await?;
+        let routes = recorded.changed_routes(&saved);
+        if !routes.is_empty() || !merged.is_empty() {
+            routes.drop_others(&mut tx).await?;
+            tx.execute("SELECT {lock:routes}", &[]).await?;
+            routes.add(&mut tx).await?;
+            drop_doubled_jobs(&mut tx, &merged).await?;
+        }
         tx.commit().await?;
         Ok(Ok(subscriptions))
     }
+}
+
+/// A handler that may be recorded.
+struct Entry<'h> {
+    handler: &'h Arc<HandlerSpec>,
+    terms: Terms,
+    claimant: IdUser,
+    takes_over: bool,
+    /// The newest subscription that one of its names stands for.
+    id: Option<i64>,
+    /// The others, which are merged into that one.
+    older: Vec<i64>,
+}
+
+/// An entry with its subscription.
+type Saved<'e> = (i64, &'e Entry<'e>);
+
+/// Runs a statement that has these rows as a JSON array in `$1`, unless there are none.
+async fn write_rows<T: Serialize>(tx: &mut Tx<'_>, sql: &'static str, rows: &[T]) -> Result<()> {
+    if !rows.is_empty() {
+        tx.execute(sql, values![serde_json::to_string(rows)?.as_str()]).await?;
+    }
+    Ok(())
+}
+
+async fn add_names(
+    tx: &mut Tx<'_>,
+    saved: &[Saved<'_>],
+    known: &HashMap<String, i64>,
+) -> Result<()> {
+    let mut names = Vec::new();
+    for (id, entry) in saved {
+        let new = entry.handler.names().filter(|name| !known.contains_key(*name));
+        names.extend(new.map(|name| (name, id)));
+    }
+    let insert = "INSERT INTO outbox_handler_ids (name, subscription_id)
+                  SELECT value ->> 0, CAST(value ->> 1 AS bigint) FROM {json_rows:$1}";
+    write_rows(tx, insert, &names).await
 }
 
 async fn subscriptions_by_name(tx: &mut Tx<'_>) -> Result<HashMap<String, i64>> {
@@ -111,7 +152,7 @@ async fn subscriptions_by_name(tx: &mut Tx<'_>) -> Result<HashMap<String, i64>> 
 /// Each handler's own subscription, and those that were merged into it.
 async fn with_merged(
     tx: &mut Tx<'_>,
-    saved: Vec<(i64, &Arc<HandlerSpec>)>,
+    saved: &[Saved<'_>],
 ) -> Result<Vec<Subscription>> {
     #[derive(Deserialize)]
     struct Row {
@@ -124,43 +165,60 @@ async fn with_merged(
     for row in tx.fetch::<Row>(all, &[]).await? {
         by_successor.entry(row.successor).or_default().push(row);
     }
-    let subscriptions = saved.into_iter().flat_map(|(id, handler)| {
-        let rows = by_successor.remove(&id).into_iter().flatten();
+    let subscriptions = saved.iter().flat_map(|(id, entry)| {
+        let rows = by_successor.remove(id).into_iter().flatten();
         rows.map(|Row { id, job_name, .. }| Subscription {
             id,
             job_name,
-            handler: Arc::clone(handler),
+            handler: Arc::clone(entry.handler),
         })
     });
     Ok(subscriptions.collect())
 }
 
-/// A handler was renamed without an alias, and has the alias now. The older subscription gets no
-/// more jobs, and keeps those that the newer never had, under their old job ids.
-async fn merge(tx: &mut Tx<'_>, older: i64, newer: i64) -> Result<()> {
-    for sql in [
-        "UPDATE outbox_handler_ids SET subscription_id = $2 WHERE subscription_id = $1",
-        "UPDATE outbox_subscriptions
-         SET successor_id = $2, retired = TRUE, absent_since = NULL, missing_since = NULL
-         WHERE id = $1 OR successor_id = $1",
-        "DELETE FROM outbox_jobs WHERE subscription_id = $1 AND state <> 'running' AND NOT EXISTS (
-             SELECT 1 FROM {each:outbox_jobs.events} AS member WHERE NOT EXISTS (
-                 SELECT 1 FROM outbox_events e, {all_routes} AS r
-                 WHERE e.id = member.value AND r.subscription_id = $2 AND r.since < {ms:processed_at}
-                   AND (r.event_type = e.event_type OR {matches:r,e.event_type})))",
-    ] {
-        tx.execute(sql, values![older, newer]).await?;
+/// A handler was renamed without an alias, and has the alias now. Its older subscriptions get no more
+/// jobs. Returns them.
+async fn merge(tx: &mut Tx<'_>, saved: &[Saved<'_>]) -> Result<Vec<i64>> {
+    let mut pairs = Vec::new();
+    for (newer, entry) in saved {
+        pairs.extend(entry.older.iter().map(|older| (*older, *newer)));
     }
-    delete_routes(tx, older).await
+    for sql in [
+        "UPDATE outbox_handler_ids SET subscription_id = CAST(pair.value ->> 1 AS bigint)
+         FROM {json_rows:$1} AS pair WHERE subscription_id = CAST(pair.value ->> 0 AS bigint)",
+        "UPDATE outbox_subscriptions AS s
+         SET successor_id = CAST(pair.value ->> 1 AS bigint), retired = TRUE,
+             absent_since = NULL, missing_since = NULL
+         FROM {json_rows:$1} AS pair WHERE CAST(pair.value ->> 0 AS bigint) IN (s.id, s.successor_id)",
+    ] {
+        write_rows(tx, sql, &pairs).await?;
+    }
+    let older: Vec<i64> = pairs.into_iter().map(|(older, _)| older).collect();
+    delete_routes(tx, &older).await?;
+    Ok(older)
 }
 
-/// The subscription gets no more jobs. Needs the registry lock.
-async fn delete_routes(tx: &mut Tx<'_>, subscription: i64) -> Result<()> {
+/// Merged subscriptions keep the jobs that their successor never had, under their old job ids.
+async fn drop_doubled_jobs(tx: &mut Tx<'_>, merged: &[i64]) -> Result<()> {
+    let delete = "
+        DELETE FROM outbox_jobs
+        WHERE subscription_id IN (SELECT value FROM {each:$1}) AND state <> 'running' AND NOT EXISTS (
+            SELECT 1 FROM {each:outbox_jobs.events} AS member WHERE NOT EXISTS (
+                SELECT 1 FROM outbox_events e, outbox_subscriptions s, {all_routes} AS r
+                WHERE e.id = member.value AND s.id = outbox_jobs.subscription_id
+                  AND r.subscription_id = s.successor_id AND r.since < {ms:processed_at}
+                  AND (r.event_type = e.event_type OR {matches:r,e.event_type})))";
+    tx.lock_keys(merged).await?;
+    write_rows(tx, delete, merged).await
+}
+
+/// The subscriptions get no more jobs. The transaction must lock the routes before it commits.
+async fn delete_routes(tx: &mut Tx<'_>, subscriptions: &[i64]) -> Result<()> {
     for sql in [
-        "DELETE FROM outbox_routes WHERE subscription_id = $1",
-        "DELETE FROM outbox_held_routes WHERE subscription_id = $1",
+        "DELETE FROM outbox_routes WHERE subscription_id IN (SELECT value FROM {each:$1})",
+        "DELETE FROM outbox_held_routes WHERE subscription_id IN (SELECT value FROM {each:$1})",
     ] {
-        tx.execute(sql, values![subscription]).await?;
+        write_rows(tx, sql, subscriptions).await?;
     }
     Ok(())
 }
@@ -169,9 +227,10 @@ async fn delete_routes(tx: &mut Tx<'_>, subscription: i64) -> Result<()> {
 pub(super) async fn retire(sql: &Sql, subscription: i64) -> Result<Option<String>> {
     let mut tx = sql.begin(Access::Write).await?;
     tx.execute("SELECT {lock:registry}", &[]).await?;
-    delete_routes(&mut tx, subscription).await?;
+    delete_routes(&mut tx, &[subscription]).await?;
     let retire = "UPDATE outbox_subscriptions SET retired = TRUE WHERE id = $1 AND NOT retired RETURNING handler_id";
     let handler = tx.column(retire, values![subscription]).await?.pop();
+    tx.execute("SELECT {lock:routes}", &[]).await?;
     tx.commit().await?;
     Ok(handler)
 }

@@ -1,16 +1,18 @@
-//! A subscription's options and routes.
+//! A subscription's options, and whether they have changed.
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
+use super::routes::NewRoutes;
+use super::{Entry, Saved, write_rows};
 use crate::convert::millis;
 use crate::queue::subscription::HandlerSpec;
 use crate::store::error::Result;
 use crate::store::sql::{Tx, flag, values};
 
 /// What is recorded of a handler.
-#[derive(Deserialize, PartialEq)]
+#[derive(Deserialize, Serialize, PartialEq)]
 pub(super) struct Terms {
     handler_id: String,
     service: String,
@@ -95,85 +97,99 @@ impl RecordedTerms {
         self.by_id.get(&id).map(|row| row.terms.event_types.clone()).unwrap_or_default()
     }
 
-    /// Writes the terms unless they are in force already, and returns the subscription's id.
-    pub async fn save(
+    fn before(&self, entry: &Entry<'_>) -> Option<&Recorded> {
+        self.by_id.get(&entry.id?)
+    }
+
+    fn has_changed(&self, entry: &Entry<'_>) -> bool {
+        !self.before(entry).is_some_and(|row| row.is_in_force && row.terms == entry.terms)
+    }
+
+    /// Writes the options that are not in force already, and gives each entry its subscription.
+    pub async fn save_options<'e>(
         &self,
         tx: &mut Tx<'_>,
-        id: Option<i64>,
-        terms: &Terms,
-        handler: &HandlerSpec,
-    ) -> Result<i64> {
-        let before = id.and_then(|id| self.by_id.get(&id));
-        if let Some(same) = before.filter(|row| row.is_in_force && row.terms == *terms) {
-            return Ok(same.id);
+        entries: &'e [Entry<'e>],
+    ) -> Result<Vec<Saved<'e>>> {
+        #[derive(Serialize)]
+        struct Options<'t> {
+            id: Option<i64>,
+            #[serde(flatten)]
+            terms: &'t Terms,
         }
-        let id = save_options(tx, id, terms).await?;
-        // New routes join the held ones, so that no job overtakes one that is still held.
-        let is_held = before.is_some_and(|row| row.is_held) && handler.needs_protocol() > 1;
-        save_routes(tx, id, handler, is_held || handler.needs_protocol() > self.oldest_protocol)
-            .await?;
-        Ok(id)
+        #[derive(Deserialize)]
+        struct Inserted {
+            id: i64,
+            handler_id: String,
+        }
+        let changed = entries.iter().filter(|entry| self.has_changed(entry));
+        let (known, new): (Vec<_>, Vec<_>) = changed
+            .map(|entry| Options { id: entry.id, terms: &entry.terms })
+            .partition(|options| options.id.is_some());
+        write_rows(tx, UPDATE, &known).await?;
+        let mut inserted = HashMap::new();
+        if !new.is_empty() {
+            let rows: Vec<Inserted> =
+                tx.fetch(INSERT, values![serde_json::to_string(&new)?.as_str()]).await?;
+            inserted.extend(rows.into_iter().map(|row| (row.handler_id, row.id)));
+        }
+        let saved = entries.iter().map(|entry| {
+            let id = entry.id.or_else(|| inserted.get(&entry.handler.id).copied());
+            Ok((id.ok_or(sqlx::Error::RowNotFound)?, entry))
+        });
+        saved.collect()
+    }
+
+    /// The routes of the subscriptions whose terms were not in force already.
+    pub fn changed_routes<'e>(&self, saved: &[Saved<'e>]) -> NewRoutes<'e> {
+        let mut routes = NewRoutes::default();
+        for &(id, entry) in saved.iter().filter(|(_, entry)| self.has_changed(entry)) {
+            let needs = entry.handler.needs_protocol();
+            // New routes join the held ones, so that no job overtakes one that is still held.
+            let is_held = self.before(entry).is_some_and(|row| row.is_held) && needs > 1;
+            routes.push(id, entry.handler, is_held || needs > self.oldest_protocol);
+        }
+        routes
     }
 }
 
-async fn save_options(tx: &mut Tx<'_>, id: Option<i64>, terms: &Terms) -> Result<i64> {
-    let sql = match id {
-        None => {
-            "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts, backoff_ms,
-                 timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick)
-             VALUES ($2, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, {now}) RETURNING coalesce($1, id)"
-        }
-        Some(_) => {
-            "UPDATE outbox_subscriptions
-             SET handler_id = $2, service = $3, queue = $4, attempts = $5, backoff_ms = $6,
-                 timeout_ms = $7, ordered = $8, concurrency = $9, rate_step_ns = $10,
-                 last_tick = CASE WHEN schedule = $11 AND time_zone = $12 THEN last_tick ELSE {now} END,
-                 schedule = $11, time_zone = $12, sink = $13,
-                 retired = FALSE, absent_since = NULL, missing_since = NULL
-             WHERE id = $1 RETURNING id"
-        }
+/// A statement over the table `given`, which has the options in the JSON array `$1`.
+macro_rules! with_new {
+    ($statement:literal) => {
+        concat!(
+            "WITH given AS (
+                 SELECT CAST(value ->> 'id' AS bigint) AS id, value ->> 'handler_id' AS handler_id,
+                        value ->> 'service' AS service, value ->> 'queue' AS queue,
+                        CAST(value ->> 'attempts' AS bigint) AS attempts,
+                        CAST(value ->> 'backoff_ms' AS bigint) AS backoff_ms,
+                        CAST(value ->> 'timeout_ms' AS bigint) AS timeout_ms,
+                        CAST(value ->> 'ordered' AS boolean) AS ordered,
+                        CAST(value ->> 'concurrency' AS bigint) AS concurrency,
+                        CAST(value ->> 'rate_step_ns' AS bigint) AS rate_step_ns,
+                        value ->> 'schedule' AS schedule, value ->> 'time_zone' AS time_zone,
+                        value ->> 'sink' AS sink
+                 FROM {json_rows:$1}) ",
+            $statement
+        )
     };
-    let options = values![
-        id,
-        terms.handler_id.as_str(),
-        terms.service.as_str(),
-        terms.queue.as_str(),
-        terms.attempts,
-        terms.backoff_ms,
-        terms.timeout_ms,
-        terms.ordered,
-        terms.concurrency,
-        terms.rate_step_ns,
-        terms.schedule.as_deref(),
-        terms.time_zone.as_deref(),
-        terms.sink.as_deref(),
-    ];
-    Ok(tx.column(sql, options).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
 }
 
-/// An event type that the handler no longer takes is marked `dropped`, and stays routed while an
-/// older worker takes it. With `hold`, the routes that are not in force yet become held ones.
-async fn save_routes(tx: &mut Tx<'_>, id: i64, handler: &HandlerSpec, hold: bool) -> Result<()> {
-    let routes: Vec<_> =
-        handler.routed().map(|selector| (selector.name(), selector.prefix())).collect();
-    let routes = serde_json::to_string(&routes)?;
-    for sql in [
-        "UPDATE outbox_routes SET dropped = event_type NOT IN (SELECT value ->> 0 FROM {json_rows:$2})
-         WHERE subscription_id = $1",
-        "DELETE FROM outbox_held_routes
-         WHERE subscription_id = $1 AND event_type NOT IN (SELECT value ->> 0 FROM {json_rows:$2})",
-    ] {
-        tx.execute(sql, values![id, routes.as_str()]).await?;
-    }
-    macro_rules! add_to {
-        ($table:literal) => {
-            concat!(
-                "INSERT INTO ", $table, " (event_type, subscription_id, since, prefix)
-                 SELECT value ->> 0, $1, {now}, value ->> 1 FROM {json_rows:$2}
-                 WHERE value ->> 0 NOT IN (SELECT event_type FROM {all_routes} AS r WHERE subscription_id = $1)"
-            )
-        };
-    }
-    let add = if hold { add_to!("outbox_held_routes") } else { add_to!("outbox_routes") };
-    tx.execute(add, values![id, routes.as_str()]).await.map(drop)
-}
+const INSERT: &str = with_new!(
+    "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts, backoff_ms,
+         timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick)
+     SELECT handler_id, handler_id, service, queue, attempts, backoff_ms,
+            timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, {now}
+     FROM given RETURNING id, handler_id"
+);
+
+const UPDATE: &str = with_new!(
+    "UPDATE outbox_subscriptions AS s
+     SET handler_id = given.handler_id, service = given.service, queue = given.queue, attempts = given.attempts,
+         backoff_ms = given.backoff_ms, timeout_ms = given.timeout_ms, ordered = given.ordered,
+         concurrency = given.concurrency, rate_step_ns = given.rate_step_ns,
+         last_tick = CASE WHEN s.schedule = given.schedule AND s.time_zone = given.time_zone
+                          THEN s.last_tick ELSE {now} END,
+         schedule = given.schedule, time_zone = given.time_zone, sink = given.sink,
+         retired = FALSE, absent_since = NULL, missing_since = NULL
+     FROM given WHERE s.id = given.id"
+);

@@ -253,7 +253,7 @@ impl Walk {
 
     async fn crash(&mut self, worker: &Worker) {
         self.execute(format!("DELETE FROM outbox_workers WHERE id = {}", worker.id)).await;
-        assert!(self.store.leases.recover_orphans().await.unwrap().is_empty());
+        assert!(self.store.leases.recover_orphans().await.unwrap().dead.is_empty());
         self.model.crash(worker.id);
         self.observe(&[Transition::Recover]).await;
     }

@@ -1,24 +1,3 @@
--- What needs maintenance, as seen by worker $1 of service $2. One read, so an idle worker writes nothing.
--- $3 is the missing-handler grace, $4 how long a handler may be missing, and $5 how long an
--- unhandled event waits for its handler, all in milliseconds. $6 is whether to look for orphans, and
--- $7 this worker's protocol.
-WITH mine AS (
-    SELECT subscription_id, event_type, version, serves FROM outbox_worker_handlers WHERE worker_id = $1
-), unattended AS (
-    SELECT id, queue, handler_id, absent_since, missing_since, retired FROM outbox_subscriptions s
-    WHERE service = $2 AND served
-      AND NOT EXISTS (SELECT 1 FROM outbox_worker_handlers WHERE subscription_id = s.id)
-)
-SELECT 'overdue' AS task, id, lease_ms AS number, '' AS name, '' AS handler_id FROM outbox_workers
-WHERE id <> $1 AND seen_at + lease_ms < {now}
-UNION ALL
-SELECT 'orphans', 0, 0, '', '' WHERE $6 AND EXISTS (
-    SELECT 1 FROM outbox_jobs
-    WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers))
-UNION ALL
-SELECT 'suspects', subscription_id, min(crashes), '', '' FROM outbox_jobs
-WHERE state = 'suspect' AND due_at <= {now} AND subscription_id NOT IN (SELECT id FROM outbox_paused)
-GROUP BY subscription_id
 UNION ALL
 SELECT 'absent', id, 0, queue, handler_id FROM unattended WHERE absent_since IS NULL
 UNION ALL
@@ -53,7 +32,3 @@ FROM (SELECT DISTINCT subscription_id, needs FROM outbox_jobs WHERE state = 'par
 WHERE NOT EXISTS (
     SELECT 1 FROM {all_routes} AS r
     WHERE r.subscription_id = j.subscription_id AND (r.event_type = j.needs OR {matches:r,j.needs}))
-UNION ALL
-SELECT 'revivable', 0, since - $5, event_type, '' FROM outbox_routes r WHERE EXISTS (
-    SELECT 1 FROM outbox_events
-    WHERE status = 'dead' AND event_type = r.event_type AND processed_at >= {timestamp:r.since - $5})

@@ -1,0 +1,11 @@
+UNION ALL
+SELECT 'overdue', id, lease_ms, '', '' FROM outbox_workers
+WHERE id <> $1 AND seen_at + lease_ms < {now}
+UNION ALL
+SELECT 'orphans', 0, 0, '', '' WHERE $6 AND EXISTS (
+    SELECT 1 FROM outbox_jobs
+    WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers))
+UNION ALL
+SELECT 'suspects', subscription_id, min(crashes), '', '' FROM outbox_jobs
+WHERE state = 'suspect' AND due_at <= {now} AND subscription_id NOT IN (SELECT id FROM outbox_paused)
+GROUP BY subscription_id
