@@ -18,7 +18,7 @@ cases![
 ];
 
 /// The report, whose verdict the exit code must match.
-async fn examine(doctor: Command<'_>) -> Result<Value> {
+pub async fn examine(doctor: Command<'_>) -> Result<Value> {
     let output = doctor.args(["--json"]).output().await?;
     let report: Value = serde_json::from_str(&output.stdout)?;
     assert_eq!(output.status.code(), Some(if report["healthy"] == true { 0 } else { 3 }));
@@ -26,7 +26,7 @@ async fn examine(doctor: Command<'_>) -> Result<Value> {
 }
 
 /// The texts and remedies of one check's findings at one level.
-fn said(report: &Value, check: &str, level: &str) -> String {
+pub fn said(report: &Value, check: &str, level: &str) -> String {
     let findings = report["findings"].as_array().into_iter().flatten();
     let chosen = findings.filter(|finding| finding["check"] == check && finding["level"] == level);
     chosen.map(|finding| format!("{} {}\n", finding["text"], finding["remedy"])).collect()

@@ -16,6 +16,7 @@ cases![
     an_unknown_id_is_refused: sqlite_only,
     two_services_with_one_function_share_its_jobs: dispatch slow,
     an_id_that_another_service_has_for_another_function_is_refused,
+    a_refused_service_takes_no_job_and_no_route_from_a_live_one: slow,
     taking_over_moves_an_id_with_its_jobs: dispatch slow,
     taking_over_ends_the_sharing,
     a_retired_id_is_free: slow,
@@ -138,6 +139,29 @@ async fn an_id_that_another_service_has_for_another_function_is_refused(
     let other = "the service fixture has it for fixture_worker::";
     assert_mentions(&said, &["handler basic", "fixtures/patterns.rs:", other, "--take-over basic"]);
     assert_eq!(outbox.handlers().await?, before);
+    Ok(())
+}
+
+async fn a_refused_service_takes_no_job_and_no_route_from_a_live_one(
+    outbox: &Outbox,
+) -> Result<()> {
+    let shop = worker_of(outbox, "shop", WORKER).start().await?;
+    assert_mentions(
+        &worker_of(outbox, "audit", PATTERNS).refusal().await?,
+        &["the service shop has it"],
+    );
+    outbox.publish_all(labels(20).iter().map(|label| basic(label))).await?;
+    outbox.settled().await?;
+    let runs = outbox.journal().runs("basic")?;
+    assert_eq!(Vec::from_iter(runs.iter().map(|run| run.pid)), [shop.pid(); 20]);
+
+    // A stopped service keeps its id, and its events get their jobs.
+    shop.stop().await?;
+    worker_of(outbox, "audit", PATTERNS).refusal().await?;
+    outbox.publish(basic("waits")).await?;
+    outbox.cli(["relay"]).drain().await?;
+    assert_eq!(outbox.status().await?.jobs, JobCounts { open: 1, dead: 0 });
+    assert_eq!(services(outbox, "basic").await?, json!(["shop", []]));
     Ok(())
 }
 

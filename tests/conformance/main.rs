@@ -8,6 +8,7 @@ mod browser;
 mod bullmq;
 mod catalog;
 mod commands;
+mod costs;
 mod dashboard;
 mod dead_causes;
 mod doctor;
@@ -20,6 +21,7 @@ mod in_process;
 mod jobs;
 mod limits;
 mod lineage;
+mod lock_width;
 mod middleware;
 mod migrations;
 mod missing_handler;
@@ -32,11 +34,13 @@ mod plain_insert;
 mod publishing;
 mod raw_publishing;
 mod released;
+mod restores;
 mod retention;
 mod schedules;
 mod shutdown;
 mod sinks;
 mod sources;
+mod stalls;
 mod start_up;
 mod status;
 mod stories;
@@ -63,6 +67,7 @@ fn main() -> std::process::ExitCode {
             bullmq::CASES,
             catalog::CASES,
             commands::CASES,
+            costs::CASES,
             dashboard::CASES,
             dead_causes::CASES,
             doctor::CASES,
@@ -74,6 +79,7 @@ fn main() -> std::process::ExitCode {
             jobs::CASES,
             limits::CASES,
             lineage::CASES,
+            lock_width::CASES,
             middleware::CASES,
             migrations::CASES,
             missing_handler::CASES,
@@ -86,11 +92,13 @@ fn main() -> std::process::ExitCode {
             publishing::CASES,
             raw_publishing::CASES,
             released::CASES,
+            restores::CASES,
             retention::CASES,
             schedules::CASES,
             shutdown::CASES,
             sinks::CASES,
             sources::CASES,
+            stalls::CASES,
             start_up::CASES,
             status::CASES,
             stories::CASES,

@@ -227,8 +227,10 @@ impl Diagnosis {
             || duration(*first_ms_ago) >= LONG_WAIT && handler.retrying() > 0;
         if is_failing && !handler.is_paused() {
             let cause = error.as_ref().map(|error| format!(": {}", cause_of(error)));
-            let text =
-                format!("{id} has failed its last {failures} attempts{}", cause.unwrap_or_default());
+            let text = format!(
+                "{id} has failed its last {failures} attempts{}",
+                cause.unwrap_or_default()
+            );
             let remedy = format!(
                 "a worker's log has the errors; `pause --handler {id}` saves its jobs' attempts meanwhile"
             );

@@ -165,7 +165,8 @@ async fn check_schema(
         findings.add("schema", Level::Warning, text, remedy);
     }
     if !postgres.has_index_of_wide_chunks().await? {
-        let text = "the index outbox_jobs_wide is missing or invalid, so `erase` reads every open job";
+        let text =
+            "the index outbox_jobs_wide is missing or invalid, so `erase` reads every open job";
         let remedy = "drop it if it exists, and `CREATE INDEX CONCURRENTLY outbox_jobs_wide ON outbox_jobs \
                       (last_event) WHERE last_event - first_event > 20000`";
         findings.add("schema", Level::Warning, text.into(), remedy);

@@ -33,7 +33,8 @@ pub(super) async fn check_locks(
             ),
             None => (
                 "a prepared transaction".into(),
-                "find it in pg_prepared_xacts, and `COMMIT PREPARED` or `ROLLBACK PREPARED` it".into(),
+                "find it in pg_prepared_xacts, and `COMMIT PREPARED` or `ROLLBACK PREPARED` it"
+                    .into(),
             ),
         };
         findings.add("locks", level, format!("{holder} holds {what}"), remedy);

@@ -84,7 +84,8 @@ async fn round(
             Task::Missing(_) if uptime < settings.missing_grace => {}
             task => {
                 let (name, id) = duty_of(&task);
-                changes += duties.attempt(service, name, id, carry_out(service, task)).await.unwrap_or(0);
+                changes +=
+                    duties.attempt(service, name, id, carry_out(service, task)).await.unwrap_or(0);
             }
         }
     }
@@ -129,7 +130,9 @@ async fn find_tasks(
     if !PARTS.iter().any(|(name, _)| duties.is_failing(name, 0)) {
         match maintenance.tasks(search, Area::Usual).await {
             Ok(found) => (tasks, apart) = (found, Vec::new()),
-            Err(error) => tracing::debug!(%error, "looking for maintenance failed; looking in parts"),
+            Err(error) => {
+                tracing::debug!(%error, "looking for maintenance failed; looking in parts")
+            }
         }
     }
     if service.registration.subscriptions.iter().any(|(own, _)| own.handler.has_pattern()) {
@@ -168,7 +171,10 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
             let may_evict = service.eviction_guard.lock().may_evict(Instant::now());
             let evicted = may_evict && leases.evict(id, duration(lease_ms)).await?;
             if evicted {
-                tracing::warn!(worker = id, "a worker's lease ran out; its jobs will run elsewhere");
+                tracing::warn!(
+                    worker = id,
+                    "a worker's lease ran out; its jobs will run elsewhere"
+                );
             }
             evicted.into()
         }

@@ -32,7 +32,10 @@ impl Streak {
     /// What has happened since it was `before`.
     pub fn since(self, before: Self) -> Self {
         let successes = self.successes - before.successes;
-        Self { successes, failures: self.failures - if successes > 0 { 0 } else { before.failures } }
+        Self {
+            successes,
+            failures: self.failures - if successes > 0 { 0 } else { before.failures },
+        }
     }
 }
 

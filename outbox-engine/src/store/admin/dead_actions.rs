@@ -35,7 +35,9 @@ impl AdminStore {
     /// Applies the action to all the jobs, or returns the first that is not dead and changes nothing.
     pub async fn apply_to_jobs(&self, action: DeadAction, jobs: &[JobId]) -> Result<Option<JobId>> {
         let mut tx = self.sql.begin(Access::Write).await?;
-        let names = serde_json::to_string(&BTreeSet::from_iter(jobs.iter().map(|job| &job.handler).map(|name| [name])))?;
+        let names = serde_json::to_string(&BTreeSet::from_iter(
+            jobs.iter().map(|job| &job.handler).map(|name| [name]),
+        ))?;
         let named = "SELECT id FROM outbox_subscriptions WHERE job_name IN (SELECT value ->> 0 FROM {json_rows:$1})";
         let subscriptions: Vec<i64> = tx.column(named, values![names.as_str()]).await?;
         tx.lock_keys(&subscriptions).await?;
@@ -123,7 +125,9 @@ async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<
     tx.execute(note, values![ids.as_slice()]).await?;
     let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
     tx.execute(delete, values![ids.as_slice()]).await?;
-    let keys = chunks.iter().filter_map(|chunk| Some((chunk.subscription_id, chunk.ordering_key.as_ref()?)));
+    let keys = chunks
+        .iter()
+        .filter_map(|chunk| Some((chunk.subscription_id, chunk.ordering_key.as_ref()?)));
     let keys: BTreeSet<_> = keys.collect();
     if !keys.is_empty() {
         let unblock = "

@@ -22,7 +22,11 @@ pub(crate) struct FailureStreak {
 
 impl AdminStore {
     /// The streaks of at least this many failures, of which the last was within this time.
-    pub async fn failure_streaks(&self, failures: u64, within: Duration) -> Result<Vec<FailureStreak>> {
+    pub async fn failure_streaks(
+        &self,
+        failures: u64,
+        within: Duration,
+    ) -> Result<Vec<FailureStreak>> {
         let streaks = "
             SELECT handler_id, failures, {now} - began_at AS first_ms_ago, {now} - reported_at AS last_ms_ago,
                    coalesce((SELECT error FROM outbox_jobs WHERE state = 'ready' AND subscription_id = s.id

@@ -50,8 +50,10 @@ impl Maintenance {
                         FROM (SELECT id, created_at, octet_length(payload) AS bytes FROM outbox_events
                               WHERE id > $1 ORDER BY id LIMIT $2) AS next
                     ) AS batch WHERE {ms:created_at} <= {now} - $3 AND bytes_before < $4";
-        let Some(last) =
-            self.sql.scalar::<Option<i64>>(last, values![after, BATCH, retention, BATCH_BYTES]).await?
+        let Some(last) = self
+            .sql
+            .scalar::<Option<i64>>(last, values![after, BATCH, retention, BATCH_BYTES])
+            .await?
         else {
             return Ok(None);
         };

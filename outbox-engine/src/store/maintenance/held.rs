@@ -81,7 +81,8 @@ impl Maintenance {
 async fn shut_out_older(tx: &mut Tx<'_>) -> Result<Option<bool>> {
     tx.execute("SELECT {lock:registry}", &[]).await?;
     let older = "SELECT id FROM outbox_workers WHERE protocol < $1 LIMIT 1";
-    let is_served = "SELECT version FROM outbox_migrations WHERE version = $1 AND oldest_protocol < $1";
+    let is_served =
+        "SELECT version FROM outbox_migrations WHERE version = $1 AND oldest_protocol < $1";
     if !tx.column::<i64>(older, values![PROTOCOL]).await?.is_empty() {
         return Ok(None);
     } else if tx.column::<i64>(is_served, values![PROTOCOL]).await?.is_empty() {

@@ -150,10 +150,7 @@ async fn subscriptions_by_name(tx: &mut Tx<'_>) -> Result<HashMap<String, i64>> 
 }
 
 /// Each handler's own subscription, and those that were merged into it.
-async fn with_merged(
-    tx: &mut Tx<'_>,
-    saved: &[Saved<'_>],
-) -> Result<Vec<Subscription>> {
+async fn with_merged(tx: &mut Tx<'_>, saved: &[Saved<'_>]) -> Result<Vec<Subscription>> {
     #[derive(Deserialize)]
     struct Row {
         id: i64,

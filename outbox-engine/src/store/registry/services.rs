@@ -91,7 +91,8 @@ impl IdUsers {
         let mut left = Vec::new();
         for (id, users) in self.0.iter().filter(|(id, _)| !kept.contains(id)) {
             let other = users.iter().find(|user| user.service != service);
-            if let Some(other) = other.filter(|_| users.iter().any(|user| user.service == service)) {
+            if let Some(other) = other.filter(|_| users.iter().any(|user| user.service == service))
+            {
                 left.push((id, service, &other.service));
             }
         }
