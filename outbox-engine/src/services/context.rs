@@ -19,7 +19,7 @@ use crate::scheduler::lease::{EvictionGuard, LeaseTiming};
 use crate::settings::Settings;
 use crate::store::leases::{Registration, new_worker_id};
 use crate::store::roles::Detail;
-use crate::store::{Activity, Store};
+use crate::store::{Activity, Store, Streak};
 use crate::wakeup::Wakeups;
 
 pub(super) struct Context {
@@ -52,6 +52,7 @@ pub(super) type Emission = (i64, Cow<'static, str>);
 pub(super) struct Reported {
     pub reporter: i64,
     pub activity: Mutex<Activity>,
+    pub streaks: Mutex<HashMap<i64, Streak>>,
     /// When each was last written. One stays here as `None` until it is, as a write may be cut short.
     pub emissions: Mutex<HashMap<Emission, Option<Instant>>>,
 }
@@ -69,7 +70,7 @@ impl Context {
         let subscriptions = slots.served().map(|served| served.id).collect();
         let scheduled = Arc::clone(&slots);
         let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
-        let (activity, emissions) = Default::default();
+        let (activity, streaks, emissions) = Default::default();
         Self {
             wakeups: Wakeups::new(
                 &store,
@@ -84,7 +85,7 @@ impl Context {
             reconcile_due: Notify::new(),
             record_lost: Notify::new(),
             deaths: Deaths::default(),
-            reported: Reported { reporter: new_worker_id(), activity, emissions },
+            reported: Reported { reporter: new_worker_id(), activity, streaks, emissions },
             stopping: watch::Sender::new(false),
             settings: plan.settings.clone(),
             timing,

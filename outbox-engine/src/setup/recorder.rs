@@ -7,9 +7,9 @@ use outbox_core::engine_api::AnyPool;
 
 use super::checks;
 use crate::Error;
-use crate::admin::{migrate, require_schema};
+use crate::admin::{announce_location, migrate, require_schema};
 use crate::executor::handler::Handler;
-use crate::plan::{Recorded, release_held};
+use crate::plan::{Recorded, announce_release};
 use crate::queue::subscription::Subscription;
 use crate::settings::Settings;
 use crate::store::Store;
@@ -39,6 +39,7 @@ impl Recorder {
             migrate(&self.pool).await?;
         }
         require_schema(&store.admin, &self.pool).await?;
+        announce_location(&store.admin).await?;
         if let Some(served) = queues {
             checks::known_queues(served, &self.handlers, store.admin.queues().await?)?;
         }
@@ -55,11 +56,11 @@ impl Recorder {
             self.redis_url.as_deref().map(|url| RedisAddress::parse(url, &store)).transpose()?;
 
         let subscriptions = self.record_handlers(&store).await?;
-        for subscription in subscriptions.iter().filter(|own| own.handler.needs_protocol() > 1) {
+        let newer = subscriptions.iter().filter(|own| own.handler.needs_protocol() > 1);
+        let newer: Vec<i64> = newer.map(|own| own.id).collect();
+        if !newer.is_empty() {
             // Where no older worker is alive, this spares the jobs from being held at all.
-            if store.maintenance.is_held(subscription.id).await? {
-                release_held(&store, subscription.id).await?;
-            }
+            announce_release(store.maintenance.release_routes(&newer).await?);
         }
         let transport = match redis {
             Some(redis) => Some(redis.open().await?),

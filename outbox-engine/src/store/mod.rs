@@ -34,7 +34,7 @@ use std::time::Duration;
 
 use outbox_core::engine_api::AnyPool;
 
-pub(crate) use activity::{Activity, ActivityLog};
+pub(crate) use activity::{Activity, ActivityLog, Streak};
 pub(crate) use batch_size::BatchSize;
 pub(crate) use dead_letters::cause_of;
 pub(crate) use error::{Result, StoreError, require_protocol};
