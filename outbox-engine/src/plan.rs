@@ -30,8 +30,7 @@ pub struct Plan {
     pub(crate) dependencies: Dependencies,
     pub(crate) recorded: Recorded,
     /// Migrates and records the handlers again, for when the outbox has lost them.
-    pub(crate) record:
-        Box<dyn Fn() -> BoxFuture<'static, Result<Recorded, Error>> + Send + Sync>,
+    pub(crate) record: Box<dyn Fn() -> BoxFuture<'static, Result<Recorded, Error>> + Send + Sync>,
     /// Where to listen, if not through `pool`.
     pub(crate) listen_pool: Option<AnyPool>,
     /// The ids of the handlers that this program has, and was told to leave to other processes.

@@ -34,6 +34,9 @@ pub(crate) struct JobChunk {
     pub call: Option<i64>,
     /// When the backfill that made it began.
     pub replay: Option<i64>,
+    /// None of its events was relayed later than this, which tells them from others that come to have
+    /// their ids. The last release left it out.
+    pub relayed_at: Option<i64>,
     pub error: Option<String>,
     /// The event type and version that a parked chunk waits for a worker to read.
     pub needs: Option<String>,
@@ -55,6 +58,7 @@ impl JobChunk {
             generation: None,
             call: None,
             replay: None,
+            relayed_at: None,
             error: None,
             needs: None,
             needs_version: None,

@@ -87,15 +87,16 @@ pub(crate) struct ClaimedChunk {
     /// Its jobs share an ordering key, and run one after the other.
     pub keyed: bool,
     pub replay: Option<i64>,
+    pub relayed_at: Option<i64>,
     pub attempts: i64,
     pub crashes: i64,
 }
 
 impl ClaimedChunk {
     pub fn of(chunk: &JobChunk) -> Self {
-        let JobChunk { id, replay, attempts, crashes, .. } = *chunk;
+        let JobChunk { id, replay, relayed_at, attempts, crashes, .. } = *chunk;
         let (events, keyed) = (chunk.events.clone(), chunk.ordering_key.is_some());
-        Self { id, events, keyed, replay, attempts, crashes }
+        Self { id, events, keyed, replay, relayed_at, attempts, crashes }
     }
 }
 

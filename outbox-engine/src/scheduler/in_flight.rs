@@ -90,7 +90,11 @@ impl InFlight {
         origin: Origin,
         payloads: &HashMap<i64, Payload>,
     ) -> Vec<Job> {
-        let found: Vec<_> = claimed.events.iter().map(|row| payloads.get(row)).collect();
+        let found: Vec<_> = claimed
+            .events
+            .iter()
+            .map(|row| payloads.get(row).filter(|found| found.belongs_to(&claimed)))
+            .collect();
         let (attempt, keyed) = (claimed.attempts + 1, claimed.keyed);
         let chunk = HeldChunk::new(claimed, origin, &found);
         if self.unsettled_jobs.len() <= origin.handler {

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use outbox_core::engine_api::{EventId, StoredEvent};
 
+use crate::queue::claim::ClaimedChunk;
+
 /// For the payloads of jobs that have not started.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 const ALWAYS_SMALL_BYTES: usize = 1 << 10;
 pub(crate) const MAX_SMALL_BYTES: usize = 256 << 10;
 
+/// `relayed_at` is in milliseconds since 1970, or the largest number while the event is pending.
 #[derive(Clone)]
 pub(crate) enum Payload {
-    Loaded { event: Arc<StoredEvent>, bytes: usize },
-    Large { id: EventId, bytes: usize },
+    Loaded { event: Arc<StoredEvent>, bytes: usize, relayed_at: i64 },
+    Large { id: EventId, bytes: usize, relayed_at: i64 },
 }
 
 impl Payload {
@@ -26,6 +29,12 @@ impl Payload {
     pub fn bytes(&self) -> usize {
         let (Self::Loaded { bytes, .. } | Self::Large { bytes, .. }) = self;
         *bytes
+    }
+
+    /// Whether its event is one that the chunk was made for, and not a later one with the same id.
+    pub fn belongs_to(&self, chunk: &ClaimedChunk) -> bool {
+        let (Self::Loaded { relayed_at, .. } | Self::Large { relayed_at, .. }) = self;
+        chunk.relayed_at.is_none_or(|latest| *relayed_at <= latest)
     }
 
     pub fn event(&self) -> Option<&Arc<StoredEvent>> {

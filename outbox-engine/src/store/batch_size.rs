@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::error::Result;
+use super::error::{Result, StoreError};
 
 /// Shrinks when a batch may have failed for its size, and grows back while there is time to spare.
 pub(crate) struct BatchSize {
@@ -33,13 +33,18 @@ impl BatchSize {
         let result = batch.await;
         match &result {
             Ok(_) => self.note_success(started.elapsed()),
-            Err(error) if error.may_be_too_large() => self.note_too_large(started.elapsed()),
-            Err(_) => {}
+            Err(error) => self.note_failure(error, started.elapsed()),
         }
         result
     }
 
-    fn note_success(&self, took: Duration) {
+    pub(super) fn note_failure(&self, error: &StoreError, took: Duration) {
+        if error.may_be_too_large() {
+            self.note_too_large(took);
+        }
+    }
+
+    pub(super) fn note_success(&self, took: Duration) {
         let state = &mut *self.state.lock();
         if took < state.failed_after / 4 {
             state.size = (state.size * 2).min(self.max);

@@ -22,6 +22,8 @@ pub(super) struct EventRow {
     pub is_not_utf8: bool,
     /// [`Extras`] as a JSON array, unless they are all as by default.
     pub extras: Option<String>,
+    /// `None` while it is pending.
+    pub relayed_at: Option<i64>,
 }
 
 /// The last three come only with [`Detail::Raw`](super::roles::Detail::Raw).
@@ -49,7 +51,10 @@ impl EventRow {
     /// With the event's row, as the key of [`Payloads`](super::roles::Payloads).
     pub fn into_payload(self) -> Result<(i64, Payload)> {
         let (id, bytes) = (EventId { row: self.id, nonce: self.nonce }, to_usize(self.bytes));
-        let Some(payload) = self.payload else { return Ok((id.row, Payload::Large { id, bytes })) };
+        let relayed_at = self.relayed_at.unwrap_or(i64::MAX);
+        let Some(payload) = self.payload else {
+            return Ok((id.row, Payload::Large { id, bytes, relayed_at }));
+        };
         let extras: Extras =
             self.extras.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default();
         let lineage = match extras.headers.as_deref().map(serde_json::from_str).transpose() {
@@ -71,6 +76,6 @@ impl EventRow {
             tenant: extras.tenant,
             created_ms: extras.created_ms.unwrap_or(0),
         };
-        Ok((id.row, Payload::Loaded { event: Arc::new(event), bytes }))
+        Ok((id.row, Payload::Loaded { event: Arc::new(event), bytes, relayed_at }))
     }
 }

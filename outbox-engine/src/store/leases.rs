@@ -196,8 +196,8 @@ impl Leases {
              the last {} with no other job in the process",
             CRASHES_TO_DIE - CRASHES_TO_ISOLATE
         );
-        let mut tx = self.sql.begin(Access::Write).await?;
-        let values = values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str(), BATCH];
+        let (mut tx, batch) = self.sql.begin_batch("recovering orphans", BATCH).await?;
+        let values = values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str(), batch];
         let chunks: Vec<Option<i64>> = tx.column(recover, values).await?;
         let dead = jobs_of(&mut tx, &Vec::from_iter(chunks.iter().copied().flatten())).await?;
         tx.commit().await?;

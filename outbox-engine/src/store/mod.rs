@@ -143,7 +143,7 @@ impl Store {
             AnyPool::Sqlite(ref pool) => sqlite::backend(pool, demands),
         };
         let Backend { profile, dialect, renewal, lease_files, .. } = backend;
-        let sql = Sql { dialect, deadline: profile.deadline };
+        let sql = Sql { dialect, deadline: profile.deadline, batch_sizes: Arc::default() };
         Self {
             profile,
             queue: backend.queue,

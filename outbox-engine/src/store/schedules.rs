@@ -49,8 +49,11 @@ impl Schedules {
                          VALUES ($1, $2, 'dispatched', {timestamp}) RETURNING id";
             let rows: Vec<i64> =
                 tx.column(event, values![TICK.name, tick.to_string().as_str()]).await?;
-            let job = "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at, state)
-                       SELECT {new_chunk:value}, $1, {ids:$2}, value, value, {now}, 'ready' FROM {each:$2}";
+            let job = "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
+                                                relayed_at, state)
+                       SELECT {new_chunk:value}, $1, {ids:$2}, value, value, {now},
+                              (SELECT {ms:processed_at} FROM outbox_events e WHERE e.id = value), 'ready'
+                       FROM {each:$2}";
             tx.execute(job, values![schedule.id, rows.as_slice()]).await?;
         }
         tx.commit().await?;

@@ -23,14 +23,18 @@
 //! | `{all_routes}` | a table of the routes in force and the held ones |
 //! | `{oldest_protocol}` | the oldest protocol that the schema serves |
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
-use super::error::{Result, within};
+use super::batch_size::BatchSize;
+use super::error::{Result, StoreError, within};
+use crate::convert::{to_i64, to_usize};
 
 /// What a database provides for portable statements.
 #[async_trait]
@@ -165,18 +169,45 @@ fn spell_alike(word: &str, argument: &str) -> Option<String> {
 pub(super) struct Sql {
     pub dialect: Arc<dyn Dialect>,
     pub deadline: Duration,
+    /// For each kind of work that is done in batches, by its name.
+    pub batch_sizes: Arc<Mutex<HashMap<&'static str, Arc<BatchSize>>>>,
 }
 
 /// A transaction whose statements each have a deadline.
 pub(super) struct Tx<'s> {
     sql: &'s Sql,
     session: Box<dyn Session + 's>,
+    /// If it does a batch: the size to adjust, and its longest statement so far.
+    batch: Option<(Arc<BatchSize>, Duration)>,
 }
 
 impl Sql {
     pub async fn begin(&self, access: Access) -> Result<Tx<'_>> {
         let session = within(self.deadline, self.dialect.begin(access)).await?;
-        Ok(Tx { sql: self, session })
+        Ok(Tx { sql: self, session, batch: None })
+    }
+
+    /// Begins a transaction that writes one batch of this `work`, and says how many rows to take.
+    /// That is `max`, or fewer if the last batch ran out of time.
+    pub async fn begin_batch(&self, work: &'static str, max: i64) -> Result<(Tx<'_>, i64)> {
+        let new = || Arc::new(BatchSize::new(to_usize(max)));
+        let size = Arc::clone(self.batch_sizes.lock().entry(work).or_insert_with(new));
+        let (tx, rows) = (self.begin(Access::Write).await?, to_i64(size.get()));
+        Ok((Tx { batch: Some((size, Duration::ZERO)), ..tx }, rows))
+    }
+
+    /// One statement as a [batch](Self::begin_batch). The number of rows is bound after the `values`.
+    pub async fn write_batch(&self, sql: &'static str, values: &[Value], max: i64) -> Result<u64> {
+        let (mut tx, rows) = self.begin_batch(sql, max).await?;
+        let changed = tx.execute(sql, &[values, &[rows.into()]].concat()).await?;
+        tx.commit().await?;
+        Ok(changed)
+    }
+
+    /// Whether a command should go on after a batch of so many rows has failed, with a smaller one.
+    /// It does for a timeout of the user's, and not once it has waited as long as it would itself.
+    pub fn can_shrink(&self, error: &StoreError, rows: i64, began: Instant) -> bool {
+        error.may_be_too_large() && rows > 1 && began.elapsed() < self.deadline / 2
     }
 
     pub async fn read<T>(&self, sql: &'static str, values: &[Value]) -> Result<Vec<T>>
@@ -217,7 +248,15 @@ impl Sql {
 impl Tx<'_> {
     async fn run(&mut self, sql: &'static str, values: &[Value]) -> Result<(Vec<Row>, u64)> {
         let sql = spell_out(&*self.sql.dialect, sql);
-        within(self.sql.deadline, self.session.run(sql, values)).await
+        let started = Instant::now();
+        let result = within(self.sql.deadline, self.session.run(sql, values)).await;
+        if let Some((size, longest)) = &mut self.batch {
+            *longest = started.elapsed().max(*longest);
+            if let Err(error) = &result {
+                size.note_failure(error, *longest);
+            }
+        }
+        result
     }
 
     pub async fn fetch<T>(&mut self, sql: &'static str, values: &[Value]) -> Result<Vec<T>>
@@ -258,6 +297,8 @@ impl Tx<'_> {
     }
 
     pub async fn commit(self) -> Result<()> {
-        within(self.sql.deadline, self.session.commit()).await
+        within(self.sql.deadline, self.session.commit()).await?;
+        self.batch.inspect(|(size, longest)| size.note_success(*longest));
+        Ok(())
     }
 }

@@ -13,7 +13,8 @@ CREATE FUNCTION outbox_v2_claim(
     sender bigint, worker bigint, claim_generation bigint, requests jsonb, with_details boolean
 ) RETURNS TABLE (
     subscription bigint, chunk bigint, chunk_events bigint[], keyed boolean, chunk_replay bigint,
-    chunk_attempts bigint, chunk_crashes bigint, max_attempts bigint, backoff bigint, timeout bigint,
+    chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint,
+    max_attempts bigint, backoff bigint, timeout bigint,
     limited boolean, refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
@@ -128,6 +129,7 @@ BEGIN
 
             keyed := waiting.ordering_key IS NOT NULL;
             chunk_replay := waiting.replay;
+            chunk_relayed_at := waiting.relayed_at;
             chunk_attempts := waiting.attempts;
             chunk_crashes := waiting.crashes;
             chunk_length := CASE WHEN limited AND request.batch IS NULL THEN 1
@@ -152,20 +154,21 @@ BEGIN
                 chunk := waiting.id + start;
                 chunk_events := waiting.events[start + 1 : least(start + chunk_length, take)];
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, state, owner, generation, call)
+                                         crashes, replay, state, owner, generation, call, relayed_at)
                 VALUES (chunk, subscription, chunk_events, waiting.first_event, waiting.last_event,
                         waiting.due_at, waiting.crashes, waiting.replay, 'running', worker,
-                        claim_generation, filling);
+                        claim_generation, filling, waiting.relayed_at);
                 allowed_chunks := allowed_chunks - 1;
                 RETURN NEXT;
             END LOOP;
 
             IF take < waiting.size THEN
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, ordering_key, state)
+                                         crashes, replay, relayed_at, ordering_key, state)
                 VALUES (waiting.id + take, subscription, waiting.events[take + 1 :], waiting.first_event,
                         waiting.last_event, waiting.due_at, waiting.crashes, waiting.replay,
-                        waiting.ordering_key, CASE WHEN keyed THEN 'blocked' ELSE source_state END);
+                        waiting.relayed_at, waiting.ordering_key,
+                        CASE WHEN keyed THEN 'blocked' ELSE source_state END);
                 offer_again := offer_again OR request.offers IS NOT NULL AND NOT keyed;
             END IF;
         END LOOP;
@@ -219,7 +222,8 @@ $$;
 -- `extras` is what few events have or few workers need, in one column so that the others pay little
 -- for it. `with_details` adds what only a raw event shows.
 CREATE FUNCTION outbox_v2_load(ids bigint[], max_bytes bigint, with_details boolean)
-RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text, extras text)
+RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text, extras text,
+               relayed_at bigint)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -232,7 +236,9 @@ BEGIN
                 THEN json_build_array(version, correlation_id, causation_id, headers, ordering_key, tenant,
                                       outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')))::text
                 WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
-                THEN json_build_array(version, correlation_id, causation_id, headers)::text END
+                THEN json_build_array(version, correlation_id, causation_id, headers)::text END,
+           CASE WHEN status <> 'pending'
+                THEN outbox_ms(least(greatest(processed_at, 'epoch'), '9999-01-01')) END
     FROM (SELECT *, octet_length(e.payload)::bigint + coalesce(octet_length(headers), 0) AS size
           FROM outbox_events e WHERE e.id = ANY (ids)) AS e;
 END

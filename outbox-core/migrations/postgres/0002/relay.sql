@@ -138,9 +138,9 @@ BEGIN
              ) AS by_key
     ), made AS (
         INSERT INTO outbox_jobs
-            (subscription_id, ordering_key, events, first_event, last_event, due_at, state)
+            (subscription_id, ordering_key, events, first_event, last_event, due_at, relayed_at, state)
         SELECT subscription_id, ordering_key, events[start : start + 199], first_event, last_event,
-               outbox_ms(moment),
+               outbox_ms(moment), outbox_ms(moment),
                CASE WHEN ordering_key IS NULL THEN 'ready'
                     WHEN start > 1 OR (SELECT true FROM outbox_jobs j
                                        WHERE j.ordering_key = groups.ordering_key COLLATE "default"

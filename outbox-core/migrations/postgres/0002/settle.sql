@@ -61,7 +61,7 @@ BEGIN
                 CONTINUE WHEN members = '{}';
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
                                          attempts, crashes, ordering_key, state, error, needs,
-                                         needs_version, replay)
+                                         needs_version, replay, relayed_at)
                 SELECT CASE WHEN chunk.ordering_key IS NOT NULL THEN chunk.id + place
                             ELSE nextval('outbox_jobs_id_seq') END,
                        chunk.subscription_id, members, min(member), max(member),
@@ -70,7 +70,7 @@ BEGIN
                        CASE WHEN chunk.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
                             ELSE requeue.state END,
                        coalesce(requeue.error, chunk.error), requeue.needs, requeue.needs_version,
-                       chunk.replay
+                       chunk.replay, chunk.relayed_at
                 FROM unnest(members) AS member;
                 place := place + 1;
                 IF requeue.delay_ms IS NULL THEN

@@ -11,6 +11,9 @@ ALTER TABLE outbox_workers ADD COLUMN trouble text NOT NULL DEFAULT '';
 
 -- An owner's running chunks with the same `call` are one batch, and count as one against `concurrency`.
 ALTER TABLE outbox_jobs ADD COLUMN call bigint;
+-- The latest `processed_at` of the chunk's events when it was made. An event that has been relayed
+-- since then, or not at all, is another that has come to have the same id.
+ALTER TABLE outbox_jobs ADD COLUMN relayed_at bigint;
 
 ALTER TABLE outbox_events ADD COLUMN tenant text;
 

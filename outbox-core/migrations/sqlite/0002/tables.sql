@@ -7,6 +7,7 @@ ALTER TABLE outbox_workers ADD COLUMN protocol INTEGER NOT NULL DEFAULT 1;
 ALTER TABLE outbox_workers ADD COLUMN trouble TEXT NOT NULL DEFAULT '';
 
 ALTER TABLE outbox_jobs ADD COLUMN call INTEGER;
+ALTER TABLE outbox_jobs ADD COLUMN relayed_at INTEGER;
 
 ALTER TABLE outbox_events ADD COLUMN tenant TEXT;
 

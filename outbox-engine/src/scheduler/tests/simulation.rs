@@ -188,7 +188,8 @@ impl Simulation {
         let grants: Vec<_> =
             claim.requests.iter().map(|request| self.grant(&claim, request)).collect();
         let events = grants.iter().flat_map(|grant| &grant.chunks).flat_map(|chunk| &chunk.events);
-        let payload = |&row| (row, Payload::Large { id: EventId { row, nonce: 0 }, bytes: 1 });
+        let payload =
+            |&row| (row, Payload::Large { id: EventId { row, nonce: 0 }, bytes: 1, relayed_at: 0 });
         let payloads = events.map(payload).collect();
         self.scheduler.admit(&claim, grants, &payloads, self.now());
     }

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 
 use outbox_core::engine_api::JobId;
+use std::time::Instant;
+
 use serde::Deserialize;
 
 use super::record::to_u64;
@@ -78,32 +80,40 @@ impl AdminStore {
         let retired_too = action == DeadAction::Discard || !filter.subscriptions.is_empty();
         let (mut after, mut jobs) = (0, 0);
         loop {
-            let mut tx = self.sql.begin(Access::Write).await?;
-            let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
-            let mut chunks: Vec<Chunk> = tx
-                .fetch(
-                    batch,
-                    values![subscriptions, after, BATCH, open_too, newest, since, retired_too],
-                )
-                .await?;
-            let mut room = JOBS_PER_BATCH;
-            chunks.retain(|chunk| {
-                let fits = room > 0;
-                room -= chunk.size;
-                fits
-            });
-            let last = chunks.last().map(|chunk| chunk.id);
-            chunks.retain(|chunk| filter.admits(chunk.error.as_deref().unwrap_or_default()));
+            let began = Instant::now();
+            let (mut tx, rows) = self.sql.begin_batch("dead jobs", BATCH).await?;
+            let apply_batch = async {
+                let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
+                let mut chunks: Vec<Chunk> = tx
+                    .fetch(
+                        batch,
+                        values![subscriptions, after, rows, open_too, newest, since, retired_too],
+                    )
+                    .await?;
+                let mut room = JOBS_PER_BATCH * rows / BATCH;
+                chunks.retain(|chunk| {
+                    let fits = room > 0;
+                    room -= chunk.size;
+                    fits
+                });
+                let last = chunks.last().map(|chunk| chunk.id);
+                chunks.retain(|chunk| filter.admits(chunk.error.as_deref().unwrap_or_default()));
 
-            // Keys are locked before chunks, so the chunks are read again.
-            let keyed = chunks.iter().filter(|chunk| chunk.ordering_key.is_some());
-            let keyed: Vec<i64> = keyed.map(|chunk| chunk.subscription_id).collect();
-            tx.lock_keys(&keyed).await?;
-            let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
-            let chunks: Vec<Chunk> = tx.fetch(lock, values![ids.as_slice(), open_too]).await?;
-            apply(&mut tx, action, &chunks).await?;
-            tx.commit().await?;
-            jobs += chunks.iter().map(|chunk| to_u64(chunk.size)).sum::<u64>();
+                // Keys are locked before chunks, so the chunks are read again.
+                let keyed = chunks.iter().filter(|chunk| chunk.ordering_key.is_some());
+                let keyed: Vec<i64> = keyed.map(|chunk| chunk.subscription_id).collect();
+                tx.lock_keys(&keyed).await?;
+                let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
+                let chunks: Vec<Chunk> = tx.fetch(lock, values![ids.as_slice(), open_too]).await?;
+                apply(&mut tx, action, &chunks).await?;
+                tx.commit().await?;
+                Ok((last, chunks.iter().map(|chunk| to_u64(chunk.size)).sum::<u64>()))
+            };
+            let (last, changed) = match apply_batch.await {
+                Err(error) if self.sql.can_shrink(&error, rows, began) => continue,
+                applied => applied?,
+            };
+            jobs += changed;
             let Some(last) = last else { return Ok(jobs) };
             after = last;
             progress(jobs);
@@ -173,9 +183,9 @@ async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
             "UPDATE outbox_jobs SET events = {ids:$3} WHERE id = $1 + $2"
         } else {
             "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                      attempts, crashes, replay, ordering_key, state, error)
+                                      attempts, crashes, replay, relayed_at, ordering_key, state, error)
              SELECT id + $2, subscription_id, {ids:$3}, first_event, last_event, due_at,
-                    attempts, crashes, replay, ordering_key, state, error
+                    attempts, crashes, replay, relayed_at, ordering_key, state, error
              FROM outbox_jobs WHERE id = $1"
         };
         tx.execute(sql, values![chunk.id, to_i64(piece.start), &events[piece]]).await?;

@@ -1,6 +1,6 @@
 //! The events that no handler takes: finding them, retrying them and discarding them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use outbox_core::engine_api::EventId;
 use serde::{Deserialize, Serialize};
@@ -139,21 +139,30 @@ impl AdminStore {
         }
         let (mut after, mut events) = (0, 0);
         loop {
-            let mut tx = self.sql.begin(Access::Write).await?;
-            let batch = admitted!(
-                "SELECT id, CAST(octet_length(payload) AS bigint) AS bytes",
-                "AND id > $3 ORDER BY id LIMIT $4 {skip_locked}"
-            );
-            let found: Vec<Row> = tx.fetch(batch, &filter.and(values![after, BATCH * 5])).await?;
-            let mut room = BATCH_BYTES;
-            let fitting = found.iter().take_while(|row| {
-                let fits = room > 0 || action == DeadAction::Retry;
-                room -= row.bytes;
-                fits
-            });
-            let rows: Vec<i64> = fitting.map(|row| row.id).collect();
-            events += apply(&mut tx, action, &rows).await?;
-            tx.commit().await?;
+            let began = Instant::now();
+            let (mut tx, most) = self.sql.begin_batch("dead events", BATCH * 5).await?;
+            let apply_batch = async {
+                let batch = admitted!(
+                    "SELECT id, CAST(octet_length(payload) AS bigint) AS bytes",
+                    "AND id > $3 ORDER BY id LIMIT $4 {skip_locked}"
+                );
+                let found: Vec<Row> = tx.fetch(batch, &filter.and(values![after, most])).await?;
+                let mut room = BATCH_BYTES;
+                let fitting = found.iter().take_while(|row| {
+                    let fits = room > 0 || action == DeadAction::Retry;
+                    room -= row.bytes;
+                    fits
+                });
+                let rows: Vec<i64> = fitting.map(|row| row.id).collect();
+                let changed = apply(&mut tx, action, &rows).await?;
+                tx.commit().await?;
+                Ok((rows, changed))
+            };
+            let (rows, changed) = match apply_batch.await {
+                Err(error) if self.sql.can_shrink(&error, most, began) => continue,
+                applied => applied?,
+            };
+            events += changed;
             progress(events);
             match rows.last() {
                 Some(&last) => after = last,

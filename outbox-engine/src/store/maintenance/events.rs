@@ -9,7 +9,7 @@ use super::{BATCH, BATCH_BYTES, Maintenance};
 use crate::convert::{millis, to_usize};
 use crate::store::dead_letters::REVIVE;
 use crate::store::error::Result;
-use crate::store::sql::{Access, values};
+use crate::store::sql::values;
 
 impl Maintenance {
     /// Revives the oldest batch of the events that died as unhandled, each type since its time. They
@@ -21,16 +21,16 @@ impl Maintenance {
             at: i64,
             id: i64,
         }
-        let mut tx = self.sql.begin(Access::Write).await?;
+        let (mut tx, batch) = self.sql.begin_batch("reviving events", BATCH).await?;
         tx.execute("SELECT {lock:revival}", &[]).await?;
         let mut oldest: Vec<Dead> = Vec::new();
         for (event_type, &since) in types {
             let dead = "SELECT {ms:processed_at} AS at, id FROM outbox_events
                         WHERE status = 'dead' AND event_type = $1 AND processed_at >= {timestamp:$2}
                         ORDER BY processed_at, id LIMIT $3 {skip_locked}";
-            oldest.extend(tx.fetch(dead, values![event_type.as_str(), since, BATCH]).await?);
+            oldest.extend(tx.fetch(dead, values![event_type.as_str(), since, batch]).await?);
             oldest.sort_unstable();
-            oldest.truncate(to_usize(BATCH));
+            oldest.truncate(to_usize(batch));
         }
         let rows: Vec<i64> = oldest.iter().map(|event| event.id).collect();
         let revived = tx.execute(REVIVE, values![rows.as_slice()]).await?;
@@ -50,13 +50,14 @@ impl Maintenance {
                         FROM (SELECT id, created_at, octet_length(payload) AS bytes FROM outbox_events
                               WHERE id > $1 ORDER BY id LIMIT $2) AS next
                     ) AS batch WHERE {ms:created_at} <= {now} - $3 AND bytes_before < $4";
-        let Some(last) = self
-            .sql
-            .scalar::<Option<i64>>(last, values![after, BATCH, retention, BATCH_BYTES])
-            .await?
-        else {
+        // Looking first keeps an idle pruner off SQLite's write lock.
+        let look = values![after, 1, retention, BATCH_BYTES];
+        if self.sql.scalar::<Option<i64>>(last, look).await?.is_none() {
             return Ok(None);
-        };
+        }
+        let (mut tx, batch) = self.sql.begin_batch("pruning", BATCH).await?;
+        let last = tx.column(last, values![after, batch, retention, BATCH_BYTES]).await?;
+        let last: i64 = last.into_iter().find_map(|last: Option<i64>| last).unwrap_or(after);
         let delete = "
             DELETE FROM outbox_events WHERE id IN (
                 SELECT id FROM (
@@ -69,7 +70,6 @@ impl Maintenance {
             ) AND id > $1 AND id <= $2";
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
-        let mut tx = self.sql.begin(Access::Write).await?;
         tx.execute(delete, values![after, last, retention]).await?;
         tx.execute(discards, values![after, last]).await?;
         tx.commit().await?;

@@ -48,19 +48,19 @@ impl Maintenance {
             id: i64,
             event: i64,
         }
-        let mut tx = self.sql.begin(Access::Write).await?;
+        let (mut tx, batch) = self.sql.begin_batch("releasing held jobs", BATCH).await?;
         let Some(raised_protocol) = shut_out_older(&mut tx).await? else {
             tx.commit().await?;
             return Ok(Released::default());
         };
         let oldest = "SELECT id, first_event AS event FROM outbox_jobs
                       WHERE state = 'held' AND subscription_id = $1 ORDER BY due_at, first_event LIMIT $2";
-        let mut held: Vec<Held> = tx.fetch(oldest, values![subscription, BATCH]).await?;
+        let mut held: Vec<Held> = tx.fetch(oldest, values![subscription, batch]).await?;
         // Relays wait only for the last batch, to which they could still add.
-        let is_last = to_i64(held.len()) < BATCH;
+        let is_last = to_i64(held.len()) < batch;
         if is_last {
             tx.execute("SELECT {lock:routes}", &[]).await?;
-            held = tx.fetch(oldest, values![subscription, BATCH]).await?;
+            held = tx.fetch(oldest, values![subscription, batch]).await?;
         }
         tx.lock_keys(&[subscription]).await?;
         let (ids, events): (Vec<i64>, Vec<i64>) =

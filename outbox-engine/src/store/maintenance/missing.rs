@@ -4,7 +4,7 @@ use super::{BATCH, Maintenance};
 use crate::store::dead_letters::reopen;
 use crate::store::error::Result;
 use crate::store::registry;
-use crate::store::sql::{Access, values};
+use crate::store::sql::values;
 
 impl Maintenance {
     pub async fn note_absent(&self, subscription: i64) -> Result<u64> {
@@ -31,7 +31,7 @@ impl Maintenance {
                          WHERE subscription_id = $1 AND state IN ('ready', 'suspect', 'blocked', 'parked')
                          LIMIT $2 {skip_locked})
               AND EXISTS (SELECT 1 FROM outbox_subscriptions WHERE id = $1 AND missing_since IS NOT NULL)";
-        self.sql.write(fail, values![subscription, BATCH]).await
+        self.sql.write_batch(fail, values![subscription], BATCH).await
     }
 
     /// Revives a batch of the jobs that died for want of a handler that is back.
@@ -40,11 +40,11 @@ impl Maintenance {
                     WHERE id = $1 AND absent_since IS NOT NULL";
         self.sql.write(back, values![subscription]).await?;
 
-        let mut tx = self.sql.begin(Access::Write).await?;
+        let (mut tx, batch) = self.sql.begin_batch("reviving jobs", BATCH).await?;
         tx.lock_keys(&[subscription]).await?;
         let missing =
             "SELECT id FROM outbox_jobs WHERE state = 'missing' AND subscription_id = $1 LIMIT $2";
-        let chunks: Vec<i64> = tx.column(missing, values![subscription, BATCH]).await?;
+        let chunks: Vec<i64> = tx.column(missing, values![subscription, batch]).await?;
         let revived = reopen(&mut tx, &chunks).await?;
         tx.commit().await?;
         Ok(revived)

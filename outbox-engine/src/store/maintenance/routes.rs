@@ -12,7 +12,7 @@ impl Maintenance {
                                    WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
                                      AND needs_version <= $3
                                    LIMIT $4 {skip_locked})";
-        self.sql.write(unpark, values![subscription, event_type, version, BATCH]).await
+        self.sql.write_batch(unpark, values![subscription, event_type, version], BATCH).await
     }
 
     pub async fn drop_route(&self, subscription: i64, event_type: &str) -> Result<u64> {
@@ -29,6 +29,6 @@ impl Maintenance {
                     WHERE id IN (SELECT id FROM outbox_jobs
                                  WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
                                  LIMIT $3 {skip_locked})";
-        self.sql.write(fail, values![subscription, event_type, BATCH]).await
+        self.sql.write_batch(fail, values![subscription, event_type], BATCH).await
     }
 }

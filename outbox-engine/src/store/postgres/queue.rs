@@ -68,6 +68,7 @@ impl JobQueue for Postgres {
                     events: row.try_get("chunk_events")?,
                     keyed: row.try_get("keyed")?,
                     replay: row.try_get("chunk_replay")?,
+                    relayed_at: row.try_get("chunk_relayed_at")?,
                     attempts: row.try_get("chunk_attempts")?,
                     crashes: row.try_get("chunk_crashes")?,
                 });
@@ -172,6 +173,7 @@ fn event_row(row: &PgRow) -> sqlx::Result<EventRow> {
         payload: payload.map(|text| text.unwrap_or_default().to_owned()),
         is_not_utf8: matches!(payload, Some(Err(_))),
         extras: stored_text(row, 5)?.map(lossy),
+        relayed_at: row.try_get(6)?,
     })
 }
 

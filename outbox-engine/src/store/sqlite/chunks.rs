@@ -15,7 +15,8 @@ macro_rules! select_chunks {
                  'id', j.id, 'subscription', j.subscription_id, 'state', j.state, 'events', json(j.events),
                  'ordering_key', j.ordering_key, 'due_at', j.due_at, 'attempts', j.attempts,
                  'crashes', j.crashes, 'owner', j.owner, 'generation', j.generation, 'replay', j.replay,
-                 'error', j.error, 'needs', j.needs, 'needs_version', j.needs_version, 'call', j.call) AS chunk ",
+                 'error', j.error, 'needs', j.needs, 'needs_version', j.needs_version, 'call', j.call,
+                 'relayed_at', j.relayed_at) AS chunk ",
             $rest
         )
     };
@@ -44,11 +45,12 @@ pub(super) async fn write(tx: &mut SqliteSession<'_>, chunks: &[JobChunk]) -> Re
     let write = "
         REPLACE INTO outbox_jobs (id, subscription_id, state, events, first_event, last_event, ordering_key,
                                   due_at, attempts, crashes, owner, generation, replay, error, needs, needs_version,
-                                  call)
+                                  call, relayed_at)
         SELECT value ->> 'id', value ->> 'subscription', value ->> 'state', value -> 'events', value ->> 'first_event',
                value ->> 'last_event', value ->> 'ordering_key', value ->> 'due_at', value ->> 'attempts',
                value ->> 'crashes', value ->> 'owner', value ->> 'generation', value ->> 'replay',
-               value ->> 'error', value ->> 'needs', value ->> 'needs_version', value ->> 'call'
+               value ->> 'error', value ->> 'needs', value ->> 'needs_version', value ->> 'call',
+               value ->> 'relayed_at'
         FROM json_each($1)";
     #[derive(serde::Serialize)]
     struct Row<'c> {

@@ -18,7 +18,9 @@ const LOAD: &str = "
                                 CAST(round(unixepoch(created_at, 'subsec') * 1000) AS INTEGER))
                 WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
                 THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
-                                CAST(headers AS TEXT)) END
+                                CAST(headers AS TEXT)) END,
+           CASE WHEN status <> 'pending'
+                THEN coalesce(CAST(round(unixepoch(processed_at, 'subsec') * 1000) AS INTEGER), 0) END
     FROM (SELECT e.*, octet_length(payload) + coalesce(octet_length(headers), 0) AS size
           FROM json_each($1) CROSS JOIN outbox_events e ON e.id = value)";
 
@@ -49,6 +51,7 @@ fn event_row(row: &SqliteRow) -> sqlx::Result<EventRow> {
         bytes: row.try_get(3)?,
         is_not_utf8: matches!(payload, Some(Err(_))),
         payload: payload.map(|text| text.unwrap_or_default()),
+        relayed_at: row.try_get(6)?,
         extras: extras.map(|extras| String::from_utf8_lossy(extras).into_owned()),
     })
 }

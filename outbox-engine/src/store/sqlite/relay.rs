@@ -63,15 +63,16 @@ async fn relay_batch(tx: &mut SqliteSession<'_>) -> Result<Relayed> {
         state: JobState::Held,
         ..JobChunk::new(ids.next(), job.subscription_id, vec![job.event_id], job.due_ms)
     }));
+    made.chunks.iter_mut().for_each(|chunk| chunk.relayed_at = Some(now));
     chunks::write(tx, &made.chunks).await?;
 
     // `last_error` is set apart. Setting it here would fire `outbox_protocol_1_relay`.
-    let mark = "UPDATE outbox_events SET status = $2, processed_at = {timestamp}
+    let mark = "UPDATE outbox_events SET status = $2, processed_at = {timestamp:$3}
                 WHERE id IN (SELECT value FROM json_each($1))";
-    tx.execute(mark, values![made.dispatched.as_slice(), "dispatched"]).await?;
+    tx.execute(mark, values![made.dispatched.as_slice(), "dispatched", now]).await?;
     let mut unhandled = Vec::new();
     if !made.dead.is_empty() {
-        tx.execute(mark, values![made.dead.as_slice(), "dead"]).await?;
+        tx.execute(mark, values![made.dead.as_slice(), "dead", now]).await?;
         unhandled = explain_dead(tx, &made.dead).await?;
     }
     let more = to_i64(events.len()) == batch;
