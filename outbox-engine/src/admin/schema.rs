@@ -1,5 +1,7 @@
 //! Migrating the schema, and checking its version.
 
+use std::time::Duration;
+
 use outbox_core::engine_api::AnyPool;
 use outbox_core::{MigrateError, Migration};
 
@@ -7,6 +9,8 @@ use super::{Admin, Result};
 use crate::store::admin::{AdminStore, Location};
 use crate::store::{StoreError, require_protocol};
 use crate::{Error, ErrorKind};
+
+const NOTABLE_WAIT: Duration = Duration::from_secs(10);
 
 impl Admin {
     /// Returns the schema's version. Fails with [`ErrorKind::Schema`] if it is missing, or older than
@@ -26,7 +30,15 @@ impl Admin {
 }
 
 pub(crate) async fn migrate(pool: &AnyPool) -> Result<()> {
-    pool.migrate().await.map_err(|error| {
+    let mut migrating = std::pin::pin!(pool.migrate());
+    let migrated = match tokio::time::timeout(NOTABLE_WAIT, &mut migrating).await {
+        Ok(migrated) => migrated,
+        Err(_) => {
+            tracing::warn!("still migrating, or waiting for a lock or a connection in order to");
+            migrating.await
+        }
+    };
+    migrated.map_err(|error| {
         let message = error.to_string();
         match error {
             MigrateError::Database(source) => {

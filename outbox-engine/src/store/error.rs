@@ -30,6 +30,11 @@ pub(crate) enum StoreError {
     #[error("the database did not answer within {}", humantime::format_duration(duration(millis(*.0))))]
     TimedOut(Duration),
     #[error(
+        "{} (this program allows {}, unless statement_timeout is shorter)",
+        database_error(.0), humantime::format_duration(duration(millis(*.1)))
+    )]
+    Cancelled(sqlx::Error, Duration),
+    #[error(
         "this program is too old for the outbox: it speaks protocol {PROTOCOL}, and the oldest that is \
          still served is {oldest}. Deploy a newer release"
     )]
@@ -75,7 +80,8 @@ impl StoreError {
 
     /// Whether a smaller batch might have worked: it ran out of time or memory, or past a limit.
     pub fn may_be_too_large(&self) -> bool {
-        matches!(self, Self::TimedOut(_)) || self.has_code(&["57014", "53200", "54000"])
+        matches!(self, Self::TimedOut(_) | Self::Cancelled(..))
+            || self.has_code(&["53200", "54000"])
     }
 
     /// Whether it gave up waiting for another transaction's lock.
@@ -84,9 +90,13 @@ impl StoreError {
     }
 
     fn has_code(&self, codes: &[&str]) -> bool {
-        let Self::Sql(sqlx::Error::Database(error)) = self else { return false };
-        error.code().is_some_and(|code| codes.contains(&&*code))
+        matches!(self, Self::Sql(error) if has_code(error, codes))
     }
+}
+
+fn has_code(error: &sqlx::Error, codes: &[&str]) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.is_some_and(|code| codes.contains(&&*code))
 }
 
 /// An error unless a schema that serves protocols from `oldest` on serves this program.
@@ -99,7 +109,13 @@ pub(super) async fn within<T>(
     deadline: Duration,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    tokio::time::timeout(deadline, call).await.map_err(|_| StoreError::TimedOut(deadline))?
+    match tokio::time::timeout(deadline, call).await {
+        Err(_) => Err(StoreError::TimedOut(deadline)),
+        Ok(Err(StoreError::Sql(error))) if has_code(&error, &["57014"]) => {
+            Err(StoreError::Cancelled(error, deadline))
+        }
+        Ok(result) => result,
+    }
 }
 
 impl From<StoreError> for Error {
@@ -116,6 +132,9 @@ impl From<StoreError> for Error {
             #[cfg(feature = "postgres")]
             StoreError::NoPreparedStatements => Self::new(ErrorKind::Settings, message),
             StoreError::TimedOut(_) => Self::new(ErrorKind::TimedOut, message),
+            StoreError::Cancelled(source, _) => {
+                Self::with_source(ErrorKind::TimedOut, message, source)
+            }
             StoreError::TooOld { .. } => Self::new(ErrorKind::TooOld, message),
             StoreError::Shape(source) => Self::with_source(ErrorKind::Database, message, source),
             #[cfg(feature = "sqlite")]

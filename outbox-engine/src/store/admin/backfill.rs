@@ -1,7 +1,7 @@
 //! Giving a handler the kept events again, one range of the table at a time.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
@@ -40,7 +40,7 @@ macro_rules! eligible {
 }
 
 /// A backfill, and how far it has come.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Backfill {
     #[serde(skip)]
     subscription: i64,
@@ -167,21 +167,34 @@ impl AdminStore {
 
     /// Goes through the next range, in one transaction. Returns false once there is none.
     pub async fn continue_backfill(&self, backfill: &mut Backfill) -> Result<bool> {
-        let mut tx =
-            self.sql.begin(if backfill.dry_run { Access::Read } else { Access::Write }).await?;
-        let last = backfill.next_range(&mut tx).await?;
-        if let Some(last) = last {
-            backfill.replay_through(&mut tx, last).await?;
-            backfill.after_event = last;
+        let began = Instant::now();
+        let (mut tx, events) = match backfill.dry_run {
+            true => (self.sql.begin(Access::Read).await?, EVENTS_PER_STEP),
+            false => self.sql.begin_batch("backfill", EVENTS_PER_STEP).await?,
+        };
+        // A step that fails is rolled back, and so are its counts.
+        let mut stepped = backfill.clone();
+        let step = async {
+            let last = stepped.next_range(&mut tx, events).await?;
+            if let Some(last) = last {
+                stepped.replay_through(&mut tx, last).await?;
+                stepped.after_event = last;
+            }
+            tx.commit().await?;
+            Ok(last.is_some())
+        };
+        match step.await {
+            Err(error) if !backfill.dry_run && self.sql.can_shrink(&error, events, began) => {
+                Ok(true)
+            }
+            goes_on => goes_on.inspect(|_| *backfill = stepped),
         }
-        tx.commit().await?;
-        Ok(last.is_some())
     }
 }
 
 impl Backfill {
     /// Takes the next range for this process, and returns its last event.
-    async fn next_range(&mut self, tx: &mut Tx<'_>) -> Result<Option<i64>> {
+    async fn next_range(&mut self, tx: &mut Tx<'_>, events: i64) -> Result<Option<i64>> {
         let (subscription, started_at) = (self.subscription, self.started_at);
         if !self.dry_run {
             let own = "SELECT id FROM outbox_subscriptions WHERE $1 IN (id, successor_id)";
@@ -198,11 +211,8 @@ impl Backfill {
                 }
             }
         }
-        let last: Option<i64> = tx
-            .column(RANGE, values![self.after_event, EVENTS_PER_STEP, started_at])
-            .await?
-            .pop()
-            .flatten();
+        let last: Option<i64> =
+            tx.column(RANGE, values![self.after_event, events, started_at]).await?.pop().flatten();
         match last {
             _ if self.dry_run => 0,
             Some(last) => {
