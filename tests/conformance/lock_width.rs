@@ -66,7 +66,7 @@ async fn an_erase_that_has_taken_its_jobs_holds_up_only_its_subscriptions(
     outbox.publish(Once(Script::new("retried").then(Step::FailUntil("mended".into())))).await?;
     full_worker(outbox).drain().await?;
     outbox.journal().open_gate("mended")?;
-    outbox.cli(["dead", "retry", "--all", "--handler", "once"]).run().await?;
+    outbox.cli(["dead", "retry", "--handler", "once"]).run().await?;
     full_worker(outbox).drain().await?;
     assert_eq!(outbox.journal().successes("lifecycle")?, ["opened"]);
     assert_eq!(outbox.journal().successes("once")?, ["retried"]);

@@ -50,9 +50,20 @@ async fn examine(
 ) -> anyhow::Result<Diagnosis> {
     let mut doctor = admin.doctor().old_transaction(options.old_transaction);
     let redis_url = options.redis_url.as_deref().filter(|url| !url.trim().is_empty());
-    // If the schema is missing or locked there are no handlers to read, and the diagnosis says why.
+    // Without a schema there are no handlers to read, and the diagnosis says why. It also names a lock
+    // on the tables, so this does not wait long for one.
     #[cfg(feature = "bullmq")]
-    if let Ok(handlers) = admin.clone().statement_timeout(HANDLERS_DEADLINE).handlers().await {
+    if let hasty = admin.clone().statement_timeout(HANDLERS_DEADLINE)
+        && hasty.check_schema().await.is_ok()
+    {
+        let handlers = match hasty.handlers().await {
+            Ok(handlers) => handlers,
+            Err(error) => {
+                let text = format!("cannot tell whether a BullMQ queue is recorded: {error}");
+                doctor = doctor.findings([Finding::new("bullmq", Level::Warning, text)]);
+                Vec::new()
+            }
+        };
         let is_recorded = handlers
             .iter()
             .any(|handler| !handler.is_retired() && handler.id().starts_with("bullmq:"));

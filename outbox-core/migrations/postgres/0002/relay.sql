@@ -19,6 +19,7 @@ DECLARE
     has_patterns boolean;
     picked tid[];
     held_keys text[];
+    kept tid[];
     matched_types text[];
     matched_subscriptions bigint[];
     to_hold bigint[];
@@ -69,7 +70,11 @@ BEGIN
         ) AS checked;
         -- If those keys have filled the batch, it picks again without them.
         EXIT WHEN NOT more OR cardinality(picked) * 2 > batch;
+        kept := kept || picked;
     END LOOP;
+    IF kept <> '{}' THEN
+        picked := ARRAY(SELECT DISTINCT unnest(kept || picked));
+    END IF;
 
     IF NOT more THEN
         SELECT ceil(least(date_part('epoch', greatest(available_at, created_at))

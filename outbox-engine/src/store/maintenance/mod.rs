@@ -122,20 +122,22 @@ impl Maintenance {
         Self { sql }
     }
 
+    /// It only reads, so an idle worker writes nothing.
     pub async fn tasks(&self, search: &Search<'_>, area: Area) -> Result<Vec<Task>> {
-        macro_rules! read {
-            ($($file:literal)+) => {
-                concat!(include_str!("tasks/common.sql"), $(include_str!(concat!("tasks/", $file, ".sql"))),+)
-            };
-        }
         let Search { worker, service, missing_grace, with_orphans } = *search;
         let [grace, for_good, late_by] =
             [missing_grace, MISSING_FOR_GOOD, HANDLER_IS_LATE_BY].map(millis);
         let sql = match area {
-            Area::Usual => read!("leases" "handlers" "events"),
-            Area::Leases => read!("leases"),
-            Area::Handlers => read!("handlers"),
-            Area::Events => read!("events"),
+            Area::Usual => concat!(
+                include_str!("tasks/handlers.sql"),
+                "UNION ALL\n",
+                include_str!("tasks/leases.sql"),
+                "UNION ALL\n",
+                include_str!("tasks/events.sql")
+            ),
+            Area::Leases => include_str!("tasks/leases.sql"),
+            Area::Handlers => include_str!("tasks/handlers.sql"),
+            Area::Events => include_str!("tasks/events.sql"),
             Area::Patterns => {
                 let sql = include_str!("tasks/patterns.sql");
                 return self.sql.read(sql, values![worker, late_by]).await;

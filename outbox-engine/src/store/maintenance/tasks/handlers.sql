@@ -1,5 +1,13 @@
-UNION ALL
-SELECT 'absent', id, 0, queue, handler_id FROM unattended WHERE absent_since IS NULL
+-- What follows from a change of handlers, as seen by worker $1 of service $2. $3 is the missing-handler
+-- grace and $4 how long a handler may be missing, in milliseconds. $7 is this worker's protocol.
+WITH mine AS (
+    SELECT subscription_id, event_type, version, serves FROM outbox_worker_handlers WHERE worker_id = $1
+), unattended AS (
+    SELECT id, queue, handler_id, absent_since, missing_since, retired FROM outbox_subscriptions s
+    WHERE service = $2 AND served
+      AND NOT EXISTS (SELECT 1 FROM outbox_worker_handlers WHERE subscription_id = s.id)
+)
+SELECT 'absent' AS task, id, 0 AS number, queue AS name, handler_id FROM unattended WHERE absent_since IS NULL
 UNION ALL
 SELECT 'missing', id, 0, queue, handler_id FROM unattended u
 WHERE absent_since <= {now} - $3 AND (missing_since IS NULL AND NOT retired OR EXISTS (

@@ -1,5 +1,5 @@
-UNION ALL
-SELECT 'overdue', id, lease_ms, '', '' FROM outbox_workers
+-- What dead workers have left, as seen by worker $1. $6 is whether to look for orphans.
+SELECT 'overdue' AS task, id, lease_ms AS number, '' AS name, '' AS handler_id FROM outbox_workers
 WHERE id <> $1 AND seen_at + lease_ms < {now}
 UNION ALL
 SELECT 'orphans', 0, 0, '', '' WHERE $6 AND EXISTS (

@@ -1,4 +1,4 @@
--- The tasks that only the patterns of worker $1 give rise to, in the form of common.sql. $2 is how long
+-- The tasks that only the patterns of worker $1 give rise to. $2 is how long
 -- an unhandled event waits for its handler, in milliseconds.
 WITH RECURSIVE patterns AS (
     SELECT r.subscription_id, r.prefix, r.since, h.version, h.serves
