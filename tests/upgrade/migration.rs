@@ -12,9 +12,10 @@ cases![
     an_open_business_transaction_holds_up_only_the_migration: unmigrated postgres_alone,
 ];
 
+/// But for `outbox_erase`, which applications call and no worker does. `publishers.rs` has their side.
 async fn no_released_function_changes(outbox: &Outbox) -> Result<()> {
     let definitions = "SELECT oid || ' ' || pg_get_functiondef(oid) FROM pg_proc
-                       WHERE pronamespace = 'public'::regnamespace";
+                       WHERE pronamespace = 'public'::regnamespace AND proname <> 'outbox_erase'";
     install_format_1(outbox).await?;
     let before = outbox.database().texts(definitions).await?;
     assert_mentions(&before.concat(), "FUNCTION public.outbox_claim(");
@@ -88,7 +89,7 @@ async fn an_open_business_transaction_holds_up_only_the_migration(outbox: &Outbo
 
     let mut migrating = outbox.cli(["migrate"]).spawn()?;
     let queued = "pg_locks WHERE relation = 'outbox_events'::regclass AND NOT granted
-                  AND mode = 'AccessExclusiveLock'
+                  AND mode IN ('ExclusiveLock', 'AccessExclusiveLock')
                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
     // If the migration stayed in the queue for its lock, each publisher would wait behind it for good.
     for label in ["first", "second", "third"] {
