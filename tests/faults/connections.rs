@@ -57,7 +57,7 @@ async fn read_only_connections_are_dropped_and_cost_no_attempt(outbox: &Outbox) 
     load.all_done().await?;
 
     // As behind a pooler, a connection that took writes comes to refuse them.
-    let turn = "COMMIT; SET default_transaction_read_only = on; BEGIN READ ONLY";
+    let turn = "COMMIT; SET default_transaction_read_only = on; COMMIT; BEGIN";
     let script = Script::new("a").then(Step::FailUntil("writable".into()));
     outbox.publish(Statements { script, sql: vec![turn.into()] }).await?;
     outbox.journal().wait_for_runs("statements", 3).await?;

@@ -94,6 +94,7 @@ async fn nothing_is_left_on_a_pooled_session(outbox: &Outbox) -> Result<()> {
     let mut client = PgConnection::connect(&pgbouncer.url).await?;
     let state =
         "SELECT ARRAY(SELECT name || '=' || setting FROM pg_settings WHERE source = 'session'
+                              AND name NOT LIKE 'transaction%'
                               UNION ALL SELECT pg_listening_channels()
                               UNION ALL SELECT objid::text FROM pg_locks
                                         WHERE locktype = 'advisory' AND pid = pg_backend_pid()

@@ -32,7 +32,8 @@ async fn the_newest_version_through_a_crash(outbox: &Outbox) -> Result<()> {
     postgres.resume().await?;
     outbox.journal().open_gate("go")?;
     load.all_done().await?;
-    outbox.cli(["doctor"]).run().await.map(drop)
+    let is_healthy = async || Ok(outbox.cli(["doctor"]).output().await?.status.success());
+    wait_until("the workers to say that the trouble is over", is_healthy).await
 }
 
 async fn tls_that_verifies_the_server(outbox: &Outbox) -> Result<()> {

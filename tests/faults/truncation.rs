@@ -6,6 +6,7 @@ cases![
     every case: dispatch;
     a_worker_records_itself_again_whichever_tables_are_emptied: slow,
     no_job_runs_for_an_event_that_took_the_number_of_its_own,
+    jobs_stay_with_their_handler_when_its_record_is_lost,
 ];
 
 /// Empties the outbox's tables whose names are `LIKE` this, and starts their numbers over.
@@ -64,5 +65,24 @@ async fn no_job_runs_for_an_event_that_took_the_number_of_its_own(outbox: &Outbo
         assert_eq!(outbox.journal().successes(handler)?, ["new"], "{handler}");
     }
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
+    Ok(())
+}
+
+async fn jobs_stay_with_their_handler_when_its_record_is_lost(outbox: &Outbox) -> Result<()> {
+    let tables = ["outbox_subscriptions", "outbox_handler_ids"];
+    outbox.record_handlers(WORKER).await?;
+    for table in tables {
+        outbox.publish(FanOut(Script::new(table))).await?;
+        relay(outbox).drain().await?;
+        outbox.database().execute(&format!("DELETE FROM {table}")).await?;
+        outbox.record_handlers(WORKER).await?;
+    }
+    outbox.publish(FanOut(Script::new("afterwards"))).await?;
+    worker(outbox).drain().await?;
+    for handler in ["fan.first", "fan.second", "fan.third"] {
+        let mut done = outbox.journal().successes(handler)?;
+        done.sort();
+        assert_eq!(done, ["afterwards", tables[1], tables[0]], "{handler}");
+    }
     Ok(())
 }

@@ -46,6 +46,7 @@ pub(crate) enum Refusal {
 #[derive(Default)]
 pub(super) struct Recording {
     refused_chunks: usize,
+    /// When the end of a chunk was last recorded.
     last_success: Option<Instant>,
     /// Its jobs were let go of, and would only run again to no end. It claims nothing until then.
     pub rests_until: Option<Instant>,
@@ -235,10 +236,7 @@ impl Scheduler {
             }));
 
             let queue = &mut self.queues[handler];
-            let refused_chunks =
-                queue.recording.refused_chunks - usize::from(batch.refused.is_some());
-            queue.recording =
-                Recording { refused_chunks, last_success: Some(now), ..Recording::default() };
+            queue.recording.refused_chunks -= usize::from(batch.refused.is_some());
             let delays = requeued_as(JobState::Ready).map(|ready| ready.delay_ms.unwrap_or(0));
             let unblocked = (settlement.keyed && settlement.last).then_some(0);
             if let Some(delay) = delays.chain(unblocked).min() {
@@ -249,6 +247,9 @@ impl Scheduler {
             }
             if settlement.last {
                 queue.refused_until = None;
+                let Recording { refused_chunks, .. } = queue.recording;
+                queue.recording =
+                    Recording { refused_chunks, last_success: Some(now), ..Recording::default() };
             }
             self.in_flight.confirm(key, settlement);
         }

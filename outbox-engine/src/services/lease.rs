@@ -1,6 +1,6 @@
 //! Keeps the worker's lease. One lease covers all of its jobs, so holding a job costs no writes.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
@@ -12,6 +12,9 @@ use crate::queue::chunk::WorkerId;
 use crate::scheduler::Scheduler;
 use crate::store::StoreError;
 use crate::store::leases::new_worker_id;
+
+/// So that `doctor` soon learns when the trouble is over.
+const REST_IN_TROUBLE: Duration = Duration::from_millis(500);
 
 /// Ends only if the schema no longer serves this worker's protocol.
 pub(super) async fn run(service: Service) -> Ended {
@@ -52,7 +55,8 @@ async fn renew_until_lost(service: &Service, worker: WorkerId) -> Ended {
     loop {
         service.heartbeat();
         let asked = Instant::now();
-        match service.store.leases.renew(worker, &service.health.trouble()).await {
+        let trouble = service.health.trouble();
+        match service.store.leases.renew(worker, &trouble).await {
             Ok(false) => return Ok(()),
             Ok(true) => {
                 backoff.recovered();
@@ -62,7 +66,9 @@ async fn renew_until_lost(service: &Service, worker: WorkerId) -> Ended {
                 if service.eviction_guard.lock().renewed(service.timing, asked, Instant::now()) {
                     announce_start(service);
                 }
-                timeout(service.timing.renew_every(), renewals.wanted.notified()).await.ok();
+                let every = service.timing.renew_every();
+                let rest = if trouble.is_empty() { every } else { every.min(REST_IN_TROUBLE) };
+                timeout(rest, renewals.wanted.notified()).await.ok();
             }
             Err(error @ StoreError::TooOld { .. }) => return Err(error.into()),
             Err(error) => {

@@ -93,6 +93,7 @@ impl Dialect for Postgres {
             ("gather", id_in_order) => format!("array_agg({id_in_order})"),
             ("new_chunk", _) => "nextval('outbox_jobs_id_seq')".into(),
             ("earlier", time) => format!("{time} - $1 * interval '1 ms'"),
+            ("with_own_ids", _) => "OVERRIDING SYSTEM VALUE".into(),
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("for_update", table) => format!("FOR UPDATE OF {table}"),
             ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),

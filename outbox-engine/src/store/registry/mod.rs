@@ -1,5 +1,6 @@
 //! Recording handlers as subscriptions.
 
+mod repair;
 mod routes;
 mod services;
 mod terms;
@@ -45,6 +46,7 @@ impl Registry {
     ) -> Result<std::result::Result<Vec<Subscription>, Refusal>> {
         let mut tx = self.sql.begin(Access::Write).await?;
         tx.execute("SELECT {lock:registry}", &[]).await?;
+        repair::restore_lost_rows(&mut tx).await?;
         let ids = subscriptions_by_name(&mut tx).await?;
         let recorded = RecordedTerms::read(&mut tx).await?;
         let users = IdUsers::read(&mut tx).await?;
