@@ -4,11 +4,12 @@ use std::error::Error as _;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use outbox_worker::admin::{
-    EventStatus, Finding, HandlerInfo, HandlerState, JobState, Level, Outcome, Page, Target,
+    EventStatus, Finding, HandlerInfo, HandlerState, JobState, Level, Target,
 };
 use outbox_worker::{Admin, Error, ErrorKind};
 use serde_json::Value;
 
+use crate::in_process::admin;
 use crate::support::*;
 
 cases![
@@ -17,35 +18,22 @@ cases![
     workers_and_their_activity_are_listed,
     handlers_and_queues_are_paused_and_resumed,
     a_retired_handler_keeps_its_jobs_until_they_are_discarded,
-    dead_jobs_are_filtered_retried_and_discarded,
-    dead_events_are_filtered_retried_and_discarded,
     a_backfill_counts_reports_and_resumes,
     a_key_is_counted_and_erased,
     events_are_shown_and_found,
     the_doctor_names_what_is_stuck: dispatch,
     a_statement_that_waits_too_long_times_out,
-    waiting_ends_when_the_last_handler_is_done,
-    waiting_tells_which_handlers_died,
-    waiting_goes_on_through_a_retry,
-    waiting_tells_of_a_dead_or_erased_event,
-    many_callers_can_wait_at_once,
 ];
 
-const HOUR: Duration = Duration::from_secs(3600);
-/// Only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 const _: () = {
     const fn is_portable<T: Send + Sync + UnwindSafe + RefUnwindSafe + 'static>() {}
     is_portable::<Error>();
 };
 
-fn admin(outbox: &Outbox) -> Admin {
-    on_pool!(outbox.database(), pool => Admin::new(pool.clone()))
-}
-
 /// The bound also holds each future that comes here to being `Send`.
-async fn failure<T>(
+pub async fn failure<T>(
     call: impl IntoFuture<Output = Result<T, Error>, IntoFuture: Send>,
     kind: ErrorKind,
 ) -> Result<Error> {
@@ -54,19 +42,8 @@ async fn failure<T>(
     Ok(error)
 }
 
-async fn newest_event(admin: &Admin) -> Result<String> {
-    let found = admin.find_events().limit(1).await?;
-    Ok(found.events().first().context("there is no event")?.event_id().to_owned())
-}
-
 async fn handler(admin: &Admin, id: &str) -> Result<HandlerInfo> {
     admin.handlers().await?.into_iter().find(|one| one.id() == id).context("it is not listed")
-}
-
-/// What a wait that has no time is still waiting for.
-async fn awaited(admin: &Admin, event: &str) -> Result<String> {
-    let error = failure(admin.wait_for(event, Duration::ZERO), ErrorKind::TimedOut).await?;
-    Ok(error.to_string().split_once("waiting for ").context("it names nothing")?.1.to_owned())
 }
 
 async fn the_schema_is_checked_and_migrated(outbox: &Outbox) -> Result<()> {
@@ -170,67 +147,6 @@ async fn a_retired_handler_keeps_its_jobs_until_they_are_discarded(outbox: &Outb
     failure(admin.retire("nobody"), ErrorKind::NotFound).await.map(drop)
 }
 
-async fn dead_jobs_are_filtered_retried_and_discarded(outbox: &Outbox) -> Result<()> {
-    let errors = ["card 1 refused", "card 2 refused", "card 3 refused", "no account"];
-    let script = |error: &str| Script::new(error).then(Step::GiveUp(error.into()));
-    outbox.publish_all(errors.map(script).map(Basic)).await?;
-    outbox.worker(WORKER).drain().await?;
-    let admin = admin(outbox);
-    let all = admin.dead_jobs();
-    let causes = all.causes().await?;
-    let causes = Vec::from_iter(causes.iter().map(|cause| (cause.cause(), cause.jobs())));
-    assert_eq!(causes, [("card # refused", 3), ("no account", 1)]);
-    assert_eq!(all.clone().handler("basic").since(HOUR).count().await?, 4);
-    assert_eq!(all.clone().handler("mail").count().await?, 0);
-    let cards = all.clone().error_contains("REFUSED");
-    let jobs = cards.list(Page::ALL).await?;
-    assert_eq!((jobs.len(), jobs[0].handler_id(), jobs[0].attempts()), (3, "basic", 1));
-    let page = cards.list(Page::new(1, 1)).await?;
-    assert_eq!(Vec::from_iter(page.iter().map(|job| job.job_id())), [jobs[1].job_id()]);
-
-    let id = jobs[0].job_id();
-    failure(all.clone().handler("nobody").discard(), ErrorKind::NotFound).await?;
-    failure(admin.discard_jobs([id, "nonsense"]), ErrorKind::InvalidInput).await?;
-    for unknown in [format!("{id}x"), format!("{id}\0")] {
-        failure(admin.discard_jobs([id, &unknown]), ErrorKind::NotFound).await?;
-    }
-    assert_eq!(admin.discard_jobs([""; 0]).await?, 0);
-    assert_eq!(all.count().await?, 4);
-
-    assert_eq!(admin.discard_jobs([id, id]).await?, 1);
-    assert_eq!(admin.retry_jobs([jobs[1].job_id()]).await?, 1);
-    let mut progress = Vec::new();
-    assert_eq!(cards.retry().on_progress(|done| progress.push(done)).await?, 1);
-    assert_eq!(progress, [1]);
-    assert_eq!(all.cause("no account").discard().await?, 1);
-    assert_eq!(outbox.status().await?.jobs, JobCounts { open: 2, dead: 0 });
-    Ok(())
-}
-
-async fn dead_events_are_filtered_retried_and_discarded(outbox: &Outbox) -> Result<()> {
-    outbox.publish_all(labels(4).into_iter().map(Script::new).map(Added)).await?;
-    outbox.worker(WORKER).drain().await?;
-    age_events(outbox, "0003", "2 hours").await?;
-    let admin = admin(outbox);
-    let all = admin.dead_events();
-    let types = all.types().await?;
-    let types = Vec::from_iter(types.iter().map(|one| (one.event_type(), one.events())));
-    assert_eq!(types, [("fixture.added", 4)]);
-    assert_eq!(all.clone().event_type("other").count().await?, 0);
-    failure(all.clone().event_type("\0").discard(), ErrorKind::InvalidInput).await?;
-
-    let recent = all.clone().since(HOUR);
-    let events = recent.list(Page::new(0, 2)).await?;
-    assert_eq!(admin.discard_events([events[0].event_id()]).await?, 1);
-    let both = events.iter().map(|event| event.event_id());
-    failure(admin.retry_events(both), ErrorKind::NotFound).await?;
-    assert_eq!(admin.retry_events([events[1].event_id()]).await?, 1);
-    assert_eq!(recent.retry().await?, 1);
-    assert_eq!(all.discard().await?, 1);
-    assert_eq!(event_statuses(outbox).await?, ["pending", "pending"]);
-    Ok(())
-}
-
 async fn a_backfill_counts_reports_and_resumes(outbox: &Outbox) -> Result<()> {
     outbox.publish_all(["a", "b", "c"].map(basic)).await?;
     outbox.worker(WORKER).drain().await?;
@@ -327,96 +243,4 @@ async fn a_statement_that_waits_too_long_times_out(outbox: &Outbox) -> Result<()
         assert_mentions(&error.to_string(), &["200ms"]);
         Ok(holder.rollback().await?)
     })
-}
-
-async fn waiting_ends_when_the_last_handler_is_done(outbox: &Outbox) -> Result<()> {
-    outbox.record_handlers(WORKER).await?;
-    let script = Script::new("slow").then(Step::WaitAt("gate".into())).only_in("fan.second");
-    outbox.publish(FanOut(script)).await?;
-    let admin = admin(outbox);
-    let event = newest_event(&admin).await?;
-    assert_eq!(awaited(&admin, &event).await?, "the relay");
-
-    let waiting = admin.wait_for(&event, Duration::MAX);
-    let work = async {
-        let worker = outbox.worker(WORKER).start().await?;
-        let only_one_is_left = async || Ok(awaited(&admin, &event).await? == "fan.second");
-        wait_until("the other handlers", only_one_is_left).await?;
-        outbox.journal().open_gate("gate")?;
-        anyhow::Ok(worker)
-    };
-    let waiting = async { anyhow::Ok((waiting.await?, outbox.journal().successes("fan.second")?)) };
-    let (seen, _worker) = tokio::try_join!(waiting, work)?;
-    assert_eq!(seen, (Outcome::Done, vec!["slow".to_owned()]));
-    Ok(())
-}
-
-async fn waiting_tells_which_handlers_died(outbox: &Outbox) -> Result<()> {
-    outbox.record_handlers(WORKER).await?;
-    let admin = admin(outbox);
-    admin.pause(Target::handler("fan.first")).await?;
-    outbox.publish(FanOut(Script::new("x").then(give_up()).only_in("fan.second"))).await?;
-    outbox.worker(WORKER).drain().await?;
-    let event = newest_event(&admin).await?;
-    assert_eq!(awaited(&admin, &event).await?, "fan.first");
-
-    admin.resume(Target::handler("fan.first")).await?;
-    outbox.worker(WORKER).drain().await?;
-    for state in [JobState::Dead, JobState::Discarded] {
-        let Outcome::DeadJobs(jobs) = admin.wait_for(&event, PATIENCE).await? else {
-            anyhow::bail!("no job is {state}");
-        };
-        let died = Vec::from_iter(jobs.iter().map(|job| (job.handler_id(), job.state())));
-        assert_eq!(died, [("fan.second", state)]);
-        if state == JobState::Dead {
-            assert_eq!(jobs[0].error(), Some("no such account"));
-            admin.discard_jobs([jobs[0].job_id()]).await?;
-        }
-    }
-    Ok(())
-}
-
-async fn waiting_goes_on_through_a_retry(outbox: &Outbox) -> Result<()> {
-    let script = Script::new("flaky").then(fail()).through_attempt(1);
-    outbox.publish(Basic(script)).await?;
-    let admin = admin(outbox);
-    let event = newest_event(&admin).await?;
-    let waiting = async {
-        let outcome = admin.wait_for(&event, PATIENCE).await?;
-        anyhow::Ok((outcome, outbox.journal().attempts("basic")?))
-    };
-    let (seen, _worker) = tokio::try_join!(waiting, outbox.worker(WORKER).start())?;
-    assert_eq!(seen, (Outcome::Done, vec![1, 2]));
-
-    // Between two attempts, the job is open.
-    admin.pause(Target::handler("basic")).await?;
-    admin.backfill("basic", HOUR).await?;
-    outbox.database().execute("UPDATE outbox_jobs SET attempts = 1, error = 'failed'").await?;
-    assert_eq!(awaited(&admin, &event).await?, "basic");
-    Ok(())
-}
-
-async fn waiting_tells_of_a_dead_or_erased_event(outbox: &Outbox) -> Result<()> {
-    let admin = admin(outbox);
-    outbox.publish(Added(Script::new("unhandled"))).await?;
-    outbox.worker(WORKER).drain().await?;
-    assert_eq!(admin.wait_for(&newest_event(&admin).await?, PATIENCE).await?, Outcome::DeadEvent);
-
-    outbox.publish(keyed("ann", Script::new("erased"))).await?;
-    let event = newest_event(&admin).await?;
-    let (outcome, _) =
-        tokio::try_join!(admin.wait_for(&event, PATIENCE), admin.erase("ann").into_future())?;
-    assert_eq!(outcome, Outcome::Gone);
-    failure(admin.wait_for("ann", PATIENCE), ErrorKind::InvalidInput).await.map(drop)
-}
-
-/// There are more of them than Postgres allows connections.
-async fn many_callers_can_wait_at_once(outbox: &Outbox) -> Result<()> {
-    outbox.publish(basic("one")).await?;
-    outbox.worker(WORKER).drain().await?;
-    let admin = admin(outbox);
-    let event = newest_event(&admin).await?;
-    let waits = (0..1000).map(|_| admin.wait_for(&event, PATIENCE));
-    assert_eq!(futures_util::future::try_join_all(waits).await?, vec![Outcome::Done; 1000]);
-    Ok(())
 }

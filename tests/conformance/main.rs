@@ -1,6 +1,8 @@
 //! The conformance suite: cases run on SQLite and on Postgres, and those about dispatch with Redis too.
 
 mod admin;
+mod admin_dead;
+mod admin_waiting;
 mod backfill;
 mod bad_input;
 mod batches;
@@ -26,6 +28,7 @@ mod missing_handler;
 mod notifications;
 mod order;
 mod other_libraries;
+mod pattern_catalog;
 mod patterns;
 mod pausing;
 mod plain_insert;
@@ -35,6 +38,8 @@ mod released;
 mod retention;
 mod schedules;
 mod shutdown;
+mod sink_settings;
+mod sink_support;
 mod sinks;
 mod sources;
 mod start_up;
@@ -56,6 +61,8 @@ fn main() -> std::process::ExitCode {
         support::STANDALONE,
         &[
             admin::CASES,
+            admin_dead::CASES,
+            admin_waiting::CASES,
             backfill::CASES,
             bad_input::CASES,
             batches::CASES,
@@ -80,6 +87,7 @@ fn main() -> std::process::ExitCode {
             notifications::CASES,
             order::CASES,
             other_libraries::CASES,
+            pattern_catalog::CASES,
             patterns::CASES,
             pausing::CASES,
             plain_insert::CASES,
@@ -89,6 +97,7 @@ fn main() -> std::process::ExitCode {
             retention::CASES,
             schedules::CASES,
             shutdown::CASES,
+            sink_settings::CASES,
             sinks::CASES,
             sources::CASES,
             start_up::CASES,

@@ -1,15 +1,13 @@
 //! `Sink`: sending events to another system.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use outbox_core::{HandlerResult, RawEvent, State, on_domain_event, publish_raw};
-use outbox_worker::admin::{HandlerInfo, HandlerState, Target};
-use outbox_worker::connect::{Message, SendError, SinkOptions};
-use outbox_worker::{Builder, ErrorKind, Sink};
+use outbox_worker::connect::SinkOptions;
 use serde_json::Value;
 
 use crate::in_process::{Running, Shared, admin, builder};
+use crate::sink_support::*;
 use crate::support::*;
 
 cases![
@@ -25,136 +23,12 @@ cases![
     a_call_that_hangs_is_dropped_and_spends_no_attempt: release_only,
     a_trickle_waits_for_no_full_batch: dispatch,
     two_workers_send_a_backlog_once_in_batches: dispatch,
-    a_sink_is_listed_paused_and_backfilled_like_a_handler,
-    bad_options_are_refused_with_the_cause: sqlite_only,
 ];
-
-const ID: &str = "broker.out";
-const ITEM: &str = "outbound.item";
-
-/// What the other system does with one message.
-enum Answer {
-    Take,
-    Away,
-    Fail,
-    Refuse,
-    Panic,
-    Omit,
-    Hang,
-}
-
-#[derive(Default)]
-struct Traffic {
-    calls: Vec<Vec<Message>>,
-    taken: Vec<String>,
-}
-
-/// Given a message's label, and how many times it has been offered, from 1.
-type Rule = dyn Fn(&str, usize) -> Answer + Send + Sync;
-
-#[derive(Clone)]
-struct Broker {
-    rule: Arc<Rule>,
-    traffic: Shared<Traffic>,
-}
-
-impl Broker {
-    fn new(rule: impl Fn(&str, usize) -> Answer + Send + Sync + 'static) -> Self {
-        Self { rule: Arc::new(rule), traffic: Shared::default() }
-    }
-
-    fn willing() -> Self {
-        Self::new(|_, _| Answer::Take)
-    }
-
-    fn calls(&self) -> Vec<Vec<Message>> {
-        self.traffic.lock().calls.clone()
-    }
-
-    fn offers(&self, wanted: &str) -> usize {
-        self.traffic.lock().calls.iter().flatten().filter(|one| label(one) == wanted).count()
-    }
-
-    fn taken(&self) -> Vec<String> {
-        self.traffic.lock().taken.clone()
-    }
-
-    fn taken_sorted(&self) -> Vec<String> {
-        let mut taken = self.taken();
-        taken.sort();
-        taken
-    }
-
-    fn taken_of_key(&self, key: &str) -> Vec<String> {
-        self.taken().into_iter().filter(|label| label.starts_with(key)).collect()
-    }
-}
-
-impl Sink for Broker {
-    async fn send(&self, messages: &[Message]) -> Vec<Result<(), SendError>> {
-        self.traffic.lock().calls.push(messages.to_vec());
-        let (mut results, mut taken) = (Vec::new(), Vec::new());
-        for label in messages.iter().map(label) {
-            results.push(match (self.rule)(label, self.offers(label)) {
-                Answer::Take => {
-                    taken.push(label.to_owned());
-                    Ok(())
-                }
-                Answer::Away => Err(SendError::unavailable("no connection")),
-                Answer::Fail => Err(SendError::failed("not now")),
-                Answer::Refuse => Err(SendError::refused("too large")),
-                Answer::Panic => panic!("cannot encode {label}"),
-                Answer::Omit => continue,
-                Answer::Hang => std::future::pending().await,
-            });
-        }
-        if results.len() == messages.len() {
-            self.traffic.lock().taken.extend(taken);
-        }
-        results
-    }
-}
 
 #[on_domain_event("outbound.item", id = "sinks.neighbour", queue = "sinks")]
 async fn neighbour(_event: RawEvent, State(handled): State<Shared<usize>>) -> HandlerResult {
     *handled.lock() += 1;
     Ok(())
-}
-
-fn label(message: &Message) -> &str {
-    message.event().payload().trim_matches('"')
-}
-
-fn options() -> SinkOptions {
-    SinkOptions::new(ID, [ITEM])
-}
-
-fn sending(outbox: &Outbox, options: SinkOptions, broker: &Broker) -> Builder {
-    builder(outbox, &[]).sink(options, broker.clone())
-}
-
-async fn drain(builder: Builder) -> Result<()> {
-    let worker = builder.build().await?;
-    Ok(tokio::time::timeout(Duration::from_secs(200), worker.run_until_idle()).await??)
-}
-
-/// Publishes an item for each label. What comes before a dash is its ordering key.
-async fn publish(outbox: &Outbox, labels: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
-    let mut tx = outbox.database().begin().await?;
-    for label in labels {
-        let (label, payload) = (label.as_ref(), format!("{:?}", label.as_ref()));
-        let item = publish_raw(tx.open(), ITEM, &payload);
-        match label.split_once('-') {
-            Some((key, _)) => item.key(key).await?,
-            None => item.await?,
-        };
-    }
-    Ok(tx.commit().await?)
-}
-
-async fn listed(outbox: &Outbox) -> Result<HandlerInfo> {
-    let handlers = admin(outbox).handlers().await?;
-    handlers.into_iter().find(|one| one.id() == ID).context("the sink is not listed")
 }
 
 async fn a_message_carries_its_whole_event(outbox: &Outbox) -> Result<()> {
@@ -374,62 +248,5 @@ async fn two_workers_send_a_backlog_once_in_batches(outbox: &Outbox) -> Result<(
     assert_eq!(loose.calls().iter().map(Vec::len).max(), Some(50));
     assert!(ordered.calls().iter().all(|call| call.len() <= 50));
     assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
-    Ok(())
-}
-
-async fn a_sink_is_listed_paused_and_backfilled_like_a_handler(outbox: &Outbox) -> Result<()> {
-    let (admin, broker) = (admin(outbox), Broker::willing());
-    let options = SinkOptions::new(ID, [ITEM, "order.*"]).system("Pigeon").queue("exports");
-    let worker = Running::start(sending(outbox, options, &broker)).await?;
-    let is_working = async || Ok(listed(outbox).await?.state() == HandlerState::Working);
-    wait_until("the sink to be served", is_working).await?;
-    let sink = listed(outbox).await?;
-    assert_eq!((sink.sink(), sink.queue(), sink.service()), (Some("Pigeon"), "exports", "server"));
-    assert_eq!(Vec::from_iter(sink.event_types()), ["order.*", ITEM]);
-
-    admin.pause(Target::queue("exports")).await?;
-    publish(outbox, ["one"]).await?;
-    outbox.wait_for_status("the job", |status| status.jobs.open == 1).await?;
-    let status: Value = outbox.cli(["status"]).json().await?;
-    let row = element(&status["handlers"], "id", ID)?;
-    assert_eq!((row["paused"].as_bool(), row["backlog"].as_u64()), (Some(true), Some(1)));
-    assert!(broker.calls().is_empty());
-    admin.resume(Target::queue("exports")).await?;
-    outbox.settled().await?;
-
-    admin.backfill(ID, Duration::from_secs(3600)).await?;
-    wait_until("the replay", async || Ok(broker.taken() == ["one", "one"])).await?;
-    let replays = broker.calls().concat().into_iter().map(|message| message.replay().is_some());
-    assert_eq!(Vec::from_iter(replays), [false, true]);
-    worker.stop().await?;
-    assert_eq!(listed(outbox).await?.state(), HandlerState::NoWorker);
-    Ok(())
-}
-
-async fn bad_options_are_refused_with_the_cause(outbox: &Outbox) -> Result<()> {
-    let broker = Broker::willing();
-    let taking = |name: &str| SinkOptions::new(ID, [name]);
-    for (options, cause) in [
-        (SinkOptions::new("", [ITEM]), "as its id"),
-        (SinkOptions::new("x".repeat(1025), [ITEM]), "as its id"),
-        (options().queue("two\nlines"), "as its queue"),
-        (options().system(" Pigeon"), "as its system"),
-        (SinkOptions::new(ID, [""; 0]), "takes no event"),
-        (taking(""), "cannot take \"\""),
-        (taking("order*"), "cannot take \"order*\""),
-        (taking("*.placed"), "cannot take \"*.placed\""),
-        (taking("order.*.*"), "cannot take \"order.*.*\""),
-        (taking(&"x".repeat(513)), "up to 512 bytes"),
-        (options().batch_size(0), "1 to 10000, not 0"),
-        (options().batch_size(10_001), "1 to 10000, not 10001"),
-    ] {
-        let error = sending(outbox, options, &broker).build().await.err().context(cause)?;
-        assert_eq!(error.kind(), ErrorKind::Settings, "{error}");
-        assert_mentions(&error.to_string(), &["the sink", cause]);
-    }
-    let twice = sending(outbox, options(), &broker).sink(options(), broker.clone());
-    let error = twice.build().await.err().context("two sinks share an id")?;
-    assert_mentions(&error.to_string(), &["duplicate", ID]);
-    assert!(outbox.handlers().await?.is_empty());
     Ok(())
 }
