@@ -162,7 +162,7 @@ async fn a_row_that_is_no_job_dies_alone(outbox: &Outbox) -> Result<()> {
         (r#""secret""#, "an object with a `name`"),
         (r#"{"data": "secret"}"#, "missing field `name`"),
         (r#"{"name": "a", "opts": {"atempts": 1}}"#, "unknown field `atempts`"),
-        (r#"{"name": "a", "opts": {"priority": 3000000}}"#, "at most 2097152"),
+        (r#"{"name": "a", "opts": {"priority": 2097152}}"#, "at most 2097151"),
         (r#"{"name": "a", "opts": {"delay": 1e19}}"#, "opts.delay: a wait is at most 10 years"),
         (r#"{"name": "a", "data": {"cut": "\ud83d"}}"#, "data.cut"),
         (
@@ -216,6 +216,17 @@ async fn doctor_asks_for_a_durable_redis(outbox: &Outbox) -> Result<()> {
     assert_eq!(found.status.code(), Some(3));
     assert_mentions(&found.stdout, &["appendonly yes", "allkeys-lru", "noeviction"]);
     assert_mentions(&doctor(&durable).run().await?.stdout, &["its Redis is durable"]);
+    let waived = doctor(&forgetful).args(["--bullmq-assume-durable"]).output().await?;
+    assert_eq!(waived.status.code(), Some(3));
+    assert!(waived.stdout.contains("noeviction") && !waived.stdout.contains("appendonly"));
+    forgetful.command(&["CONFIG", "SET", "maxmemory-policy", "noeviction"]).await?;
+    fs::write(outbox.folder().join("bullmq.toml"), "assume_durable = true")?;
+    for waiver in [&["--bullmq-assume-durable"][..], &["--bullmq-config", "bullmq.toml"]] {
+        assert_mentions(
+            &doctor(&forgetful).args(waiver).run().await?.stdout,
+            &["assumed to be durable"],
+        );
+    }
     durable.command(&["ACL", "SETUSER", "default", "-@scripting"]).await?;
     assert_mentions(&doctor(&durable).output().await?.stdout, &["takes no jobs", "no permissions"]);
     assert_mentions(&outbox.cli(["doctor"]).run().await?.stdout, &["not checked", "--bullmq-url"]);
@@ -237,14 +248,14 @@ async fn what_could_not_arrive_is_refused(outbox: &Outbox) -> Result<()> {
         (enqueue(tx.open(), "a:b", "job", &()).await, "':'"),
         (enqueue(tx.open(), "mail ", "job", &()).await, "space"),
         (enqueue(tx.open(), "mail", "job", &[f64::NAN]).await, "data[0]: JSON cannot hold NaN"),
-        (enqueue(tx.open(), "mail", "job", &()).priority(u32::MAX).await, "priority"),
+        (enqueue(tx.open(), "mail", "job", &()).priority(1 << 21).await, "priority"),
         (enqueue(tx.open(), "mail", "job", &()).delay(Duration::MAX).await, "10 years"),
     ];
     for (refusal, cause) in refusals {
         let Err(error @ PublishError::Refused { .. }) = refusal else { anyhow::bail!("{cause}") };
         assert_mentions(&error.to_string(), &[cause]);
     }
-    enqueue(tx.open(), "mail", "job", &()).await?;
+    enqueue(tx.open(), "mail", "job", &()).priority((1 << 21) - 1).await?;
     tx.commit().await?;
     assert_eq!(event_statuses(outbox).await?, ["pending"]);
     Ok(())

@@ -1,9 +1,9 @@
 // bullmq.js PREFIX QUEUE: runs the queue's due jobs one by one, and prints them and the delayed ones.
-// A job fails as often as its data's `failures` says.
+// A job fails as often as its data's `failures` says. BULLMQ_PACKAGE=bullmq5 takes version 5.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Queue, Worker } from 'bullmq';
 import { Redis } from 'ioredis';
 
+const { Queue, Worker } = await import(process.env.BULLMQ_PACKAGE ?? 'bullmq');
 const [prefix, name] = process.argv.slice(2);
 const connection = new Redis(process.env.BULLMQ_URL, { maxRetriesPerRequest: null });
 const queue = new Queue(name, { connection, prefix });

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 /// Followed by a queue's name, it is the event type of the jobs that are enqueued for that queue.
 pub(crate) const TYPE_PREFIX: &str = "bullmq:";
-const LOWEST_PRIORITY: u32 = 1 << 21;
+const LOWEST_PRIORITY: u32 = (1 << 21) - 1;
 /// BullMQ keeps a due time, multiplied by 4096, in a float.
 const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 

@@ -4,6 +4,7 @@
 //! event type that is routed to one, is a [`Sink`].
 
 mod job;
+mod placement;
 mod queues;
 mod sink;
 
@@ -39,6 +40,7 @@ const MAX_EVENT_TYPE_BYTES: usize = 512;
 pub struct BullMq {
     url: String,
     prefix: String,
+    assume_durable: bool,
     queues: BTreeMap<String, Queue>,
 }
 
@@ -54,6 +56,7 @@ struct Queue {
 struct File {
     url: Option<String>,
     prefix: Option<String>,
+    assume_durable: Option<bool>,
     #[serde(default)]
     queues: BTreeMap<String, Queue>,
 }
@@ -61,7 +64,12 @@ struct File {
 impl BullMq {
     /// BullMQ on the Redis at this URL, with no queue yet.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), prefix: "bull".into(), queues: BTreeMap::new() }
+        Self {
+            url: url.into(),
+            prefix: "bull".into(),
+            assume_durable: false,
+            queues: BTreeMap::new(),
+        }
     }
 
     /// Replaces the URL.
@@ -74,9 +82,15 @@ impl BullMq {
         !self.url.is_empty()
     }
 
-    /// The prefix of BullMQ's keys, as its workers have it: `bull` by default.
+    /// The prefix of BullMQ's keys, as its workers have it: `bull` by default. It has no colon.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: prefix.into(), ..self }
+    }
+
+    /// Has [`check`](Self::check) accept a Redis with no append-only file, such as a managed one that
+    /// keeps its data in another way.
+    pub fn assume_durable(self, assume_durable: bool) -> Self {
+        Self { assume_durable, ..self }
     }
 
     /// Registers a queue, so that it gets the jobs that [`enqueue`](outbox_core::enqueue) writes.
@@ -93,7 +107,7 @@ impl BullMq {
     }
 
     /// Adds the settings of a file such as `--bullmq-config` reads, which can also give each queue
-    /// default job options. Its `url` and `prefix`, if any, replace the present ones.
+    /// default job options. Its `url`, `prefix` and `assume_durable`, if any, replace the present ones.
     ///
     /// # Errors
     ///
@@ -107,6 +121,7 @@ impl BullMq {
         })?;
         self.url = file.url.unwrap_or(self.url);
         self.prefix = file.prefix.unwrap_or(self.prefix);
+        self.assume_durable = file.assume_durable.unwrap_or(self.assume_durable);
         for (name, Queue { events, options }) in file.queues {
             let queue = self.queues.entry(name).or_default();
             queue.events.extend(events);
@@ -147,7 +162,13 @@ impl BullMq {
             Finding::new(OUTBOX_QUEUE, Level::Problem, format!("its Redis {text}"))
                 .with_remedy(remedy)
         };
-        match async { Queues::new(&self.url, &self.prefix)?.examine().await }.await {
+        match async { Queues::new(&self.url, &self.prefix)?.examine(!self.assume_durable).await }
+            .await
+        {
+            Ok(risks) if risks.is_empty() && self.assume_durable => {
+                let text = "its Redis evicts nothing, and is assumed to be durable";
+                vec![Finding::new(OUTBOX_QUEUE, Level::Ok, text)]
+            }
             Ok(risks) if risks.is_empty() => {
                 vec![Finding::new(OUTBOX_QUEUE, Level::Ok, "its Redis is durable")]
             }
@@ -164,7 +185,10 @@ impl BullMq {
         if self.prefix.is_empty() || self.prefix.contains(':') || self.prefix.trim() != self.prefix
         {
             let prefix = &self.prefix;
-            return Err(format!("the BullMQ prefix {prefix:?} must be a word without a colon"));
+            return Err(format!(
+                "the BullMQ prefix {prefix:?} must be a word without a colon, as BullMQ's client \
+                 for Rust takes no other: give the workers such a prefix too"
+            ));
         }
         let routes: usize = self.queues.values().map(|queue| queue.events.len() + 1).sum();
         if !(1..=MAX_ROUTES).contains(&routes) {

@@ -11,6 +11,8 @@ use redis::{InfoDict, Role, Value, cmd};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::placement;
+
 type Result<T, E = outbox_redis::Error> = std::result::Result<T, E>;
 
 const PROBE: Duration = Duration::from_secs(2);
@@ -69,8 +71,9 @@ impl Queues {
         let added = async {
             let target = timeout(CONNECT, self.target(queue)).await;
             let (queue, master) = target.map_err(|_| "Redis did not answer")??;
-            match timeout(deadline, queue.add_bulk(jobs)).await {
-                Ok(Ok(_)) => self.confirm(queue.connection(), master).await,
+            let add = async { placement::secure(&queue, &queue.add_bulk(jobs).await?).await };
+            match timeout(deadline, add).await {
+                Ok(Ok(())) => self.confirm(queue.connection(), master).await,
                 Ok(Err(bullmq::Error::Redis(error))) => Err(explain(error)),
                 Ok(Err(error)) => Err(error.into()),
                 Err(_) => Err(format!("Redis did not answer within {deadline:?}").into()),
@@ -156,7 +159,7 @@ impl Queues {
     }
 
     /// An error unless this Redis takes jobs now; else how it could lose a job, each with a remedy.
-    pub async fn examine(&self) -> Result<Vec<[String; 2]>> {
+    pub async fn examine(&self, needs_append_only: bool) -> Result<Vec<[String; 2]>> {
         let mut connection = self.servers.connect(PROBE).await?;
         let write = "redis.call('HSET', KEYS[1], 'a', 1) redis.call('DEL', KEYS[1])";
         let key = format!("{}:outbox-doctor:probe", self.prefix);
@@ -176,9 +179,11 @@ impl Queues {
         for answer in answers {
             let info: InfoDict = redis::from_redis_value(answer)?;
             let setting = |name| info.get::<String>(name).unwrap_or_default();
-            if setting("aof_enabled") != "1" {
+            if needs_append_only && setting("aof_enabled") != "1" {
                 let risk = "keeps no append-only file, so a restart loses jobs";
-                risks.push([risk.into(), "set appendonly yes".into()]);
+                let remedy = "set appendonly yes or, if its provider keeps the data in another way, \
+                              give `doctor` --bullmq-assume-durable";
+                risks.push([risk.into(), remedy.into()]);
             }
             let policy = setting("maxmemory_policy");
             if policy != "noeviction" {

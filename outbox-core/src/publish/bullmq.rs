@@ -5,7 +5,7 @@ use std::time::Duration;
 /// Followed by a queue's name, it is the event type of that queue's jobs.
 pub const TYPE_PREFIX: &str = "bullmq:";
 /// The largest number that BullMQ takes as a priority.
-pub const LOWEST_PRIORITY: u32 = 1 << 21;
+pub const LOWEST_PRIORITY: u32 = (1 << 21) - 1;
 /// The longest delay or backoff. BullMQ keeps a due time, multiplied by 4096, in a float.
 pub const MAX_WAIT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 

@@ -87,7 +87,7 @@ impl Enqueue<'_> {
         self.set("delay", delay)
     }
 
-    /// From 1, the highest, to 2,097,152. Jobs with 0, the default, go before all of those.
+    /// From 1, the highest, to 2,097,151. Jobs with 0, the default, go before all of those.
     pub fn priority(mut self, priority: u32) -> Self {
         if priority > LOWEST_PRIORITY {
             self.row = Err(format!("the priority {priority} is over BullMQ's {LOWEST_PRIORITY}"));

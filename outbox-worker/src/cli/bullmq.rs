@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::Args;
+use clap::builder::BoolishValueParser;
 
 use super::output::inert;
 use super::text_file;
@@ -30,6 +31,10 @@ pub(super) struct BullMqOptions {
     /// The prefix of BullMQ's keys [default: bull]
     #[arg(long, env = "OUTBOX_BULLMQ_PREFIX", value_name = "PREFIX")]
     bullmq_prefix: Option<String>,
+
+    /// For `doctor`: BullMQ's Redis is durable without an append-only file, as a managed one may be
+    #[arg(long, env = "OUTBOX_BULLMQ_ASSUME_DURABLE", value_parser = BoolishValueParser::new())]
+    bullmq_assume_durable: bool,
 }
 
 fn given(value: Option<&str>) -> Option<&str> {
@@ -61,6 +66,9 @@ impl BullMqOptions {
         }
         if let Some(prefix) = given(self.bullmq_prefix.as_deref()) {
             bullmq = bullmq.prefix(prefix);
+        }
+        if self.bullmq_assume_durable {
+            bullmq = bullmq.assume_durable(true);
         }
         Ok(self.routes().fold(bullmq, |bullmq, route| match route.split_once('=') {
             Some((event_type, queue)) => bullmq.route(event_type.trim(), queue.trim()),
