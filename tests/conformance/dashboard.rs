@@ -119,10 +119,8 @@ async fn read_only_offers_no_change_and_refuses_any(outbox: &Outbox) -> Result<(
 }
 
 async fn without_a_token_it_serves_only_loopback(outbox: &Outbox) -> Result<()> {
-    for token in ["", "  "] {
-        let open = outbox.cli(["dashboard", "--listen", "0.0.0.0:0"]).env("OUTBOX_TOKEN", token);
-        assert_mentions(&open.refusal().await?, &["OUTBOX_TOKEN"]);
-    }
+    let open = outbox.cli(["dashboard", "--listen", "0.0.0.0:0"]);
+    assert_mentions(&open.refusal().await?, &["OUTBOX_TOKEN"]);
     let (server, site) = dashboard(outbox.cli(["dashboard"])).await?;
     for (host, status) in [("localhost:8484", 200), ("[::1]", 200), ("rebound.example", 403)] {
         assert_eq!(site.with("host", host).get("overview").await?.status, status, "{host}");

@@ -17,7 +17,11 @@ pub(super) async fn serve(
     output: Output,
 ) -> anyhow::Result<()> {
     let DashboardOptions { listen, token, read_only } = options;
-    let token = token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+    let token = token.as_deref().map(str::trim);
+    ensure!(
+        token != Some(""),
+        "OUTBOX_TOKEN or --token is empty: give a token, or unset it to serve this machine without one"
+    );
     ensure!(
         token.is_some() || listen.ip().to_canonical().is_loopback(),
         "{listen} is open to other machines, so the dashboard needs a token there: set OUTBOX_TOKEN"

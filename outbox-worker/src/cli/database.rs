@@ -9,7 +9,9 @@ use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Database, Pool};
 use tokio::time::timeout;
 
-use crate::admin::Admin;
+#[cfg(feature = "postgres")]
+use super::postgres_url::PostgresUrl;
+use crate::admin::{Admin, Finding};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -53,6 +55,21 @@ impl DatabaseUrl {
         }
     }
 
+    /// A warning for each parameter that has no effect. For SQLite, sqlx refuses those.
+    pub fn ignored_parameters(&self) -> Vec<Finding> {
+        match (self.kind(), self.text()) {
+            #[cfg(feature = "postgres")]
+            (Ok(DatabaseKind::Postgres), Ok(url)) => PostgresUrl::new(url).ignored_parameters(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn log_ignored_parameters(&self) {
+        for finding in self.ignored_parameters() {
+            tracing::warn!("{}: {}", finding.text(), finding.remedy().unwrap_or_default());
+        }
+    }
+
     #[cfg_attr(not(feature = "sqlite"), allow(unused_variables))]
     pub async fn connect(&self, missing: Missing, size: u32) -> anyhow::Result<AnyPool> {
         let url = self.text()?;
@@ -63,23 +80,23 @@ impl DatabaseUrl {
         Ok(match self.kind()? {
             #[cfg(feature = "postgres")]
             DatabaseKind::Postgres => {
+                let parts = PostgresUrl::new(url);
+                parts.check().context("DATABASE_URL is not valid")?;
                 // sqlx logs a parameter that it does not know with its value, which may be a password.
                 let parsed = tracing::subscriber::with_default(
                     tracing::subscriber::NoSubscriber::new(),
                     || url.parse(),
                 );
                 let options: sqlx::postgres::PgConnectOptions = parsed.map_err(invalid)?;
-                let after_host = url
-                    .splitn(3, ['/', '?', '#'])
-                    .last()
-                    .and_then(|rest| rest.split_once(['/', '?', '#']));
-                if after_host.is_some_and(|(_, rest)| {
-                    rest.split('=').next().is_some_and(|path| path.contains('@'))
-                }) {
-                    bail!("DATABASE_URL is not valid: percent-encode / ? # and @ in its password");
-                }
-                let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
-                AnyPool::Postgres(open(options, size, &place).await?)
+                let place = match options.get_socket() {
+                    Some(folder) => format!("Postgres in {}", folder.display()),
+                    None => format!("Postgres at {}:{}", options.get_host(), options.get_port()),
+                };
+                let opened = open(options, size, &place).await;
+                AnyPool::Postgres(opened.map_err(|error| match parts.missing_tls_file() {
+                    Some(hint) => anyhow!("{error}; {hint}"),
+                    None => error,
+                })?)
             }
             #[cfg(feature = "sqlite")]
             DatabaseKind::Sqlite => {

@@ -20,6 +20,8 @@ pub(super) async fn run(
                 .with_remedy("check DATABASE_URL, and that the server is up")])
         }
     };
+    let findings = diagnosis.findings().iter().cloned();
+    let diagnosis: Diagnosis = database.ignored_parameters().into_iter().chain(findings).collect();
     let healthy = diagnosis.is_healthy();
     output.show(&json!({ "healthy": healthy, "findings": diagnosis.findings() }), |_| {
         let mut lines = Vec::new();

@@ -12,6 +12,7 @@ mod database;
 mod dead;
 mod dead_list;
 mod doctor;
+mod environment;
 mod erase;
 mod event;
 #[cfg(any(feature = "dashboard", feature = "telemetry"))]
@@ -20,6 +21,8 @@ mod inspect;
 mod logging;
 mod output;
 mod pause;
+#[cfg(feature = "postgres")]
+mod postgres_url;
 mod run;
 #[cfg(feature = "telemetry")]
 mod telemetry;
@@ -162,8 +165,8 @@ type SetupFn = Box<
 >;
 
 fn main(role: Role, init: Init, setup: SetupFn) -> ExitCode {
-    let parsed =
-        commands(role).try_get_matches().and_then(|matches| Arguments::from_arg_matches(&matches));
+    let matches = environment::ignore_empty_variables(commands(role)).try_get_matches();
+    let parsed = matches.and_then(|matches| Arguments::from_arg_matches(&matches));
     let arguments = match parsed {
         Ok(arguments) => arguments,
         Err(error) => return output::usage(&error),
@@ -203,6 +206,10 @@ fn print_completions(role: Role, shell: clap_complete::Shell) -> anyhow::Result<
 async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::Result<()> {
     let Arguments { database, json, command, .. } = arguments;
     let output = Output { json };
+    // `doctor` has them among its findings.
+    if !matches!(command, Command::Doctor(_) | Command::Completions { .. }) {
+        database.log_ignored_parameters();
+    }
     match (command, role) {
         (Command::Run(options), Role::Worker) => run::work(&database, options, setup).await,
         (Command::Relay(options), Role::Relay) => run::relay(&database, options).await,
