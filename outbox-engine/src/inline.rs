@@ -78,8 +78,14 @@ impl InlineWorker {
     pub async fn events_of_type(&self, event_type: &str) -> Result<Vec<Arc<StoredEvent>>, Error> {
         let store = self.store();
         let rows = TestSupport::of(&store).rows_of_type(event_type).await?;
-        let payloads = store.queue.load(&rows, usize::MAX, Detail::Raw).await?;
-        Ok(rows.iter().filter_map(|row| payloads.get(row)?.event().cloned()).collect())
+        Ok(load_events(&store, &rows).await?)
+    }
+
+    /// Every event that the relay found no handler for, oldest first.
+    pub async fn dead_events(&self) -> Result<Vec<Arc<StoredEvent>>, Error> {
+        let store = self.store();
+        let rows = TestSupport::of(&store).dead_rows().await?;
+        Ok(load_events(&store, &rows).await?)
     }
 
     /// Gives each job that is due one attempt, and those of the events that they publish.
@@ -138,6 +144,11 @@ impl InlineWorker {
     pub fn advanced(&self) -> Duration {
         *self.advanced.lock()
     }
+}
+
+async fn load_events(store: &Store, rows: &[i64]) -> store::Result<Vec<Arc<StoredEvent>>> {
+    let payloads = store.queue.load(rows, usize::MAX, Detail::Raw).await?;
+    Ok(rows.iter().filter_map(|row| payloads.get(row)?.event().cloned()).collect())
 }
 
 /// One run until idle, under a lease of its own.

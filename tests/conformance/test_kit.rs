@@ -39,6 +39,7 @@ scenarios![
     a_failure_fails_the_run_and_a_bad_event_fails_its_batch_alone,
     twice_and_shuffled_keeps_each_keys_order_and_each_tx_effect_once,
     a_handler_with_a_tx_cannot_begin_a_unit_of_work,
+    an_event_that_no_handler_takes_is_listed,
     mistakes_are_named,
 ];
 
@@ -222,6 +223,33 @@ async fn a_handler_with_a_tx_cannot_begin_a_unit_of_work<DB: Database>(
         matches!(&failures[..], [failure] if failure.error().contains("write through its `tx`")),
         "{failures:?}"
     );
+    Ok(())
+}
+
+async fn an_event_that_no_handler_takes_is_listed<DB: Database>(
+    kit: TestBuilder<DB>,
+) -> Result<()> {
+    #[derive(Serialize, DomainEvent)]
+    #[domain_event("kit.stray")]
+    struct Stray(u32);
+
+    #[derive(Serialize, DomainEvent)]
+    #[domain_event("kit.optional", allow_unhandled)]
+    struct Optional;
+
+    let (outbox, _) = start(kit, &["plain"], 1).await?;
+    outbox.publish(&Optional).await?;
+    // Its handler is linked, though not chosen.
+    outbox.publish(&Echoed(0)).await?;
+    outbox.run_until_idle().await?;
+    assert!(outbox.unhandled().await?.is_empty());
+
+    outbox.publish(&Stray(1)).await?;
+    outbox.publish(&Stray(2)).await?;
+    outbox.run_until_idle().await?;
+    let unhandled = outbox.unhandled().await?;
+    let unhandled = unhandled.iter().map(|event| (event.event_type(), event.payload()));
+    assert_eq!(Vec::from_iter(unhandled), [("kit.stray", "1"), ("kit.stray", "2")]);
     Ok(())
 }
 

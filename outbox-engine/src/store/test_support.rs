@@ -43,6 +43,10 @@ impl<'s> TestSupport<'s> {
         tx.commit().await
     }
 
+    pub async fn dead_rows(&self) -> Result<Vec<i64>> {
+        self.sql.column("SELECT id FROM outbox_events WHERE status = 'dead' ORDER BY id", &[]).await
+    }
+
     pub async fn rows_of_type(&self, event_type: &str) -> Result<Vec<i64>> {
         self.sql
             .column(

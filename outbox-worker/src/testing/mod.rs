@@ -109,7 +109,18 @@ impl<DB: Database> TestOutbox<DB> {
         Ok(self.worker.events_of_type(event_type).await?.into_iter().map(raw_event).collect())
     }
 
-    /// Runs every job that is due, and those of the events that they publish.
+    /// The events that the runs so far found no handler for, oldest first. A worker parks those as
+    /// dead, unless their type has `allow_unhandled`.
+    ///
+    /// Every handler that is linked into the test counts, even one that
+    /// [`handlers`](TestBuilder::handlers) leaves out. Jobs for BullMQ are listed, as no relay has
+    /// their queue. A test that has no handler at all relays nothing, and so lists nothing.
+    pub async fn unhandled(&self) -> Result<Vec<RawEvent>, Error> {
+        Ok(self.worker.dead_events().await?.into_iter().map(raw_event).collect())
+    }
+
+    /// Runs every job that is due, and those of the events that they publish. An event that no
+    /// handler takes is no error here: see [`unhandled`](Self::unhandled).
     ///
     /// # Errors
     ///
