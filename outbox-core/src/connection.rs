@@ -18,9 +18,11 @@ pub trait Database: sealed::Database {}
 /// What [`publish`](crate::publish) writes through: a `sqlx::Transaction`, the `PgConnection`
 /// or `SqliteConnection` inside one, or a [`CurrentTx`](crate::CurrentTx). Sealed.
 #[diagnostic::on_unimplemented(
-    message = "an event is published in a transaction, and `{Self}` is not one",
-    label = "not a transaction",
-    note = "write `let mut tx = pool.begin().await?;` and pass `&mut tx`"
+    message = "an event is published in a transaction of sqlx 0.9, and `{Self}` is not one",
+    label = "not a transaction of sqlx 0.9",
+    note = "write `let mut tx = pool.begin().await?;` and pass `&mut tx`",
+    note = "with another version of sqlx, or another library, run \
+            `outbox_core::statement(&event)` in its transaction"
 )]
 pub trait OpenTransaction: sealed::Connect + Send {}
 

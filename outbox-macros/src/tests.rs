@@ -170,6 +170,31 @@ fn no_text_panics_a_cron_expression() {
 }
 
 #[test]
+fn a_cron_step_fits_its_field() {
+    let error = |cron: &str| {
+        Options::on_schedule.parse_str(&format!("{cron:?}")).err().map(|error| error.to_string())
+    };
+    for cron in ["*/60 */24 */31 */12 */7", "*/60 */45 * * * *", "0 0 0 1 1 * */100", "@hourly"] {
+        assert_eq!(error(cron), None, "{cron}");
+    }
+    for (cron, cause) in [
+        ("*/61 * * * * *", "each minute, and not every 61 seconds"),
+        ("*/90 * * * *", "each hour, and not every 90 minutes"),
+        ("0 5,0-59/90 * * * *", "each hour, and not every 90 minutes"),
+        ("0 */36 * * *", "each day, and not every 36 hours"),
+        ("0 0 */45 * *", "each month, and not every 45 days"),
+        ("0 0 1 JAN-DEC/18 *", "each year, and not every 18 months"),
+        ("0 0 0 * * */14 *", "each week, and not every 14 days"),
+    ] {
+        assert!(
+            error(cron).is_some_and(|error| error.contains(cause)),
+            "{cron}: {:?}",
+            error(cron)
+        );
+    }
+}
+
+#[test]
 fn a_pattern_covers_whole_parts_only() {
     let parse =
         |list: &str| Options::on_events.parse_str(list).err().map(|error| error.to_string());

@@ -90,7 +90,7 @@ pub enum Need {
     message = "a handler cannot take `{Self}`",
     label = "not a handler argument",
     note = "after the event, a handler takes `Context`, `State<T>` where `T: Clone + Send + Sync`, \
-            or `&mut Transaction<'_, Postgres>` (or `Sqlite`)"
+            or `&mut Transaction<'_, Postgres>` (or `Sqlite`) of sqlx 0.9"
 )]
 #[doc(hidden)]
 pub trait Argument<'a>: Sized {

@@ -27,3 +27,14 @@ fn each_misuse_gives_one_error() {
         assert_eq!(expected.lines().filter(is_heading).count(), 1, "{}", path.display());
     }
 }
+
+#[test]
+fn the_errors_name_the_version_of_sqlx_in_use() {
+    let manifest = std::fs::read_to_string("../Cargo.toml").unwrap();
+    let (_, version) = manifest.split_once("\nsqlx = { version = \"").unwrap();
+    let named = format!("of sqlx {}", Vec::from_iter(version.split('.').take(2)).join("."));
+    for case in ["publish_on_mut_pool", "argument_transaction_by_value"] {
+        let expected = std::fs::read_to_string(format!("tests/ui/fail/{case}.stderr")).unwrap();
+        assert!(expected.contains(&named), "{case}");
+    }
+}
