@@ -58,12 +58,12 @@ impl DatabaseKind {
             Self::Postgres => &[
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
-                    "schema" "relay" "offer" "claim" "settle" "locks" "tables" "protocol_1" "grants"),
+                    "schema" "relay" "offer" "claim" "settle" "locks" "tables" "protocol_1" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]
             Self::Sqlite => &[
                 migration!(1, "sqlite/0001": "tables"),
-                migration!(2, "sqlite/0002": "tables" "protocol_1"),
+                migration!(2, "sqlite/0002": "tables" "protocol_1" "offsets"),
             ],
         }
     }

@@ -8,12 +8,15 @@ mod bad_input;
 mod batches;
 mod browser;
 mod bullmq;
+mod bullmq_pause;
 mod catalog;
 mod commands;
 mod dashboard;
+mod database_url;
 mod dead_causes;
 mod doctor;
 mod embedding;
+mod environment;
 mod erasure;
 mod failures;
 mod handler_ids;
@@ -37,6 +40,7 @@ mod raw_publishing;
 mod released;
 mod retention;
 mod schedules;
+mod shapes;
 mod shutdown;
 mod sink_settings;
 mod sink_support;
@@ -50,6 +54,7 @@ mod support;
 mod telemetry;
 mod test_kit;
 mod timing;
+mod transaction_kinds;
 mod transactions;
 mod unhandled;
 mod unit_of_work;
@@ -68,12 +73,15 @@ fn main() -> std::process::ExitCode {
             batches::CASES,
             browser::CASES,
             bullmq::CASES,
+            bullmq_pause::CASES,
             catalog::CASES,
             commands::CASES,
             dashboard::CASES,
+            database_url::CASES,
             dead_causes::CASES,
             doctor::CASES,
             embedding::CASES,
+            environment::CASES,
             erasure::CASES,
             failures::CASES,
             handler_ids::CASES,
@@ -96,6 +104,7 @@ fn main() -> std::process::ExitCode {
             released::CASES,
             retention::CASES,
             schedules::CASES,
+            shapes::CASES,
             shutdown::CASES,
             sink_settings::CASES,
             sinks::CASES,
@@ -107,6 +116,7 @@ fn main() -> std::process::ExitCode {
             telemetry::CASES,
             test_kit::CASES,
             timing::CASES,
+            transaction_kinds::CASES,
             transactions::CASES,
             unhandled::CASES,
             unit_of_work::CASES,

@@ -5,6 +5,10 @@ use crate::support::*;
 cases![
     a_type_and_a_payload_are_enough,
     the_optional_columns_work_as_in_publish,
+    the_manuals_clause_drops_a_duplicate,
+    the_manuals_clause_does_not_hide_a_clash_of_ids: postgres_only,
+    a_time_takes_each_form_of_offset,
+    a_short_offset_keeps_every_column: sqlite_only,
     a_huge_name_or_key_never_stalls_the_relay: slow,
     a_payload_that_is_not_json_dies_alone: slow,
 ];
@@ -58,6 +62,80 @@ async fn the_optional_columns_work_as_in_publish(outbox: &Outbox) -> Result<()> 
     assert_eq!(outbox.journal().successes("unordered")?, ["held back"]);
     assert_eq!(outbox.journal().runs("ordered")?.len(), 1);
     assert_eq!(outbox.status().await?.events.pending, 1);
+    Ok(())
+}
+
+/// Inserts an event with this dedupe key, and the `ON CONFLICT` that the manual gives.
+async fn insert_once(outbox: &Outbox, key: &str) -> Result<()> {
+    let mut manual = include_str!("../../docs/modules.md").lines();
+    let clause = manual.find(|line| line.starts_with("ON CONFLICT")).context("no clause")?;
+    let sql = format!(
+        "INSERT INTO outbox_events (event_type, payload, dedupe_key) VALUES ('a', '1', '{key}') {clause}"
+    );
+    Ok(outbox.database().execute(&sql).await?)
+}
+
+async fn the_manuals_clause_drops_a_duplicate(outbox: &Outbox) -> Result<()> {
+    for key in ["one", "one", "two"] {
+        insert_once(outbox, key).await?;
+    }
+    let keys = outbox.database().texts("SELECT dedupe_key FROM outbox_events ORDER BY id").await?;
+    assert_eq!(keys, ["one", "two"]);
+    Ok(())
+}
+
+async fn the_manuals_clause_does_not_hide_a_clash_of_ids(outbox: &Outbox) -> Result<()> {
+    insert_once(outbox, "one").await?;
+    outbox.database().execute("ALTER TABLE outbox_events ALTER id RESTART").await?;
+    let error = insert_once(outbox, "two").await.err().context("the event was dropped")?;
+    assert_mentions(&error.to_string(), &["outbox_events_pkey"]);
+    Ok(())
+}
+
+async fn a_time_takes_each_form_of_offset(outbox: &Outbox) -> Result<()> {
+    let times = [
+        "2100-01-01T12:00:00Z",
+        "2100-01-01T14:00:00+0200",
+        "2100-01-01T14:00:00+02:00",
+        "2100-01-01 08:30:00.000 -0330",
+        "2100-01-01 14:00:00+02",
+        "2000-01-01T00:00:00+0200",
+    ];
+    let row = |time| format!(r#"'fixture.basic', '{{"label": "{time}"}}', '{time}'"#);
+    insert(outbox, "event_type, payload, available_at", &times.map(row).join("), (")).await?;
+    let database = outbox.database();
+    let is_noon = database.pick("available_at = '2100-01-01T12:00:00Z'", "due_ms = 4102488000000");
+    assert_eq!(database.count(&format!("outbox_events WHERE {is_noon}")).await?, 5);
+    let labels = database.texts("SELECT payload FROM outbox_events ORDER BY id").await?;
+    assert_eq!(labels, times.map(|time| format!(r#"{{"label": "{time}"}}"#)));
+    for time in ["2100-01-01T14:00:00+9900", "noon:+0200"] {
+        assert!(
+            insert(outbox, "event_type, payload, available_at", &row(time)).await.is_err(),
+            "{time}"
+        );
+    }
+
+    outbox.worker(WORKER).drain().await?;
+    assert_eq!(outbox.journal().successes("basic")?, [times[5]]);
+    Ok(())
+}
+
+/// A trigger copies such a row, and would leave out a column that was added later.
+async fn a_short_offset_keeps_every_column(outbox: &Outbox) -> Result<()> {
+    let database = outbox.database();
+    let others = "SELECT name FROM pragma_table_info('outbox_events')
+                  WHERE name NOT IN ('id', 'created_at', 'available_at')";
+    let columns = database.texts(others).await?;
+    let values =
+        Vec::from_iter((1..=columns.len()).map(|place| (100 + place).to_string())).join(", ");
+    let columns = columns.join(", ");
+    // The second time, its dedupe key is taken.
+    for _ in 0..2 {
+        let values = format!("'2100-01-01T14:00+0200', {values}");
+        insert(outbox, &format!("available_at, {columns}"), &values).await?;
+    }
+    assert_eq!(database.count("outbox_events").await?, 1);
+    assert_eq!(database.count(&format!("outbox_events WHERE ({columns}) = ({values})")).await?, 1);
     Ok(())
 }
 

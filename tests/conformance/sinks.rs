@@ -153,7 +153,7 @@ async fn patterns_choose_the_events(outbox: &Outbox) -> Result<()> {
     let types = ["order", "order.item.added", "order.placed", "orders.placed", "user.left"];
     let mut tx = outbox.database().begin().await?;
     for name in types {
-        publish_raw(tx.open(), name, &format!("{name:?}")).await?;
+        publish_raw(tx.open(), name, format!("{name:?}")).await?;
     }
     tx.commit().await?;
     let (some, all) = (Broker::willing(), Broker::willing());

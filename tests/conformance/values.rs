@@ -1,4 +1,4 @@
-//! A value arrives exactly as it left, or is refused before any SQL.
+//! A value that serde can read back arrives exactly as it left, or is refused before any SQL.
 
 use std::iter::repeat_with;
 

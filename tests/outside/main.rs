@@ -39,7 +39,7 @@ async fn on_created(
 
 async fn spend(pool: &Pool<Sqlite>) -> anyhow::Result<()> {
     let event = |account: &str| TransactionCreated { account: account.into() };
-    let mut tx = pool.begin().await?;
+    let mut tx = pool.begin_with("BEGIN IMMEDIATE").await?;
     sqlx::query("CREATE TABLE ledger (entry text)").execute(&mut *tx).await?;
     publish(&mut tx, &event("now")).dedupe_key("key").await?;
     assert!(publish(&mut tx, &event("again")).dedupe_key("key").await?.is_duplicate());

@@ -21,7 +21,8 @@ async fn main() -> anyhow::Result<()> {
     let pool = sqlx::SqlitePool::connect("sqlite://minimal.db?mode=rwc").await?;
     outbox_core::migrate(&pool).await?;
 
-    let mut tx = pool.begin().await?;
+    // On SQLite, begin IMMEDIATE: a plain BEGIN that reads and then writes fails beside a worker.
+    let mut tx = pool.begin_with("BEGIN IMMEDIATE").await?;
     // Your own writes go here: they and the event commit together, or not at all.
     publish(&mut tx, &UserRegistered { name: "Ferris".into() }).await?;
     tx.commit().await?;

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::argument::Invocation;
 use super::raw_event::raw_event;
-use super::{HandlerError, RawEvent};
+use super::{HandlerError, RawEvent, unit_struct};
 use crate::event::{DomainEvent, EventType, StoredEvent};
 
 /// One event type that can be read back.
@@ -41,7 +41,8 @@ pub(super) fn decode<T: DeserializeOwned>(
     event_type: &str,
     payload: &str,
 ) -> Result<T, HandlerError> {
-    serde_json::from_str(payload).map_err(|error| {
+    let decoded = serde_json::from_str(payload);
+    decoded.or_else(|error| unit_struct::from_empty_object(payload).ok_or(error)).map_err(|error| {
         let cause = explain_decoding::<T>(payload, &error);
         HandlerError::unrecoverable(format!("the {event_type} payload does not decode: {cause}"))
     })

@@ -10,6 +10,7 @@ pub(crate) mod raw_event;
 pub(crate) mod registry;
 pub(crate) mod running;
 pub(crate) mod tick;
+mod unit_struct;
 
 pub use argument::State;
 pub use context::Context;

@@ -31,6 +31,27 @@ macro_rules! skip_duplicates {
 }
 pub(super) use skip_duplicates;
 
+/// The same for Postgres, after a `SELECT` of rows that have this type and key.
+///
+/// Under REPEATABLE READ, `ON CONFLICT` fails if the first event has changed since the snapshot, as
+/// it does when the relay marks it. So there, a duplicate that the snapshot shows never gets that far.
+/// Under SERIALIZABLE, that look would make transactions with different keys abort each other.
+/// `OFFSET 0` keeps it one probe of the index for each row.
+macro_rules! skip_postgres_duplicates {
+    ($event_type:literal, $key:literal) => {
+        concat!(
+            " WHERE current_setting('transaction_isolation') <> 'repeatable read' OR NOT EXISTS (\
+             SELECT FROM outbox_events kept WHERE kept.event_type = ",
+            $event_type,
+            " AND kept.dedupe_key = ",
+            $key,
+            " OFFSET 0)",
+            skip_duplicates!()
+        )
+    };
+}
+pub(super) use skip_postgres_duplicates;
+
 /// Writes one event, unless `row` holds the reason to refuse it.
 pub(super) async fn one(
     connection: AnyConnection<'_>,
@@ -133,14 +154,22 @@ async fn execute(
                 [row] => {
                     // `ON CONFLICT` costs an extra WAL record, which a row without a key is spared.
                     let sql = match row.dedupe_key {
-                        Some(_) => postgres!("$9, $10, $11", skip_duplicates!()),
+                        Some(_) => postgres!("$9, $10, $11", skip_postgres_duplicates!("$1", "$11")),
                         None => postgres!("$9, $10, $11"),
                     };
                     query!(sql).bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key)
                 }
                 _ => {
                     let column = |of: fn(&Row) -> Option<&str>| rows.iter().map(of).collect::<Vec<_>>();
-                    query!(postgres!("* FROM unnest($9, $10, $11)", skip_duplicates!()))
+                    let sql = if rows.iter().any(|row| row.dedupe_key.is_some()) {
+                        postgres!(
+                            "* FROM unnest($9, $10, $11) AS given (payload, ordering_key, dedupe_key)",
+                            skip_postgres_duplicates!("$1", "given.dedupe_key")
+                        )
+                    } else {
+                        postgres!("* FROM unnest($9, $10, $11)")
+                    };
+                    query!(sql)
                         .bind(column(|row| Some(&row.payload)))
                         .bind(column(|row| row.ordering_key.as_deref()))
                         .bind(column(|row| row.dedupe_key.as_deref()))

@@ -5,6 +5,10 @@ macro_rules! single_options {
     () => {
         /// Drops this event if one of the same type and key is still kept. That is no error: see
         /// [`Published::is_duplicate`]. A key has 1 to 512 bytes.
+        ///
+        /// Postgres can answer with a serialization failure instead, and then the transaction is
+        /// to be retried: under REPEATABLE READ if the first event committed after this
+        /// transaction's snapshot, and under SERIALIZABLE also if it was relayed since.
         pub fn dedupe_key(mut self, key: impl Into<String>) -> Self {
             self.row = self.row.and_then(|row| row.with_dedupe_key(key.into()));
             self

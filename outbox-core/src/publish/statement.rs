@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::PublishError;
-use super::insert::skip_duplicates;
+use super::insert::{skip_duplicates, skip_postgres_duplicates};
 use super::options::envelope_options;
 use super::row::{Due, Envelope, Row};
 use crate::{Context, DomainEvent};
@@ -15,7 +15,7 @@ macro_rules! insert {
     ($values:literal) => {
         concat!(
             "INSERT INTO outbox_events (event_type, payload, ordering_key, dedupe_key, \
-             correlation_id, causation_id, headers, allow_unhandled, version, available_at) VALUES ",
+             correlation_id, causation_id, headers, allow_unhandled, version, available_at) ",
             $values
         )
     };
@@ -23,19 +23,21 @@ macro_rules! insert {
 
 /// Without and with a dedupe key, since `ON CONFLICT` needs the right to read the table.
 macro_rules! dialect {
-    ($values:literal) => {
-        [insert!($values), concat!(insert!($values), skip_duplicates!())]
+    ($values:literal, $skip_duplicates:expr) => {
+        [insert!($values), concat!(insert!($values), $skip_duplicates)]
     };
 }
 
 const POSTGRES: [&str; 2] = dialect!(
-    "($1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text::boolean, \
+    "SELECT $1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text::boolean, \
      $9::text::integer, coalesce(clock_timestamp() + make_interval(secs => $10::text::float8), \
-     to_timestamp($11::text::float8)))"
+     to_timestamp($11::text::float8))",
+    skip_postgres_duplicates!("$1::text", "$4::text")
 );
 const SQLITE: [&str; 2] = dialect!(
-    "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, strftime('%Y-%m-%d %H:%M:%f', \
-     coalesce((julianday('now') - 2440587.5) * 86400 + ?10, ?11 + 0), 'unixepoch'))"
+    "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, strftime('%Y-%m-%d %H:%M:%f', \
+     coalesce((julianday('now') - 2440587.5) * 86400 + ?10, ?11 + 0), 'unixepoch'))",
+    skip_duplicates!()
 );
 
 /// Turns an event into the statement that publishes it, for SeaORM, diesel, tokio-postgres or any
