@@ -1,18 +1,23 @@
 //! The conformance suite: cases run on SQLite and on Postgres, and those about dispatch with Redis too.
 
 mod admin;
+mod admin_dead;
+mod admin_waiting;
 mod backfill;
 mod bad_input;
 mod batches;
 mod browser;
 mod bullmq;
+mod bullmq_pause;
 mod catalog;
 mod commands;
 mod costs;
 mod dashboard;
+mod database_url;
 mod dead_causes;
 mod doctor;
 mod embedding;
+mod environment;
 mod erasure;
 mod failures;
 mod handler_ids;
@@ -28,6 +33,7 @@ mod missing_handler;
 mod notifications;
 mod order;
 mod other_libraries;
+mod pattern_catalog;
 mod patterns;
 mod pausing;
 mod plain_insert;
@@ -37,7 +43,10 @@ mod released;
 mod restores;
 mod retention;
 mod schedules;
+mod shapes;
 mod shutdown;
+mod sink_settings;
+mod sink_support;
 mod sinks;
 mod sources;
 mod stalls;
@@ -49,6 +58,7 @@ mod support;
 mod telemetry;
 mod test_kit;
 mod timing;
+mod transaction_kinds;
 mod transactions;
 mod unhandled;
 mod unit_of_work;
@@ -60,18 +70,23 @@ fn main() -> std::process::ExitCode {
         support::STANDALONE,
         &[
             admin::CASES,
+            admin_dead::CASES,
+            admin_waiting::CASES,
             backfill::CASES,
             bad_input::CASES,
             batches::CASES,
             browser::CASES,
             bullmq::CASES,
+            bullmq_pause::CASES,
             catalog::CASES,
             commands::CASES,
             costs::CASES,
             dashboard::CASES,
+            database_url::CASES,
             dead_causes::CASES,
             doctor::CASES,
             embedding::CASES,
+            environment::CASES,
             erasure::CASES,
             failures::CASES,
             handler_ids::CASES,
@@ -86,6 +101,7 @@ fn main() -> std::process::ExitCode {
             notifications::CASES,
             order::CASES,
             other_libraries::CASES,
+            pattern_catalog::CASES,
             patterns::CASES,
             pausing::CASES,
             plain_insert::CASES,
@@ -95,7 +111,9 @@ fn main() -> std::process::ExitCode {
             restores::CASES,
             retention::CASES,
             schedules::CASES,
+            shapes::CASES,
             shutdown::CASES,
+            sink_settings::CASES,
             sinks::CASES,
             sources::CASES,
             stalls::CASES,
@@ -106,6 +124,7 @@ fn main() -> std::process::ExitCode {
             telemetry::CASES,
             test_kit::CASES,
             timing::CASES,
+            transaction_kinds::CASES,
             transactions::CASES,
             unhandled::CASES,
             unit_of_work::CASES,
