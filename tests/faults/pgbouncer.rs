@@ -1,11 +1,7 @@
 //! PgBouncer in transaction mode, with the two settings that sqlx needs.
 
-use std::fs;
-
-use outbox_rig::{Server, free_port, unprivileged};
-use outbox_tests::{Signal, Status};
+use outbox_tests::Status;
 use sqlx::{Connection, Executor, PgConnection, Row};
-use tempfile::TempDir;
 use url::Url;
 
 use crate::support::*;
@@ -20,8 +16,7 @@ cases![
 
 struct PgBouncer {
     url: String,
-    _server: Server,
-    _folder: TempDir,
+    _server: outbox_rig::PgBouncer,
 }
 
 impl PgBouncer {
@@ -33,31 +28,12 @@ impl PgBouncer {
             (server.get_host(), server.get_port(), server.get_username());
         let database = server.get_database().context("the URL names no database")?;
         let password = url.password().map(|word| format!("password={word}")).unwrap_or_default();
-        let port = free_port()?;
-        // Round robin gives a client another server connection for nearly every transaction.
-        let settings = format!(
-            "[databases]\n\
-             outbox = host={host} port={server_port} dbname={database} user={user} {password}\n\
-             [pgbouncer]\n\
-             listen_addr = 127.0.0.1\n\
-             listen_port = {port}\n\
-             unix_socket_dir =\n\
-             auth_type = any\n\
-             server_round_robin = 1\n\
-             pool_mode = transaction\n\
-             max_prepared_statements = 200\n\
-             ignore_startup_parameters = extra_float_digits\n\
-             {changes}"
-        );
-        let folder = TempDir::with_prefix_in("outbox-pgbouncer.", "/tmp")?;
-        fs::write(folder.path().join("pgbouncer.ini"), settings)?;
-        let mut command = unprivileged("pgbouncer", folder.path())?;
-        command.arg("pgbouncer.ini");
-        let log = folder.path().join("log");
+        let server =
+            format!("host={host} port={server_port} dbname={database} user={user} {password}");
+        let server = outbox_rig::PgBouncer::start_with("outbox", &server, changes).await?;
         Ok(Self {
-            url: format!("postgres://{user}@127.0.0.1:{port}/outbox"),
-            _server: Server::start(command, log, "process up", Signal::KILL).await?,
-            _folder: folder,
+            url: format!("postgres://{user}@127.0.0.1:{}/outbox", server.port()),
+            _server: server,
         })
     }
 }

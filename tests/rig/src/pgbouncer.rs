@@ -17,6 +17,11 @@ pub struct PgBouncer {
 impl PgBouncer {
     /// Serves one database. `server` says how to reach it: `host=… port=… dbname=… user=…`.
     pub async fn start(database: &str, server: &str) -> Result<Self> {
+        Self::start_with(database, server, "").await
+    }
+
+    /// The same, with lines of settings that replace the usual ones.
+    pub async fn start_with(database: &str, server: &str, changes: &str) -> Result<Self> {
         let port = free_port()?;
         // Round robin gives a client another server connection for nearly every transaction.
         let settings = format!(
@@ -33,7 +38,8 @@ impl PgBouncer {
              server_round_robin = 1\n\
              pool_mode = transaction\n\
              max_prepared_statements = 200\n\
-             ignore_startup_parameters = extra_float_digits\n"
+             ignore_startup_parameters = extra_float_digits\n\
+             {changes}"
         );
         let folder = TempDir::with_prefix_in("outbox-pgbouncer.", "/tmp")?;
         fs::write(folder.path().join("pgbouncer.ini"), settings)?;
