@@ -28,7 +28,7 @@ async fn truncate(outbox: &Outbox, pattern: &str) -> Result<()> {
 
 async fn a_worker_records_itself_again_whichever_tables_are_emptied(outbox: &Outbox) -> Result<()> {
     let mut worker = worker(outbox).start().await?;
-    let patterns = ["outbox%", "outbox_subscriptions", "outbox_routes", "outbox_worker_handlers"];
+    let patterns = ["outbox%", "outbox_routes", "outbox_subscriptions", "outbox_worker_handlers"];
     for (starts, pattern) in (2..).zip(patterns) {
         truncate(outbox, pattern).await?;
         let has_started = async || Ok(worker.log()?.matches("worker started").count() >= starts);
@@ -80,8 +80,7 @@ async fn jobs_stay_with_their_handler_when_its_record_is_lost(outbox: &Outbox) -
     outbox.publish(FanOut(Script::new("afterwards"))).await?;
     worker(outbox).drain().await?;
     for handler in ["fan.first", "fan.second", "fan.third"] {
-        let mut done = outbox.journal().successes(handler)?;
-        done.sort();
+        let done = outbox.journal().successes(handler)?;
         assert_eq!(done, ["afterwards", tables[1], tables[0]], "{handler}");
     }
     Ok(())
