@@ -9,7 +9,9 @@ use sqlx::pool::PoolOptions;
 use sqlx::{ConnectOptions, Connection, Database, Pool};
 use tokio::time::timeout;
 
-use crate::admin::Admin;
+#[cfg(feature = "postgres")]
+use super::postgres_url::PostgresUrl;
+use crate::admin::{Admin, Finding};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 
@@ -25,6 +27,12 @@ pub(super) struct DatabaseUrl {
 pub(super) enum Missing {
     Create,
     Refuse,
+}
+
+impl From<String> for DatabaseUrl {
+    fn from(url: String) -> Self {
+        Self { database_url: Some(url) }
+    }
 }
 
 impl DatabaseUrl {
@@ -53,6 +61,21 @@ impl DatabaseUrl {
         }
     }
 
+    /// A warning for each parameter that has no effect. For SQLite, sqlx refuses those.
+    pub fn ignored_parameters(&self) -> Vec<Finding> {
+        match (self.kind(), self.text()) {
+            #[cfg(feature = "postgres")]
+            (Ok(DatabaseKind::Postgres), Ok(url)) => PostgresUrl::new(url).ignored_parameters(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn log_ignored_parameters(&self) {
+        for finding in self.ignored_parameters() {
+            tracing::warn!("{}: {}", finding.text(), finding.remedy().unwrap_or_default());
+        }
+    }
+
     #[cfg_attr(not(feature = "sqlite"), allow(unused_variables))]
     pub async fn connect(&self, missing: Missing, size: u32) -> anyhow::Result<AnyPool> {
         let url = self.text()?;
@@ -63,23 +86,23 @@ impl DatabaseUrl {
         Ok(match self.kind()? {
             #[cfg(feature = "postgres")]
             DatabaseKind::Postgres => {
+                let parts = PostgresUrl::new(url);
+                parts.check().context("DATABASE_URL is not valid")?;
                 // sqlx logs a parameter that it does not know with its value, which may be a password.
                 let parsed = tracing::subscriber::with_default(
                     tracing::subscriber::NoSubscriber::new(),
                     || url.parse(),
                 );
                 let options: sqlx::postgres::PgConnectOptions = parsed.map_err(invalid)?;
-                let after_host = url
-                    .splitn(3, ['/', '?', '#'])
-                    .last()
-                    .and_then(|rest| rest.split_once(['/', '?', '#']));
-                if after_host.is_some_and(|(_, rest)| {
-                    rest.split('=').next().is_some_and(|path| path.contains('@'))
-                }) {
-                    bail!("DATABASE_URL is not valid: percent-encode / ? # and @ in its password");
-                }
-                let place = format!("Postgres at {}:{}", options.get_host(), options.get_port());
-                AnyPool::Postgres(open(options, size, &place).await?)
+                let place = match options.get_socket() {
+                    Some(folder) => format!("Postgres in {}", folder.display()),
+                    None => format!("Postgres at {}:{}", options.get_host(), options.get_port()),
+                };
+                let opened = open(options, size, &place).await;
+                AnyPool::Postgres(opened.map_err(|error| match parts.missing_tls_file() {
+                    Some(hint) => anyhow!("{error}; {hint}"),
+                    None => error,
+                })?)
             }
             #[cfg(feature = "sqlite")]
             DatabaseKind::Sqlite => {
@@ -159,8 +182,18 @@ where
     Ok(pool.connect_lazy_with(options))
 }
 
-async fn answers(connection: &mut impl Connection) -> sqlx::Result<bool> {
+/// Whether a connection is worth keeping. One that has reached a standby would fail job after job.
+async fn answers<C: Connection + 'static>(connection: &mut C) -> sqlx::Result<bool> {
+    let ask = async {
+        #[cfg(feature = "postgres")]
+        if let Some(connection) =
+            (connection as &mut (dyn std::any::Any + Send)).downcast_mut::<sqlx::PgConnection>()
+        {
+            let read_only = "SELECT WHERE current_setting('transaction_read_only') = 'on'";
+            return Ok(sqlx::Executor::fetch_all(connection, read_only).await?.is_empty());
+        }
+        connection.ping().await.map(|()| true)
+    };
     let silence = |_| sqlx::Error::Io(std::io::ErrorKind::TimedOut.into());
-    timeout(Duration::from_secs(2), connection.ping()).await.map_err(silence)??;
-    Ok(true)
+    timeout(Duration::from_secs(2), ask).await.map_err(silence)?
 }

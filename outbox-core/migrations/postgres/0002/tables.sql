@@ -6,6 +6,14 @@ ALTER TABLE outbox_migrations ADD COLUMN oldest_protocol bigint;
 INSERT INTO outbox_migrations (version, oldest_protocol) VALUES (2, 1);
 
 ALTER TABLE outbox_workers ADD COLUMN protocol bigint NOT NULL DEFAULT 1;
+-- What kept the worker from working at its last renewal, one cause to a line.
+ALTER TABLE outbox_workers ADD COLUMN trouble text NOT NULL DEFAULT '';
+
+-- An owner's running chunks with the same `call` are one batch, and count as one against `concurrency`.
+ALTER TABLE outbox_jobs ADD COLUMN call bigint;
+-- The latest `processed_at` of the chunk's events when it was made. An event that has been relayed
+-- since then, or not at all, is another that has come to have the same id.
+ALTER TABLE outbox_jobs ADD COLUMN relayed_at bigint;
 
 ALTER TABLE outbox_events ADD COLUMN tenant text;
 
@@ -21,6 +29,29 @@ CREATE INDEX outbox_routes_patterns ON outbox_routes (prefix) WHERE prefix IS NO
 CREATE VIEW outbox_reserved_types (prefix, unhandled) AS
 VALUES ('bullmq:', 'no relay has registered the BullMQ queue '),
        ('outbox:', 'no handler can take the reserved type outbox:');
+
+-- The one change that reads rows. It only speeds up `erase`, so it is left out where it would keep
+-- publishers waiting. `doctor` then says how to add it.
+DO $$ BEGIN
+    IF pg_relation_size('outbox_jobs') < 32 << 20 THEN
+        CREATE INDEX outbox_jobs_wide ON outbox_jobs (last_event) WHERE last_event - first_event > 20000;
+    END IF;
+END $$;
+
+-- What `outbox_migrations` must hold, for `migrate` to restore in a copy of the schema that has no rows.
+CREATE VIEW outbox_migration_rows (version, oldest_protocol) AS
+SELECT 1, NULL::integer UNION ALL
+SELECT 2, CASE WHEN EXISTS (SELECT FROM outbox_routes WHERE prefix IS NOT NULL) THEN 2 ELSE 1 END;
+
+-- How many attempts of each handler have failed since its last success, as far as workers have reported.
+CREATE TABLE outbox_streaks (
+    subscription_id bigint PRIMARY KEY,
+    failures        bigint NOT NULL,
+    began_at        bigint NOT NULL,
+    reported_at     bigint NOT NULL,
+    -- Whether the last report had a success.
+    restarted       boolean NOT NULL
+) WITH (fillfactor = 50);
 
 -- The services that have each handler, and the path of the function that each has under its id.
 CREATE TABLE outbox_handler_services (
