@@ -57,16 +57,16 @@ impl Maintenance {
         else {
             return Ok(None);
         };
+        // `IS TRUE` makes it a lookup in a hash table, where a join might be a nested loop.
         let delete = "
-            DELETE FROM outbox_events WHERE id IN (
-                SELECT id FROM (
+            DELETE FROM outbox_events WHERE id > $1 AND id <= $2 AND id IN (
+                SELECT id FROM outbox_events WHERE id > $1 AND id <= $2 AND (id IN (
                     SELECT id FROM outbox_events
                     WHERE id > $1 AND id <= $2 AND status = 'dispatched' AND {ms:processed_at} <= {now} - $3
-                    {skip_locked}) AS expired
-                EXCEPT
-                SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
-                WHERE j.first_event <= $2 AND j.last_event > $1
-            ) AND id > $1 AND id <= $2";
+                    EXCEPT
+                    SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
+                    WHERE j.first_event <= $2 AND j.last_event > $1)) IS TRUE
+                {skip_locked})";
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         let mut tx = self.sql.begin(Access::Write).await?;
