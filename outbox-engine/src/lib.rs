@@ -38,12 +38,20 @@ mod executor;
 
 mod wakeup;
 
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "sqlite")),
+    allow(unused, unreachable_code, reason = "with no database, no pool can be given")
+)]
 pub mod admin;
 
 mod plan;
 
 mod services;
 
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "sqlite")),
+    allow(unused, unreachable_code, reason = "with no database, no pool can be given")
+)]
 mod setup;
 
 #[cfg(feature = "testing")]
