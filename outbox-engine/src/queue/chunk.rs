@@ -30,8 +30,13 @@ pub(crate) struct JobChunk {
     /// both, so a worker that has lost the chunk can change nothing.
     pub owner: Option<WorkerId>,
     pub generation: Option<i64>,
+    /// An owner's chunks that share this are one batch, and count as one against `concurrency`.
+    pub call: Option<i64>,
     /// When the backfill that made it began.
     pub replay: Option<i64>,
+    /// None of its events was relayed later than this, which tells them from others that come to have
+    /// their ids. The last release left it out.
+    pub relayed_at: Option<i64>,
     pub error: Option<String>,
     /// The event type and version that a parked chunk waits for a worker to read.
     pub needs: Option<String>,
@@ -51,7 +56,9 @@ impl JobChunk {
             crashes: 0,
             owner: None,
             generation: None,
+            call: None,
             replay: None,
+            relayed_at: None,
             error: None,
             needs: None,
             needs_version: None,
@@ -65,7 +72,7 @@ impl JobChunk {
             "{transition:?} does not lead from {:?} to {state:?}",
             self.state
         );
-        Self { state, owner: None, generation: None, ..self }
+        Self { state, owner: None, generation: None, call: None, ..self }
     }
 }
 

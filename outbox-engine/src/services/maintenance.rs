@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::duties::Duties;
 use super::supervisor::{Ended, Service};
 use crate::convert::duration;
-use crate::observe::deaths::{announce_death, announce_missing};
+use crate::observe::deaths::announce_missing;
 use crate::plan::announce_release;
 use crate::queue::chunk::WorkerId;
 use crate::store::Result;
@@ -181,7 +181,7 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
         Task::Orphans => {
             let recovered = leases.recover_orphans().await?;
             for job in recovered.dead {
-                announce_death(&job.handler_id, &job.event_id, &job.job_id, &job.error);
+                service.deaths.announce(&job.handler_id, &job.event_id, &job.job_id, &job.error);
             }
             service.wakeups.anything_due();
             recovered.chunks

@@ -3,7 +3,7 @@
 -- `requests` has, for each subscription:
 --   jobs             how many the worker wants
 --   max_chunk        the longest chunk to hand out, and `max_keyed_chunk` the longest of one key
---   batch            whether a chunk is one call of the handler
+--   batch            for a batch handler: the `call` that is filling, and its `room` for more jobs
 --   since            the low watermark: none of its jobs is due before this
 --   offers           the only chunks to consider, when they come from Redis
 --   max_crashes      set to take from the suspects: those with at most this many crashes
@@ -13,7 +13,8 @@ CREATE FUNCTION outbox_v2_claim(
     sender bigint, worker bigint, claim_generation bigint, requests jsonb, with_details boolean
 ) RETURNS TABLE (
     subscription bigint, chunk bigint, chunk_events bigint[], keyed boolean, chunk_replay bigint,
-    chunk_attempts bigint, chunk_crashes bigint, max_attempts bigint, backoff bigint, timeout bigint,
+    chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint,
+    max_attempts bigint, backoff bigint, timeout bigint,
     limited boolean, refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
@@ -29,6 +30,7 @@ DECLARE
     allowed_chunks bigint;
     chunk_length integer;
     take integer;
+    filling bigint;
     taken bigint;
     now_ns bigint;
     reoffer bigint[] := '{}';
@@ -47,7 +49,7 @@ BEGIN
         SELECT r.*, (SELECT s FROM outbox_subscriptions s WHERE s.id = r.subscription) AS options,
                ARRAY(SELECT queue FROM outbox_paused_queues) AS paused_queues
         FROM jsonb_to_recordset(requests) AS r (
-            subscription bigint, jobs bigint, max_chunk integer, max_keyed_chunk integer, batch boolean,
+            subscription bigint, jobs bigint, max_chunk integer, max_keyed_chunk integer, batch jsonb,
             since bigint, offers bigint[], max_crashes bigint)
     LOOP
         options := request.options;
@@ -59,6 +61,7 @@ BEGIN
         source_state := CASE WHEN request.max_crashes IS NULL THEN 'ready' ELSE 'suspect' END;
         allowed_jobs := request.jobs;
         allowed_chunks := request.jobs;
+        filling := NULL;
         taken := 0;
         refused_ms := NULL;
         offer_again := false;
@@ -75,9 +78,17 @@ BEGIN
                 refused_ms := 5;
             END IF;
             IF options.concurrency IS NOT NULL THEN
-                SELECT least(allowed_chunks, options.concurrency - count(*)) INTO allowed_chunks
-                FROM outbox_jobs WHERE state = 'running' AND subscription_id = request.subscription;
+                filling := request.batch ->> 'call';
+                SELECT least(allowed_chunks, options.concurrency - count(*) FILTER (WHERE call IS NULL)
+                             - count(DISTINCT (owner, call)) FILTER (WHERE call IS NOT NULL))
+                INTO allowed_chunks
+                FROM outbox_jobs WHERE state = 'running' AND subscription_id = request.subscription
+                  AND (owner = worker AND call = filling) IS NOT TRUE;
                 refused_ms := CASE WHEN allowed_chunks <= 0 THEN 50 END;
+                IF filling IS NOT NULL AND allowed_chunks > 0 THEN
+                    allowed_jobs := least(allowed_jobs, (request.batch ->> 'room')::bigint);
+                    allowed_chunks := allowed_jobs;
+                END IF;
             END IF;
             IF options.rate_step_ns IS NOT NULL THEN
                 now_ns := at_ms * 1000000;
@@ -118,9 +129,10 @@ BEGIN
 
             keyed := waiting.ordering_key IS NOT NULL;
             chunk_replay := waiting.replay;
+            chunk_relayed_at := waiting.relayed_at;
             chunk_attempts := waiting.attempts;
             chunk_crashes := waiting.crashes;
-            chunk_length := CASE WHEN limited AND NOT request.batch THEN 1
+            chunk_length := CASE WHEN limited AND request.batch IS NULL THEN 1
                                  WHEN keyed THEN request.max_keyed_chunk ELSE request.max_chunk END;
             take := least(waiting.size, allowed_jobs - taken,
                           chunk_length * CASE WHEN keyed THEN 1 ELSE allowed_chunks END);
@@ -133,7 +145,7 @@ BEGIN
             chunk := waiting.id;
             chunk_events := waiting.events[1 : least(chunk_length, take)];
             UPDATE outbox_jobs SET state = 'running', owner = worker, generation = claim_generation,
-                                   offered_at = NULL, events = chunk_events
+                                   call = filling, offered_at = NULL, events = chunk_events
             WHERE CURRENT OF candidates;
             allowed_chunks := allowed_chunks - 1;
             RETURN NEXT;
@@ -142,20 +154,21 @@ BEGIN
                 chunk := waiting.id + start;
                 chunk_events := waiting.events[start + 1 : least(start + chunk_length, take)];
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, state, owner, generation)
+                                         crashes, replay, state, owner, generation, call, relayed_at)
                 VALUES (chunk, subscription, chunk_events, waiting.first_event, waiting.last_event,
                         waiting.due_at, waiting.crashes, waiting.replay, 'running', worker,
-                        claim_generation);
+                        claim_generation, filling, waiting.relayed_at);
                 allowed_chunks := allowed_chunks - 1;
                 RETURN NEXT;
             END LOOP;
 
             IF take < waiting.size THEN
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, ordering_key, state)
+                                         crashes, replay, relayed_at, ordering_key, state)
                 VALUES (waiting.id + take, subscription, waiting.events[take + 1 :], waiting.first_event,
                         waiting.last_event, waiting.due_at, waiting.crashes, waiting.replay,
-                        waiting.ordering_key, CASE WHEN keyed THEN 'blocked' ELSE source_state END);
+                        waiting.relayed_at, waiting.ordering_key,
+                        CASE WHEN keyed THEN 'blocked' ELSE source_state END);
                 offer_again := offer_again OR request.offers IS NOT NULL AND NOT keyed;
             END IF;
         END LOOP;
@@ -209,7 +222,8 @@ $$;
 -- `extras` is what few events have or few workers need, in one column so that the others pay little
 -- for it. `with_details` adds what only a raw event shows.
 CREATE FUNCTION outbox_v2_load(ids bigint[], max_bytes bigint, with_details boolean)
-RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text, extras text)
+RETURNS TABLE (id bigint, nonce bigint, event_type text, bytes bigint, payload text, extras text,
+               relayed_at bigint)
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -222,7 +236,9 @@ BEGIN
                 THEN json_build_array(version, correlation_id, causation_id, headers, ordering_key, tenant,
                                       outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')))::text
                 WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
-                THEN json_build_array(version, correlation_id, causation_id, headers)::text END
+                THEN json_build_array(version, correlation_id, causation_id, headers)::text END,
+           CASE WHEN status <> 'pending'
+                THEN outbox_ms(least(greatest(processed_at, 'epoch'), '9999-01-01')) END
     FROM (SELECT *, octet_length(e.payload)::bigint + coalesce(octet_length(headers), 0) AS size
           FROM outbox_events e WHERE e.id = ANY (ids)) AS e;
 END
