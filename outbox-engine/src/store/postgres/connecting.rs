@@ -37,6 +37,7 @@ pub(super) struct SessionSettings {
     /// Zero for none.
     statement_timeout_ms: i64,
     is_read_only: bool,
+    is_read_committed: bool,
     /// The database is SQL_ASCII, so its text may be any bytes.
     has_unchecked_text: bool,
 }
@@ -46,12 +47,14 @@ impl SessionSettings {
         let read = "
             SELECT (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint,
                    current_setting('transaction_read_only') = 'on',
-                   current_setting('server_encoding') = 'SQL_ASCII'";
+                   current_setting('server_encoding') = 'SQL_ASCII',
+                   current_setting('default_transaction_isolation') = 'read committed'";
         let row = connection.fetch_one(read).await?;
         Ok(Self {
             statement_timeout_ms: row.try_get(0)?,
             is_read_only: row.try_get(1)?,
             has_unchecked_text: row.try_get(2)?,
+            is_read_committed: row.try_get(3)?,
         })
     }
 
@@ -59,13 +62,37 @@ impl SessionSettings {
         if self.is_read_only { Err(StoreError::ReadOnly) } else { Ok(()) }
     }
 
+    /// This timeout in milliseconds, unless the user's is shorter.
+    fn timeout_ms(&self, timeout: Duration) -> i64 {
+        let timeout_ms = millis(timeout).clamp(1, i32::MAX.into());
+        if self.statement_timeout_ms > 0 {
+            timeout_ms.min(self.statement_timeout_ms)
+        } else {
+            timeout_ms
+        }
+    }
+
     /// The statement that gives a transaction this timeout, unless the user's is shorter.
     pub fn limit_statements(&self, timeout: Duration) -> String {
-        let timeout_ms = millis(timeout).clamp(1, i32::MAX.into());
-        if (1..=timeout_ms).contains(&self.statement_timeout_ms) {
-            return String::new();
+        format!("SET LOCAL statement_timeout = {};", self.timeout_ms(timeout))
+    }
+
+    /// Whether a statement with this timeout needs no settings of its own.
+    pub fn suit(&self, timeout: Duration) -> bool {
+        self.is_read_committed
+            && !self.has_unchecked_text
+            && !self.is_read_only
+            && self.statement_timeout_ms == self.timeout_ms(timeout)
+    }
+
+    /// The options for a session that starts out with settings that [`suit`](Self::suit). A pooler
+    /// refuses or ignores those, so unlike a `SET` they never reach its other clients.
+    pub fn suitable(&self, options: PgConnectOptions, timeout: Duration) -> PgConnectOptions {
+        let options = options.options([("statement_timeout", self.timeout_ms(timeout))]);
+        match self.is_read_committed {
+            true => options,
+            false => options.options([("default_transaction_isolation", "read committed")]),
         }
-        format!("SET LOCAL statement_timeout = {timeout_ms};")
     }
 
     /// The statement that lets text through as it is stored. Otherwise one value that is not UTF-8

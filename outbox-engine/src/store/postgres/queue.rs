@@ -9,7 +9,7 @@ use sqlx::{FromRow, Row};
 
 use super::Postgres;
 use super::connections::stored_text;
-use super::literals::{bigints, text};
+use super::parameters::Parameter::{Bool, Float, Int, Ints, Text};
 use crate::convert::{duration, to_i64, to_usize};
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
@@ -33,9 +33,9 @@ struct RequestSince<'r> {
 impl JobQueue for Postgres {
     async fn relay(&self) -> Result<Relayed> {
         let since = self.watermarks.lock().events(self.connections.failures());
-        let (sender, batch) = (self.sender, self.relay_batch.get());
-        let query = format!("SELECT * FROM outbox_v2_relay({sender}, {batch}, '{since}')");
-        let row = self.relay_batch.adjust(self.connections.fetch_one(&query)).await?;
+        let query = "SELECT * FROM outbox_v2_relay($1, $2::integer, $3)";
+        let parameters = [Int(self.sender), Int(to_i64(self.relay_batch.get())), Float(since)];
+        let row = self.relay_batch.adjust(self.connections.fetch_one(query, &parameters)).await?;
         let relayed = Relayed {
             unsubscribed: or_default(&row, "unsubscribed")?,
             events: to_usize(or_default(&row, "relayed")?),
@@ -51,17 +51,18 @@ impl JobQueue for Postgres {
     }
 
     async fn claim(&self, claim: &Claim, detail: Detail) -> Result<(Vec<Grant>, Payloads)> {
-        let query = format!(
-            "SELECT * FROM outbox_v2_claim({}, {}, {}, {}, {})",
-            self.sender,
-            claim.worker,
-            claim.generation,
-            text(&self.begin_scans(&claim.requests)?),
-            detail == Detail::Raw
-        );
+        let query = "SELECT * FROM outbox_v2_claim($1, $2, $3, $4::jsonb, $5)";
+        let requests = self.begin_scans(&claim.requests)?;
+        let parameters = [
+            Int(self.sender),
+            Int(claim.worker),
+            Int(claim.generation),
+            Text(&requests),
+            Bool(detail == Detail::Raw),
+        ];
 
         let (mut grants, mut chunks, mut payloads) = (Vec::new(), Vec::new(), Payloads::new());
-        for row in self.connections.fetch(&query).await? {
+        for row in self.connections.fetch(query, &parameters).await? {
             if let Some(id) = row.try_get("chunk")? {
                 chunks.push(ClaimedChunk {
                     id,
@@ -85,15 +86,10 @@ impl JobQueue for Postgres {
     }
 
     async fn load(&self, events: &[i64], max_bytes: usize, detail: Detail) -> Result<Payloads> {
-        // A standby refuses READ WRITE. It might lack an event, which would pass for deleted.
-        let query = format!(
-            "SET TRANSACTION READ WRITE; SELECT * FROM outbox_v2_load({}, {}, {})",
-            bigints(events),
-            to_i64(max_bytes),
-            detail == Detail::Raw
-        );
+        let query = "SELECT * FROM outbox_v2_load($1, $2, $3)";
+        let parameters = [Ints(events), Int(to_i64(max_bytes)), Bool(detail == Detail::Raw)];
         let mut payloads = Payloads::with_capacity(events.len());
-        for row in self.connections.fetch(&query).await? {
+        for row in self.connections.fetch(query, &parameters).await? {
             payloads.extend([event_row(&row)?.into_payload()?]);
         }
         Ok(payloads)
@@ -103,25 +99,25 @@ impl JobQueue for Postgres {
         // `outbox_erase` locks chunks in this order too, so the two cannot deadlock.
         let mut in_order: Vec<_> = settlements.iter().collect();
         in_order.sort_by_key(|settlement| settlement.chunk);
-        let query = format!(
-            "SELECT * FROM outbox_v2_settle({}, {worker}, {})",
-            self.sender,
-            text(&serde_json::to_string(&in_order)?)
-        );
-        if let Some(due) = self.connections.fetch_one(&query).await?.try_get("returned_to")? {
+        let query = "SELECT * FROM outbox_v2_settle($1, $2, $3::jsonb)";
+        let settlements = serde_json::to_string(&in_order)?;
+        let parameters = [Int(self.sender), Int(worker), Text(&settlements)];
+        if let Some(due) =
+            self.connections.fetch_one(query, &parameters).await?.try_get("returned_to")?
+        {
             self.watermarks.lock().lower_all_jobs(due);
         }
         Ok(())
     }
 
     async fn first_due(&self, subscriptions: &[i64]) -> Result<Vec<(i64, Duration)>> {
-        let query = format!("SELECT * FROM outbox_v2_first_due({})", bigints(subscriptions));
+        let query = "SELECT * FROM outbox_v2_first_due($1)";
         let head = |row: PgRow| {
             let (subscription, due, now): (i64, i64, i64) = FromRow::from_row(&row)?;
             self.watermarks.lock().claims(subscription).lower(due);
             Ok((subscription, duration(due - now)))
         };
-        self.connections.fetch(&query).await?.into_iter().map(head).collect()
+        self.connections.fetch(query, &[Ints(subscriptions)]).await?.into_iter().map(head).collect()
     }
 }
 
@@ -162,18 +158,19 @@ impl Postgres {
     }
 }
 
+/// The function fixes the types, so they are not checked again for each row.
 fn event_row(row: &PgRow) -> sqlx::Result<EventRow> {
     let lossy = |text| String::from_utf8_lossy(text).into_owned();
     let payload = stored_text(row, 4)?.map(str::from_utf8);
     Ok(EventRow {
-        id: row.try_get(0)?,
-        nonce: row.try_get(1)?,
+        id: row.try_get_unchecked(0)?,
+        nonce: row.try_get_unchecked(1)?,
         event_type: stored_text(row, 2)?.map(lossy).unwrap_or_default(),
-        bytes: row.try_get(3)?,
+        bytes: row.try_get_unchecked(3)?,
         payload: payload.map(|text| text.unwrap_or_default().to_owned()),
         is_not_utf8: matches!(payload, Some(Err(_))),
         extras: stored_text(row, 5)?.map(lossy),
-        relayed_at: row.try_get(6)?,
+        relayed_at: row.try_get_unchecked(6)?,
     })
 }
 
