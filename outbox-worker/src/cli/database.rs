@@ -57,11 +57,11 @@ impl DatabaseUrl {
 
     /// A warning for each parameter that has no effect. For SQLite, sqlx refuses those.
     pub fn ignored_parameters(&self) -> Vec<Finding> {
-        match (self.kind(), self.text()) {
-            #[cfg(feature = "postgres")]
-            (Ok(DatabaseKind::Postgres), Ok(url)) => PostgresUrl::new(url).ignored_parameters(),
-            _ => Vec::new(),
+        #[cfg(feature = "postgres")]
+        if let (Ok(DatabaseKind::Postgres), Ok(url)) = (self.kind(), self.text()) {
+            return PostgresUrl::new(url).ignored_parameters();
         }
+        Vec::new()
     }
 
     pub fn log_ignored_parameters(&self) {
