@@ -11,6 +11,7 @@ mod bullmq;
 mod bullmq_pause;
 mod catalog;
 mod commands;
+mod costs;
 mod dashboard;
 mod database_url;
 mod dead_causes;
@@ -25,6 +26,7 @@ mod in_process;
 mod jobs;
 mod limits;
 mod lineage;
+mod lock_width;
 mod middleware;
 mod migrations;
 mod missing_handler;
@@ -38,6 +40,7 @@ mod plain_insert;
 mod publishing;
 mod raw_publishing;
 mod released;
+mod restores;
 mod retention;
 mod schedules;
 mod shapes;
@@ -46,6 +49,7 @@ mod sink_settings;
 mod sink_support;
 mod sinks;
 mod sources;
+mod stalls;
 mod start_up;
 mod status;
 mod stories;
@@ -76,6 +80,7 @@ fn main() -> std::process::ExitCode {
             bullmq_pause::CASES,
             catalog::CASES,
             commands::CASES,
+            costs::CASES,
             dashboard::CASES,
             database_url::CASES,
             dead_causes::CASES,
@@ -89,6 +94,7 @@ fn main() -> std::process::ExitCode {
             jobs::CASES,
             limits::CASES,
             lineage::CASES,
+            lock_width::CASES,
             middleware::CASES,
             migrations::CASES,
             missing_handler::CASES,
@@ -102,6 +108,7 @@ fn main() -> std::process::ExitCode {
             publishing::CASES,
             raw_publishing::CASES,
             released::CASES,
+            restores::CASES,
             retention::CASES,
             schedules::CASES,
             shapes::CASES,
@@ -109,6 +116,7 @@ fn main() -> std::process::ExitCode {
             sink_settings::CASES,
             sinks::CASES,
             sources::CASES,
+            stalls::CASES,
             start_up::CASES,
             status::CASES,
             stories::CASES,

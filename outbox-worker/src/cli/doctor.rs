@@ -7,6 +7,9 @@ use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{CheckFailed, Output, inert};
 use crate::admin::{Admin, Diagnosis, Finding, Level};
 
+#[cfg(feature = "bullmq")]
+const HANDLERS_DEADLINE: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub(super) async fn run(
     database: &DatabaseUrl,
     options: DoctorOptions,
@@ -49,10 +52,20 @@ async fn examine(
 ) -> anyhow::Result<Diagnosis> {
     let mut doctor = admin.doctor().old_transaction(options.old_transaction);
     let redis_url = options.redis_url.as_deref().filter(|url| !url.trim().is_empty());
-    // Without a schema there are no handlers to read, and the diagnosis says why.
+    // Without a schema there are no handlers to read, and the diagnosis says why. It also names a lock
+    // on the tables, so this does not wait long for one.
     #[cfg(feature = "bullmq")]
-    if admin.check_schema().await.is_ok() {
-        let handlers = admin.handlers().await?;
+    if let hasty = admin.clone().statement_timeout(HANDLERS_DEADLINE)
+        && hasty.check_schema().await.is_ok()
+    {
+        let handlers = match hasty.handlers().await {
+            Ok(handlers) => handlers,
+            Err(error) => {
+                let text = format!("cannot tell whether a BullMQ queue is recorded: {error}");
+                doctor = doctor.findings([Finding::new("bullmq", Level::Warning, text)]);
+                Vec::new()
+            }
+        };
         let is_recorded = handlers
             .iter()
             .any(|handler| !handler.is_retired() && handler.id().starts_with("bullmq:"));

@@ -18,7 +18,10 @@ DECLARE
     woken bigint[] := '{}';
 BEGIN
     IF settlements @> '[{"keyed": true}]' THEN
-        PERFORM outbox_lock_order();
+        PERFORM outbox_v2_lock_keys(ARRAY(
+            SELECT subscription_id FROM outbox_jobs WHERE id = ANY (ARRAY(
+                SELECT s.chunk FROM jsonb_to_recordset(settlements) AS s (chunk bigint, keyed boolean)
+                WHERE s.keyed))));
     END IF;
 
     FOR settlement IN
@@ -58,7 +61,7 @@ BEGIN
                 CONTINUE WHEN members = '{}';
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
                                          attempts, crashes, ordering_key, state, error, needs,
-                                         needs_version, replay)
+                                         needs_version, replay, relayed_at)
                 SELECT CASE WHEN chunk.ordering_key IS NOT NULL THEN chunk.id + place
                             ELSE nextval('outbox_jobs_id_seq') END,
                        chunk.subscription_id, members, min(member), max(member),
@@ -67,7 +70,7 @@ BEGIN
                        CASE WHEN chunk.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
                             ELSE requeue.state END,
                        coalesce(requeue.error, chunk.error), requeue.needs, requeue.needs_version,
-                       chunk.replay
+                       chunk.replay, chunk.relayed_at
                 FROM unnest(members) AS member;
                 place := place + 1;
                 IF requeue.delay_ms IS NULL THEN
