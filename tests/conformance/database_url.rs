@@ -51,6 +51,9 @@ async fn every_command_names_the_ignored_parameters(outbox: &Outbox) -> Result<(
         assert!(!(output.stdout + &output.stderr).contains(SECRET));
     }
 
+    let listening = outbox.worker(WORKER).env("OUTBOX_LISTEN_URL", url.as_str()).drain().await?;
+    assert_mentions(&listening.stderr, &["parameter schema of --listen-url"]);
+
     let url = url_with(outbox, &[("application_name", "a"), ("options[lock_timeout]", "9s")])?;
     let output = outbox.cli(["status"]).env("DATABASE_URL", url.as_str()).run().await?;
     assert_eq!(output.stderr, "");

@@ -62,16 +62,17 @@ impl DatabaseUrl {
     }
 
     /// A warning for each parameter that has no effect. For SQLite, sqlx refuses those.
-    pub fn ignored_parameters(&self) -> Vec<Finding> {
+    #[cfg_attr(not(feature = "postgres"), allow(unused_variables))]
+    pub fn ignored_parameters(&self, setting: &str) -> Vec<Finding> {
         #[cfg(feature = "postgres")]
         if let (Ok(DatabaseKind::Postgres), Ok(url)) = (self.kind(), self.text()) {
-            return PostgresUrl::new(url).ignored_parameters();
+            return PostgresUrl::new(url).ignored_parameters(setting);
         }
         Vec::new()
     }
 
-    pub fn log_ignored_parameters(&self) {
-        for finding in self.ignored_parameters() {
+    pub fn log_ignored_parameters(&self, setting: &str) {
+        for finding in self.ignored_parameters(setting) {
             tracing::warn!("{}: {}", finding.text(), finding.remedy().unwrap_or_default());
         }
     }

@@ -24,7 +24,8 @@ pub(super) async fn run(
         }
     };
     let findings = diagnosis.findings().iter().cloned();
-    let diagnosis: Diagnosis = database.ignored_parameters().into_iter().chain(findings).collect();
+    let diagnosis: Diagnosis =
+        database.ignored_parameters("DATABASE_URL").into_iter().chain(findings).collect();
     let healthy = diagnosis.is_healthy();
     output.show(&json!({ "healthy": healthy, "findings": diagnosis.findings() }), |_| {
         let mut lines = Vec::new();

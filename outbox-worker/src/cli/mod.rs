@@ -208,7 +208,7 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
     let output = Output { json };
     // `doctor` has them among its findings.
     if !matches!(command, Command::Doctor(_) | Command::Completions { .. }) {
-        database.log_ignored_parameters();
+        database.log_ignored_parameters("DATABASE_URL");
     }
     match (command, role) {
         (Command::Run(options), Role::Worker) => run::work(&database, options, setup).await,

@@ -99,8 +99,8 @@ impl<'u> PostgresUrl<'u> {
         })
     }
 
-    /// A warning for each parameter that has no effect.
-    pub fn ignored_parameters(&self) -> Vec<Finding> {
+    /// A warning for each parameter that has no effect. `setting` is where the URL was given.
+    pub fn ignored_parameters(&self, setting: &str) -> Vec<Finding> {
         let mut findings = Vec::new();
         // With an `?` or an `&` that was not encoded, the rest of a password reads as parameters.
         let mut may_be_secret = self.rest.contains('@');
@@ -108,9 +108,9 @@ impl<'u> PostgresUrl<'u> {
             if !is_known(name) {
                 let remedy = remedy(name);
                 let text = if remedy.is_none() && (may_be_secret || !is_plain(name)) {
-                    format!("parameter number {place} of DATABASE_URL is ignored")
+                    format!("parameter number {place} of {setting} is ignored")
                 } else {
-                    format!("the parameter {name} of DATABASE_URL is ignored")
+                    format!("the parameter {name} of {setting} is ignored")
                 };
                 let remedy = remedy.unwrap_or_else(|| {
                     "remove it or, for a setting of the server, write options=-cNAME%3DVALUE".into()
@@ -213,7 +213,7 @@ mod tests {
             "postgres://localhost/shop?pwd=hunter2",
             "postgres://app:1?hunter2=b@localhost/shop",
         ] {
-            let findings = PostgresUrl::new(url).ignored_parameters();
+            let findings = PostgresUrl::new(url).ignored_parameters("DATABASE_URL");
             assert!(!findings.is_empty(), "{url}");
             assert!(!format!("{findings:?}").contains("hunter2"), "{url}");
         }
@@ -229,7 +229,10 @@ mod tests {
         ] {
             assert!(url.parse::<PgConnectOptions>().is_ok(), "{url}");
             let parts = PostgresUrl::new(url);
-            assert!(parts.check().is_ok() && parts.ignored_parameters().is_empty(), "{url}");
+            assert!(
+                parts.check().is_ok() && parts.ignored_parameters("DATABASE_URL").is_empty(),
+                "{url}"
+            );
         }
     }
 }

@@ -74,6 +74,7 @@ impl RelayOptions {
         }
         if let Some(url) = self.listen_url.as_ref().filter(|_| !self.no_listen) {
             let direct = DatabaseUrl::from(url.clone());
+            direct.log_ignored_parameters("--listen-url");
             let pool = direct.connect(Missing::Refuse, 1).await;
             builder.config.listen_pool =
                 Some(pool.context("--listen-url, read as a DATABASE_URL")?);
