@@ -83,7 +83,7 @@ impl Plan {
 /// Logs it if a release has shut out the older workers. Returns how many jobs it released.
 pub(crate) fn announce_release(released: Released) -> u64 {
     if released.raised_protocol {
-        tracing::info!(
+        tracing::warn!(
             "a handler needs protocol {PROTOCOL} and no older worker is alive, so older ones are refused from now on"
         );
     }

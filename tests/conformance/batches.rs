@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use outbox_core::publish;
+
 use crate::support::*;
 
 cases![
@@ -11,6 +13,7 @@ cases![
     a_batch_waits_to_fill_and_goes_back_at_a_stop: slow,
     concurrency_counts_calls_however_the_events_were_committed,
     a_batch_whose_service_is_down_backs_off_after_a_few_calls: slow,
+    one_tenants_failures_cost_no_other_tenant_an_attempt: slow,
 ];
 
 const BULK: &str = env!("CARGO_BIN_EXE_fixture-bulk");
@@ -110,5 +113,25 @@ async fn a_batch_whose_service_is_down_backs_off_after_a_few_calls(outbox: &Outb
     let count = |line: &str| line.split_once("jobs=")?.1.split(' ').next()?.parse::<usize>().ok();
     let in_full = log.matches("job is dead").count();
     assert_eq!(counted.filter_map(count).sum::<usize>() + in_full, 1000, "{log}");
+    Ok(())
+}
+
+async fn one_tenants_failures_cost_no_other_tenant_an_attempt(outbox: &Outbox) -> Result<()> {
+    let mut tx = outbox.database().begin().await?;
+    for number in 1..=200 {
+        let (tenant, script) = match number % 20 {
+            0 => ("well", Script::new("well")),
+            1..10 => ("down", Script::new("down").then(fail())),
+            _ => ("also down", Script::new("down").then(fail())),
+        };
+        publish(tx.open(), &Batched(script)).header("tenant", tenant).await?;
+    }
+    tx.commit().await?;
+    outbox.worker(BULK).drain().await?;
+
+    assert_eq!(outbox.status().await?.jobs.dead, 190);
+    assert_eq!(outbox.journal().successes("first")?, ["well"]);
+    let attempts = outbox.journal().attempts("large")?;
+    assert!(attempts.iter().filter(|&&attempt| attempt == 1).count() < 30, "{attempts:?}");
     Ok(())
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use outbox_core::{DomainEvent, State, on_domain_event, publish};
 use outbox_tests::Command;
+use outbox_worker::connect::{Message, SendError, Sink, SinkOptions};
 use outbox_worker::{Builder, ErrorKind, Worker};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -20,6 +21,7 @@ cases![
     taking_over_moves_an_id_with_its_jobs: dispatch slow,
     taking_over_ends_the_sharing,
     a_retired_id_is_free: slow,
+    a_sinks_id_is_shared_only_by_sinks_of_one_type: sqlite_only,
 ];
 
 #[derive(Serialize, Deserialize, DomainEvent)]
@@ -201,5 +203,23 @@ async fn a_retired_id_is_free(outbox: &Outbox) -> Result<()> {
 
     assert_eq!(outbox.journal().successes("basic")?, ["new"]);
     assert_eq!(services(outbox, "basic").await?, json!(["audit", []]));
+    Ok(())
+}
+
+async fn a_sinks_id_is_shared_only_by_sinks_of_one_type(outbox: &Outbox) -> Result<()> {
+    struct Broker<const TEAM: u8>;
+
+    impl<const TEAM: u8> Sink for Broker<TEAM> {
+        async fn send(&self, messages: &[Message]) -> Vec<Result<(), SendError>> {
+            vec![Ok(()); messages.len()]
+        }
+    }
+    let service = |name| crate::in_process::builder(outbox, &[]).service(name);
+    let options = || SinkOptions::new("broker", ["order.placed"]);
+    service("orders").sink(options(), Broker::<1>).build().await?;
+    service("relay").sink(options(), Broker::<1>).build().await?;
+    let other = service("users").sink(options(), Broker::<2>).build().await;
+    let refusal = other.err().context("it was accepted")?.to_string();
+    assert_mentions(&refusal, &["Broker<1>", "--take-over broker"]);
     Ok(())
 }

@@ -6,6 +6,7 @@ use crate::support::*;
 cases![
     a_job_that_loses_its_own_connection_spends_attempts: postgres_only,
     a_transaction_timeout_is_the_jobs_failure: newest_postgres postgres_alone slow,
+    the_users_limit_on_idle_transactions_holds_for_a_job: postgres_only slow,
     read_only_connections_are_dropped_and_cost_no_attempt: postgres_only slow,
     the_cause_of_a_refused_connection_is_named: own_postgres postgres_alone slow,
 ];
@@ -37,6 +38,16 @@ async fn a_transaction_timeout_is_the_jobs_failure(outbox: &Outbox) -> Result<()
     assert_eq!(outbox.journal().attempts("statements")?, [1, 2]);
     let dead = outbox.only_dead_job().await?;
     assert!(dead.error.contains("transaction timeout"), "{}", dead.error);
+    Ok(())
+}
+
+async fn the_users_limit_on_idle_transactions_holds_for_a_job(outbox: &Outbox) -> Result<()> {
+    let script = Script::new("a").then(Step::Work(Duration::from_secs(3)));
+    outbox.publish(Statements { script, sql: Vec::new() }).await?;
+    let url = url_with(outbox, "options", "-c idle_in_transaction_session_timeout=2000")?;
+    outbox.worker(WORKER).env("OUTBOX_QUEUE", "faults").env("DATABASE_URL", url).drain().await?;
+    let dead = outbox.only_dead_job().await?;
+    assert!(dead.error.contains("idle-in-transaction"), "{}", dead.error);
     Ok(())
 }
 

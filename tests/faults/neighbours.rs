@@ -7,6 +7,7 @@ cases![
     a_handler_gets_its_share_of_slots_beside_one_that_hangs: slow,
     a_large_payload_starts_while_others_fill_the_memory_for_them: slow,
     an_event_that_is_not_utf8_dies_alone: unmigrated,
+    a_handler_that_keeps_sqlites_write_lock_is_named: sqlite_only slow,
 ];
 
 async fn a_handler_gets_its_share_of_slots_beside_one_that_hangs(outbox: &Outbox) -> Result<()> {
@@ -70,4 +71,14 @@ async fn an_event_that_is_not_utf8_dies_alone(outbox: &Outbox) -> Result<()> {
     let dead = outbox.only_dead_job().await?;
     assert!(dead.error.contains("not UTF-8"), "{}", dead.error);
     outbox.cli(["event", "show", &dead.event_id]).run().await.map(drop)
+}
+
+async fn a_handler_that_keeps_sqlites_write_lock_is_named(outbox: &Outbox) -> Result<()> {
+    let (_worker, site) = monitored(worker(outbox)).await?;
+    crate::load::create_ledger(outbox).await?;
+    outbox.publish(SqliteTx(Script::new("a").then(wait_at("go")))).await?;
+    wait_for_page(&site, "readyz", "with_tx has held the write lock").await?;
+    wait_for_problem(outbox, "with_tx has held the write lock").await?;
+    outbox.journal().open_gate("go")?;
+    wait_for_page(&site, "readyz", "ok\n").await
 }

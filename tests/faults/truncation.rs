@@ -39,6 +39,8 @@ async fn a_worker_records_itself_again_whichever_tables_are_emptied(outbox: &Out
     }
     assert_eq!(outbox.journal().successes("basic")?, patterns);
     worker.wait_for_log("no longer has this worker's handlers").await?;
+    // It has a handler more, which needs an id that is not taken.
+    outbox.record_handlers(NEXT).await?;
     worker.stop().await.map(drop)
 }
 

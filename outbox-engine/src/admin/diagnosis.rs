@@ -280,7 +280,8 @@ impl Diagnosis {
                 "dead",
                 Level::Warning,
                 text,
-                "deploy a handler or a sink for them, and `dead retry --events --all`",
+                "`dead list --events` has the causes. Deploy a handler or a sink for them, and \
+                 `dead retry --events --all`; but first discard any of the type outbox:unreadable",
             );
         }
         self.otherwise("dead", "no job or event is dead");

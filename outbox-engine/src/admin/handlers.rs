@@ -27,7 +27,14 @@ impl Admin {
             store.retire(subscription).await?;
         }
         // Counted now that no more can be made.
-        let jobs = subscriptions_of(&store, handler).await?.iter().map(|found| found.jobs).sum();
+        let retired = subscriptions_of(&store, handler).await?;
+        if let Some(workers @ 1..) = retired.iter().map(|found| found.workers).max() {
+            tracing::warn!(
+                workers,
+                "workers still have the retired handler: it gets no events until one of them restarts"
+            );
+        }
+        let jobs = retired.iter().map(|found| found.jobs).sum();
         Ok(Retired { admin: self.clone(), subscriptions, jobs })
     }
 }

@@ -19,7 +19,7 @@ impl Admin {
     /// Waits until the event is relayed and none of its jobs is open, and tells how that ended.
     ///
     /// A job that is retrying, paused or without a worker is open. The events that its handlers
-    /// publish are not waited for. Call it after the commit: until then the event is
+    /// publish are not waited for. A delayed event waits for the relay until it is due. Call it after the commit: until then the event is
     /// [`Gone`](Outcome::Gone).
     ///
     /// After `timeout` it fails with [`ErrorKind::TimedOut`], and names what it was waiting for. It

@@ -158,7 +158,8 @@ impl SinkOptions {
         Self { batch_size: messages, ..self }
     }
 
-    pub(crate) fn spec(&self) -> Result<HandlerSpec, Error> {
+    /// `type_name` is the sink's. Like a function's path, it tells whether two services mean the same.
+    pub(crate) fn spec(&self, type_name: &str) -> Result<HandlerSpec, Error> {
         self.check().map_err(|flaw| {
             Error::new(ErrorKind::Settings, format!("the sink {:?} {flaw}", self.id))
         })?;
@@ -169,8 +170,8 @@ impl SinkOptions {
             selectors.into_iter().map(|selector| Takes { selector, version: Takes::ANY_VERSION });
         let system = self.system.clone().unwrap_or_else(|| self.id.clone());
         Ok(HandlerSpec {
-            function_path: format!("the sink for {system}"),
-            location: format!("the settings for {system}"),
+            function_path: type_name.into(),
+            location: format!("a sink for {system}"),
             queue: self.queue.clone(),
             ordered: self.ordered,
             batch: Some(Batch { size: self.batch_size, wait: Duration::ZERO }),

@@ -15,6 +15,8 @@ pub(crate) struct Job {
     pub place: usize,
     /// The jobs of its chunk share an ordering key.
     pub keyed: bool,
+    /// Within a batch, the call that it was first meant for. Its tenant's jobs share that.
+    pub group: usize,
     pub payload: Payload,
     /// The attempt that it is on, from 1.
     pub attempt: i64,
@@ -32,6 +34,8 @@ pub(crate) struct Call {
     pub fence: Option<JobFence>,
     /// Set if the jobs fail with this error and no call, as their batch has been given up.
     pub verdict: Option<String>,
+    /// What all the calls of a batch take as the jitter of their backoff, so that it comes back as one.
+    pub jitter: Option<f64>,
 }
 
 impl Call {
@@ -40,7 +44,7 @@ impl Call {
         &self.jobs[0]
     }
 
-    /// `jitter` is from 0 to 1. The jobs share it, so that a batch comes back as one.
+    /// `jitter` is from 0 to 1.
     pub fn next_states(&self, outcomes: PerJob<Outcome>, jitter: f64) -> PerJob<NextState> {
         let next = |outcome, jobs, job: &Job| match outcome {
             Outcome::Succeeded => NextState::Done,

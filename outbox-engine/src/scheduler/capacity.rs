@@ -14,6 +14,7 @@ pub(super) struct Capacity {
     pub limit: usize,
     taken: usize,
     pub has_spares: bool,
+    spares_taken: usize,
     /// These two are as of the last review: a busy handler's part of the limit, and how many spare
     /// slots each may have.
     share: usize,
@@ -22,7 +23,7 @@ pub(super) struct Capacity {
 
 impl Capacity {
     pub fn new(limit: usize, has_spares: bool) -> Self {
-        Self { limit, taken: 0, has_spares, share: limit, spares: 0 }
+        Self { limit, taken: 0, has_spares, spares_taken: 0, share: limit, spares: 0 }
     }
 
     pub fn free(&self) -> usize {
@@ -41,10 +42,16 @@ impl Capacity {
         self.spares = if self.has_spares { beyond_share.max(all_are_stuck.into()) } else { 0 };
     }
 
-    /// A handler gets more than one only if its calls are known to return, as it may hang too.
+    /// A handler gets more than one only if its calls are known to return, as it may hang too. Spares
+    /// may double the limit, and the last quarter of them is kept for handlers with nothing running.
     pub fn allows_spare(&self, queue: &HandlerQueue) -> bool {
-        let most = if queue.is_timed() { self.share } else { 1 };
+        let most =
+            if queue.is_timed() && self.spares_taken * 4 < self.limit * 3 { self.share } else { 1 };
         !self.is_full() || queue.spare_calls < self.spares && queue.running_calls < most
+    }
+
+    pub fn count_spare(&mut self, is_taken: bool) {
+        self.spares_taken = if is_taken { self.spares_taken + 1 } else { self.spares_taken - 1 };
     }
 
     /// Counts one more slot as taken, or one fewer.

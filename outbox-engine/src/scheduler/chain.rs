@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use super::call::Job;
-use crate::queue::outcome::NextState;
+use crate::queue::outcome::{NextState, PerJob};
 
 /// When this many jobs of a batch have failed alone with no success between them, it is the handler
 /// that fails and not the events.
 const FAILURES_TO_GIVE_UP: u8 = 16;
+/// The same, if the handler has been seen to work for this batch.
+const FAILURES_TO_GIVE_UP_AFTER_SUCCESS: u8 = 64;
 /// From this many on, the next job to try comes from elsewhere in the batch, as bad events often
 /// come in a row.
 const FAILURES_TO_SAMPLE: u8 = 2;
@@ -17,8 +19,12 @@ const FAILURES_TO_SAMPLE: u8 = 2;
 pub(crate) struct Chain {
     calls: VecDeque<Vec<Job>>,
     jobs: usize,
-    is_batch: bool,
+    /// Set for a batch.
+    jitter: Option<f64>,
+    /// How many [groups](Job::group) have been numbered.
+    groups: usize,
     is_split: bool,
+    has_succeeded: bool,
     failures_in_a_row: u8,
     verdict: Option<String>,
 }
@@ -32,8 +38,15 @@ impl Chain {
 
     /// The calls of one batch.
     pub fn of(calls: impl IntoIterator<Item = Vec<Job>>) -> Self {
-        let calls: VecDeque<_> = calls.into_iter().filter(|jobs| !jobs.is_empty()).collect();
-        Self { jobs: calls.iter().map(Vec::len).sum(), calls, is_batch: true, ..Self::default() }
+        let mut chain = Self::default();
+        chain.push_groups(calls.into_iter().collect());
+        // An event's nonce is random.
+        let random = |job: &Job| (job.payload.id().nonce.rem_euclid(1000) as f64) / 1000.0;
+        Self { jitter: chain.next_job().map(random), ..chain }
+    }
+
+    pub fn jitter(&self) -> Option<f64> {
+        self.jitter
     }
 
     pub fn jobs(&self) -> usize {
@@ -49,7 +62,7 @@ impl Chain {
         self.is_split
     }
 
-    /// The error that what is left of a batch fails with, once that has been given up.
+    /// The error that the next call's jobs fail with, if their group has been given up.
     pub fn verdict(&self) -> Option<String> {
         self.verdict.clone()
     }
@@ -69,45 +82,72 @@ impl Chain {
         }
     }
 
-    /// The halves of a call that failed come next.
+    fn push_groups(&mut self, calls: Vec<Vec<Job>>) {
+        for mut jobs in calls.into_iter().rev() {
+            self.groups += 1;
+            jobs.iter_mut().for_each(|job| job.group = self.groups);
+            self.push_front(jobs);
+        }
+    }
+
+    /// The halves of a call that failed come next. After a group has been given up, the next gets one
+    /// job's chance to show that it fares better.
     pub(super) fn split(&mut self, mut jobs: Vec<Job>) {
         self.is_split = true;
+        let group = jobs.first().map_or(0, |job| job.group);
         self.push_front(jobs.split_off(jobs.len() / 2));
         self.push_front(jobs);
+        if self.is_failing() {
+            self.sample(group);
+        }
     }
 
     /// The jobs come next, as one call for each group. `groups` has a number for each job.
     pub(super) fn regroup(&mut self, jobs: Vec<Job>, groups: &[usize]) {
         let mut calls = vec![Vec::new(); groups.iter().max().map_or(0, |last| last + 1)];
         jobs.into_iter().zip(groups).for_each(|(job, &group)| calls[group].push(job));
-        calls.into_iter().rev().for_each(|call| self.push_front(call));
+        self.push_groups(calls);
     }
 
-    /// Takes in how a call has ended, which decides what a batch tries next.
-    pub(super) fn note_ending(&mut self, next: &NextState) {
+    fn is_failing(&self) -> bool {
+        self.failures_in_a_row
+            >= if self.has_succeeded {
+                FAILURES_TO_GIVE_UP_AFTER_SUCCESS
+            } else {
+                FAILURES_TO_GIVE_UP
+            }
+    }
+
+    /// Takes in how a call of this group has ended, which decides what a batch tries next. Only that
+    /// group can be given up, as one tenant's failures say little of another's events.
+    pub(super) fn note_ending(&mut self, group: usize, next: &PerJob<NextState>) {
+        self.verdict = None;
+        let (PerJob::All(next), Some(_)) = (next, self.jitter) else { return };
         let error = match next {
-            _ if !self.is_batch => return,
-            NextState::Done => return self.failures_in_a_row = 0,
+            NextState::Done => {
+                (self.failures_in_a_row, self.has_succeeded) = (0, true);
+                return;
+            }
             NextState::Retry { error, .. } | NextState::Dead { error, refundable: true } => error,
             _ => return,
         };
         self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-        if self.failures_in_a_row >= FAILURES_TO_GIVE_UP {
-            let all = self.extract(|_| true);
-            self.push_front(all);
-            self.verdict = Some(format!(
-                "not tried alone, as {FAILURES_TO_GIVE_UP} others of its batch had failed: {error}"
-            ));
+        if self.is_failing() {
+            let rest = self.extract(|job| job.group == group);
+            self.verdict = (!rest.is_empty()).then(|| {
+                format!("not tried alone, as many others of its batch had failed: {error}")
+            });
+            self.push_front(rest);
         } else if self.failures_in_a_row >= FAILURES_TO_SAMPLE {
-            self.sample();
+            self.sample(group);
         }
     }
 
-    /// Makes one job the next call: that at a half of the rest, then at a quarter, at three, and so on.
-    fn sample(&mut self) {
+    /// Makes one job the next call: that at a half of the group, then at a quarter, at three, and so on.
+    fn sample(&mut self, group: usize) {
         let in_256ths = usize::from((self.failures_in_a_row - 1).reverse_bits());
-        let jobs = || self.calls.iter().flatten();
-        let Some(picked) = jobs().nth(self.jobs * in_256ths / 256) else { return };
+        let jobs = || self.calls.iter().flatten().filter(|job| job.group == group);
+        let Some(picked) = jobs().nth(jobs().count() * in_256ths / 256) else { return };
         let first_of_key = jobs().find(|job| job.keyed && job.chunk == picked.chunk);
         let Job { chunk, place, .. } = *first_of_key.unwrap_or(picked);
         let alone = self.extract(|job| (job.chunk, job.place) == (chunk, place));

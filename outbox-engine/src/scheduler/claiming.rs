@@ -96,7 +96,13 @@ impl Scheduler {
             busy_handlers: self.queues.iter().filter(|queue| queue.is_busy(now)).count(),
             claiming_handlers: self.queues.iter().filter(|queue| queue.is_claim_due(now)).count(),
         };
+        // Handlers without a transaction take a share of all slots, but none of these.
+        let wants_transactions =
+            |queue: &&HandlerQueue| queue.handler.transactional && queue.is_busy(now);
+        let share_of_all = (usage.slots / usage.busy_handlers.max(1)).max(1);
         let transaction_usage = SlotUsage {
+            busy_handlers: (self.queues.iter().filter(wants_transactions).count())
+                .max(self.transaction_slots.limit / share_of_all),
             slots: self.transaction_slots.limit,
             free: usage.free.min(self.transaction_slots.free()),
             ..usage

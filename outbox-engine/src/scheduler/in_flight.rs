@@ -112,7 +112,9 @@ impl InFlight {
         let mut jobs = Vec::with_capacity(found.len());
         for (place, payload) in found.into_iter().enumerate() {
             match payload.cloned() {
-                Some(payload) => jobs.push(Job { chunk: key, place, keyed, payload, attempt }),
+                Some(payload) => {
+                    jobs.push(Job { chunk: key, place, keyed, group: 0, payload, attempt })
+                }
                 None => self.close_job(key, place, &NextState::Void),
             }
         }
@@ -138,8 +140,8 @@ impl InFlight {
             continues: rest.next_job().is_some_and(|next| next.chunk == first.chunk),
         });
         let (handler, policy) = (origin.handler, origin.policy);
-        let (jobs, verdict) = (jobs.to_vec(), rest.verdict());
-        Some(Call { handler, jobs, replay: claimed.replay, policy, fence, verdict })
+        let (jobs, verdict, jitter) = (jobs.to_vec(), rest.verdict(), rest.jitter());
+        Some(Call { handler, jobs, replay: claimed.replay, policy, fence, verdict, jitter })
     }
 
     /// Records what becomes of a call's jobs, and with them of the calls that were to follow.
@@ -164,9 +166,7 @@ impl InFlight {
         if halts_all || !halted_keys.is_empty() {
             self.give_back(rest.extract(|job| halts_all || halted_keys.contains(&job.chunk)));
         }
-        if let PerJob::All(next) = next {
-            rest.note_ending(next);
-        }
+        rest.note_ending(jobs.first().map_or(0, |job| job.group), next);
     }
 
     /// Returns jobs that have not started to the database, with no attempt spent.

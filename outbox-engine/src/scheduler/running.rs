@@ -49,6 +49,10 @@ impl Scheduler {
         count(&mut queue.running_calls);
         if slot.spare {
             count(&mut queue.spare_calls);
+            self.all_slots.count_spare(is_taken);
+            if queue.handler.transactional {
+                self.transaction_slots.count_spare(is_taken);
+            }
         } else {
             self.all_slots.count(is_taken);
         }

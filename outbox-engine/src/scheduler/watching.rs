@@ -36,6 +36,15 @@ impl Scheduler {
         self.transaction_slots.review(with_transactions.map(|(_, &slots)| slots));
     }
 
+    /// The `tx` handler that has been running for longest, and since when.
+    pub fn oldest_transaction(&self) -> Option<(usize, Instant)> {
+        let is_open = |slot: &&Slot| {
+            self.queues[slot.handler].handler.transactional && slot.deadline.is_some()
+        };
+        let oldest = self.slots.values().filter(is_open).min_by_key(|slot| slot.assigned)?;
+        Some((oldest.handler, oldest.assigned))
+    }
+
     fn give_back_overdue(&mut self, now: Instant) {
         let is_overdue = |since: Instant| now.duration_since(since) >= MAX_WAIT_FOR_SLOT;
         let mut overdue = Vec::new();

@@ -8,12 +8,15 @@ use tokio::time::sleep;
 use super::context::{Context, Emission};
 use super::supervisor::{Ended, Service};
 use crate::convert::{duration, millis};
+use crate::phrases::age;
+use crate::scheduler::Scheduler;
 use crate::store::{Activity, Result, Streak};
 
 const EVERY: Duration = Duration::from_secs(10);
 const MAX_REST: Duration = Duration::from_secs(30);
 /// A shorter wait is not reported by itself, so that an idle worker writes nothing.
 const NOTABLE_LAG: Duration = Duration::from_secs(1);
+const LONG_WRITE: Duration = Duration::from_secs(10);
 const REPEAT_EMISSIONS: Duration = Duration::from_secs(3600);
 
 pub(super) async fn run(service: Service) -> Ended {
@@ -38,15 +41,26 @@ pub(super) async fn run(service: Service) -> Ended {
         };
         if backoff.check(measure.await).await.is_some() {
             // It reads every open job, so a large backlog earns a longer rest.
-            sleep((started.elapsed() * 100).clamp(every, MAX_REST)).await;
+            let until = Instant::now() + (started.elapsed() * 100).clamp(every, MAX_REST);
+            sleep(every).await;
+            // What this worker has done is cheap to report, and `doctor` goes by it.
+            while Instant::now() + every / 2 < until {
+                backoff.check(report(&service, Duration::ZERO).await).await;
+                sleep(every).await;
+            }
         }
     }
 }
 
 /// Tells what needs no database, so that it is told when that is away too.
 pub(super) async fn report_locally(service: Service) -> Ended {
+    let mut write_lock = service.vital_backoff("sharing the database");
     loop {
         service.log_counts(Some(Instant::now()));
+        match hogs_write_lock(&service) {
+            Some(complaint) => _ = write_lock.failed(complaint),
+            None => write_lock.recovered(),
+        }
         #[cfg(feature = "metrics")]
         crate::observe::metrics::set_ready(
             &service.settings.service,
@@ -54,6 +68,20 @@ pub(super) async fn report_locally(service: Service) -> Ended {
         );
         sleep(Duration::from_secs(1)).await;
     }
+}
+
+/// Where there is one writer at a time, a `tx` handler that hangs stops all the others.
+fn hogs_write_lock(context: &Context) -> Option<String> {
+    let oldest = context.slots.read(Scheduler::oldest_transaction);
+    let (handler, since) = oldest.filter(|_| context.store.profile.single_writer)?;
+    let (id, held) =
+        (&context.slots.executor.served[handler].subscription.handler.id, since.elapsed());
+    (held >= LONG_WRITE).then(|| {
+        format!(
+            "the `tx` handler {id} has held the write lock for {}, and every other writer waits",
+            age(held)
+        )
+    })
 }
 
 /// Writes what has happened since the last report.

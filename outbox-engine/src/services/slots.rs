@@ -200,7 +200,7 @@ impl Slots {
 
     /// Decides what an outcome leads to, and logs it.
     fn judge(&self, call: &Call, outcome: PerJob<Outcome>) -> PerJob<NextState> {
-        let next_states = call.next_states(outcome, fastrand::f64());
+        let next_states = call.next_states(outcome, call.jitter.unwrap_or_else(fastrand::f64));
         self.logs[call.handler].note(call, &next_states);
         if let PerJob::All(NextState::Postpone { error, .. }) = &next_states {
             self.interruptions.lock().failed(error);

@@ -34,7 +34,8 @@ pub struct Config {
     pub redis_url: Option<String>,
     /// It exists from the start, so that a probe can say "starting".
     pub health: Arc<HealthState>,
-    sinks: Vec<(SinkOptions, Arc<dyn DynSink>)>,
+    /// Each with the name of its type.
+    sinks: Vec<(SinkOptions, &'static str, Arc<dyn DynSink>)>,
     sources: Sources,
 }
 
@@ -75,7 +76,7 @@ impl Config {
 
     /// Subscribes a sink.
     pub fn add_sink(&mut self, options: SinkOptions, sink: impl Sink) {
-        self.sinks.push((options, Arc::new(sink)));
+        self.sinks.push((options, std::any::type_name_of_val(&sink), Arc::new(sink)));
     }
 
     /// Adds a source.
@@ -186,9 +187,9 @@ impl Config {
             let unchosen = linked.extract_if(.., |handler| !chosen.contains(&handler.spec.id));
             left_out.extend(unchosen.map(|handler| handler.spec.id.clone()));
         }
-        for (options, sink) in &self.sinks {
+        for (options, type_name, sink) in &self.sinks {
             linked.push(Handler {
-                spec: Arc::new(options.spec()?),
+                spec: Arc::new(options.spec(type_name)?),
                 code: Code::Sink(Arc::clone(sink)),
             });
         }
@@ -202,12 +203,16 @@ impl Config {
         for (place, (name, _)) in sources.iter().enumerate() {
             check_name("source", name)?;
             // The name and a colon begin each dedupe key, which must not match another source's.
-            if name.contains(':') || sources[..place].iter().any(|(earlier, _)| earlier == name) {
-                let message = format!(
-                    "each source needs a name of its own without a colon, and {name:?} is none"
-                );
-                return Err(Error::new(ErrorKind::Settings, message));
-            }
+            let flaw = if name.contains(':') {
+                "has a colon"
+            } else if sources[..place].iter().any(|(earlier, _)| earlier == name) {
+                "is given twice"
+            } else {
+                continue;
+            };
+            let message =
+                format!("each source needs a name of its own without a colon, and {name:?} {flaw}");
+            return Err(Error::new(ErrorKind::Settings, message));
         }
         Ok(())
     }

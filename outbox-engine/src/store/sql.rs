@@ -16,6 +16,7 @@
 //! | `{new_chunk:x}` | the id of a new chunk, rising with `x` |
 //! | `{earlier:x}` | a timestamp, less `$1` milliseconds |
 //! | `{with_own_ids}` | lets an INSERT give the ids that the table would generate |
+//! | `{use_up_ids:t}` | after `SELECT`, moves the sequence of a small table past the ids that it has |
 //! | `{skip_locked}` | lock the rows read, passing over those that others hold |
 //! | `{for_update:t}` | lock the rows read from the table `t` |
 //! | `{lock:registry}`, `{lock:routes}`, `{lock:revival}` | an expression that takes that lock of `advisory.sql` |

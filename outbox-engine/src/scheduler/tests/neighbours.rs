@@ -39,6 +39,31 @@ fn a_handler_keeps_up_beside_those_that_hang() {
 }
 
 #[test]
+fn handlers_that_come_to_hang_one_after_another_at_most_double_the_slots() {
+    let mut simulation = Simulation::new(32, vec![(handler(), MS); 8]);
+    for handler in 0..8 {
+        simulation.publish(handler, 1);
+        simulation.run_for(100 * MS);
+        simulation.handlers[handler].call_time = FOREVER;
+        simulation.publish(handler, 200);
+        simulation.run_for(2 * SECOND);
+        assert!(simulation.handlers[handler].starts.len() > 1);
+    }
+    assert_eq!(simulation.scheduler.running_calls(), 32 + 24 + 5);
+}
+
+#[test]
+fn handlers_without_a_transaction_take_no_share_of_the_transactions() {
+    let mut handlers = vec![(handler(), FOREVER); 3];
+    handlers.push((HandlerSpec { transactional: true, ..handler() }, 100 * MS));
+    let mut simulation = Simulation::with_transactions(32, 10, handlers);
+    (0..3).for_each(|handler| simulation.publish(handler, 200));
+    simulation.run_for(2 * SECOND);
+    trickle(&mut simulation, 10);
+    assert!(simulation.handlers[3].starts.len() >= 495, "{}", simulation.handlers[3].starts.len());
+}
+
+#[test]
 fn one_slow_call_gives_nobody_a_spare_slot() {
     let handlers = [(handler(), FOREVER), (handler(), 10 * MS), (handler(), 10 * MS)];
     let mut simulation = Simulation::new(4, handlers);
@@ -77,8 +102,13 @@ fn a_batch_whose_service_is_down_or_hangs_backs_off_after_a_few_calls() {
 
 #[test]
 fn bad_events_fail_alone_however_they_lie_in_the_batch() {
-    let layouts: [fn(i64) -> bool; 4] =
-        [|row| row == 700, |row| row <= 300, |row| row > 950, |row| row % 3 == 0];
+    let layouts: [fn(i64) -> bool; 5] = [
+        |row| row == 700,
+        |row| row <= 300,
+        |row| row > 950,
+        |row| row % 3 == 0,
+        |row| row % 10 != 1,
+    ];
     for is_bad in layouts {
         let bad: Vec<i64> = (1..=1000).filter(|&row| is_bad(row)).collect();
         assert_eq!(run_batch(MS, is_bad).1, bad);

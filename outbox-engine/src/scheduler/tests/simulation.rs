@@ -62,6 +62,15 @@ pub fn handler() -> HandlerSpec {
 impl Simulation {
     /// Each handler comes with the time that its calls take. The lease lasts for ever.
     pub fn new(slots: usize, handlers: impl IntoIterator<Item = (HandlerSpec, Duration)>) -> Self {
+        Self::with_transactions(slots, slots, handlers)
+    }
+
+    /// The same, where only so many of the slots can have a transaction.
+    pub fn with_transactions(
+        slots: usize,
+        transactions: usize,
+        handlers: impl IntoIterator<Item = (HandlerSpec, Duration)>,
+    ) -> Self {
         let handler = |(spec, call_time): (HandlerSpec, _)| Handler {
             limits: Limits { rate_step_ns: spec.rate_step_ns(), ..Limits::default() },
             spec: Arc::new(spec),
@@ -79,7 +88,7 @@ impl Simulation {
             handler: Arc::clone(&handler.spec),
         };
         let served: Vec<_> = (0..).zip(&handlers).map(subscription).collect();
-        let limits = SlotLimits { all: slots, transactions: slots, single_writer: false };
+        let limits = SlotLimits { all: slots, transactions, single_writer: false };
         let epoch = Instant::now();
         let mut simulation = Self {
             scheduler: Scheduler::new(&served, limits, epoch),

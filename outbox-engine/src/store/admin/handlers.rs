@@ -122,6 +122,8 @@ pub(crate) struct HandlerSubscription {
     /// How many event types it gets new jobs for.
     pub routes: u64,
     pub jobs: u64,
+    /// How many registered workers have the handler.
+    pub workers: u64,
     #[serde(deserialize_with = "flag")]
     pub ordered: bool,
 }
@@ -141,7 +143,9 @@ impl AdminStore {
             SELECT s.id AS subscription, s.ordered,
                    (SELECT count(*) FROM outbox_routes WHERE subscription_id = s.id AND NOT dropped) AS routes,
                    (SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
-                    WHERE subscription_id = s.id) AS jobs
+                    WHERE subscription_id = s.id) AS jobs,
+                   (SELECT count(DISTINCT worker_id) FROM outbox_worker_handlers
+                    WHERE subscription_id = s.id) AS workers
             FROM outbox_handler_ids n
             JOIN outbox_subscriptions s ON n.subscription_id IN (s.id, s.successor_id)
             WHERE name = $1";

@@ -34,8 +34,9 @@ pub(super) async fn with_cause<C>(
 
 /// The user's settings for a session. They are read, and never changed beyond one transaction.
 pub(super) struct SessionSettings {
-    /// Zero for none.
+    /// Each is zero for none.
     statement_timeout_ms: i64,
+    idle_timeout_ms: i64,
     is_read_only: bool,
     is_read_committed: bool,
     /// The database is SQL_ASCII, so its text may be any bytes.
@@ -48,13 +49,16 @@ impl SessionSettings {
             SELECT (extract(epoch FROM current_setting('statement_timeout')::interval) * 1000)::bigint,
                    current_setting('transaction_read_only') = 'on',
                    current_setting('server_encoding') = 'SQL_ASCII',
-                   current_setting('default_transaction_isolation') = 'read committed'";
+                   current_setting('default_transaction_isolation') = 'read committed',
+                   (extract(epoch FROM current_setting('idle_in_transaction_session_timeout')::interval)
+                    * 1000)::bigint";
         let row = connection.fetch_one(read).await?;
         Ok(Self {
             statement_timeout_ms: row.try_get(0)?,
             is_read_only: row.try_get(1)?,
             has_unchecked_text: row.try_get(2)?,
             is_read_committed: row.try_get(3)?,
+            idle_timeout_ms: row.try_get(4)?,
         })
     }
 
@@ -62,19 +66,15 @@ impl SessionSettings {
         if self.is_read_only { Err(StoreError::ReadOnly) } else { Ok(()) }
     }
 
-    /// This timeout in milliseconds, unless the user's is shorter.
-    fn timeout_ms(&self, timeout: Duration) -> i64 {
-        let timeout_ms = millis(timeout).clamp(1, i32::MAX.into());
-        if self.statement_timeout_ms > 0 {
-            timeout_ms.min(self.statement_timeout_ms)
-        } else {
-            timeout_ms
-        }
-    }
-
     /// The statement that gives a transaction this timeout, unless the user's is shorter.
     pub fn limit_statements(&self, timeout: Duration) -> String {
-        format!("SET LOCAL statement_timeout = {};", self.timeout_ms(timeout))
+        format!("SET LOCAL statement_timeout = {};", shorter(self.statement_timeout_ms, timeout))
+    }
+
+    /// The same for the time that a transaction may sit idle.
+    pub fn limit_idling(&self, timeout: Duration) -> String {
+        let timeout_ms = shorter(self.idle_timeout_ms, timeout);
+        format!("SET LOCAL idle_in_transaction_session_timeout = {timeout_ms};")
     }
 
     /// Whether a statement with this timeout needs no settings of its own.
@@ -82,13 +82,14 @@ impl SessionSettings {
         self.is_read_committed
             && !self.has_unchecked_text
             && !self.is_read_only
-            && self.statement_timeout_ms == self.timeout_ms(timeout)
+            && self.statement_timeout_ms == shorter(self.statement_timeout_ms, timeout)
     }
 
     /// The options for a session that starts out with settings that [`suit`](Self::suit). A pooler
     /// refuses or ignores those, so unlike a `SET` they never reach its other clients.
     pub fn suitable(&self, options: PgConnectOptions, timeout: Duration) -> PgConnectOptions {
-        let options = options.options([("statement_timeout", self.timeout_ms(timeout))]);
+        let options =
+            options.options([("statement_timeout", shorter(self.statement_timeout_ms, timeout))]);
         match self.is_read_committed {
             true => options,
             false => options.options([("default_transaction_isolation", "read committed")]),
@@ -100,6 +101,12 @@ impl SessionSettings {
     pub fn pass_any_bytes(&self) -> &'static str {
         if self.has_unchecked_text { "SET LOCAL client_encoding = 'SQL_ASCII';" } else { "" }
     }
+}
+
+/// This timeout in milliseconds, unless the user has set a shorter one.
+fn shorter(users_ms: i64, timeout: Duration) -> i64 {
+    let timeout_ms = millis(timeout).clamp(1, i32::MAX.into());
+    if users_ms > 0 { timeout_ms.min(users_ms) } else { timeout_ms }
 }
 
 /// Asks two connections in turn, by a prepared statement, which server process they have. Behind a

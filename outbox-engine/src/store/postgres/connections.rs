@@ -14,7 +14,6 @@ use sqlx::{
 
 use super::connecting::{SessionSettings, with_cause};
 use super::parameters::{Parameter, bound, written_out};
-use crate::convert::millis;
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
 use crate::store::sql::{Access, Row, Session, Value, bind};
@@ -180,10 +179,9 @@ impl Connections {
         let level = if access == Access::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
         // The last timeout frees the locks of a process that freezes half way.
         let begin = format!(
-            "BEGIN ISOLATION LEVEL {level}; {} SET LOCAL jit = off;
-             SET LOCAL idle_in_transaction_session_timeout = {}",
+            "BEGIN ISOLATION LEVEL {level}; {} SET LOCAL jit = off; {}",
             connection.transaction_settings(self.deadline),
-            millis(lease)
+            connection.settings.limit_idling(lease)
         );
         connection.inner.execute(AssertSqlSafe(begin)).await?;
         Ok(PgSession { connection, attempt })

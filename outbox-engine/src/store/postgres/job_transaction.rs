@@ -13,7 +13,6 @@ use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row, Transaction};
 
 use super::connecting::{SessionSettings, with_cause};
-use crate::convert::millis;
 use crate::queue::settle::JobFence;
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
@@ -72,9 +71,12 @@ impl JobConnection {
 
     async fn begin(&mut self, jobs: &JobFence, lease: Duration) -> sqlx::Result<()> {
         // The timeouts are the last resort, for when no other worker may end this session.
-        let idle_ms = millis(jobs.timeout + lease).min(i32::MAX.into());
-        let mut sql = format!("BEGIN; SET LOCAL idle_in_transaction_session_timeout = {idle_ms};");
-        sql += &self.settings.limit_statements(jobs.timeout + lease);
+        let (settings, timeout) = (&self.settings, jobs.timeout + lease);
+        let mut sql = format!(
+            "BEGIN; {}{}",
+            settings.limit_idling(timeout),
+            settings.limit_statements(timeout)
+        );
         if let Some(chunk) = jobs.chunks.first() {
             // The name has room for 63 bytes.
             let worker = jobs.worker % 1_000_000_000;

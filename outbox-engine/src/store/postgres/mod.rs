@@ -96,6 +96,9 @@ impl Dialect for Postgres {
             ("new_chunk", _) => "nextval('outbox_jobs_id_seq')".into(),
             ("earlier", time) => format!("{time} - $1 * interval '1 ms'"),
             ("with_own_ids", _) => "OVERRIDING SYSTEM VALUE".into(),
+            ("use_up_ids", table) => format!(
+                "count(nextval('{table}_id_seq')) FROM generate_series(1, (SELECT max(id) FROM {table}))"
+            ),
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("for_update", table) => format!("FOR UPDATE OF {table}"),
             ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),

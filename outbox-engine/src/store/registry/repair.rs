@@ -6,6 +6,7 @@ use crate::store::sql::Tx;
 /// Restores subscriptions from their names, and names from their subscriptions. Each keeps its id, so
 /// the jobs that are left stay with their handler. Its options follow when that is next recorded.
 pub(super) async fn restore_lost_rows(tx: &mut Tx<'_>) -> Result<()> {
+    let mut restored = 0;
     for sql in [
         "INSERT INTO outbox_subscriptions (id, handler_id, job_name, service, queue, attempts, backoff_ms,
                                            timeout_ms, ordered) {with_own_ids}
@@ -19,7 +20,10 @@ pub(super) async fn restore_lost_rows(tx: &mut Tx<'_>) -> Result<()> {
          SELECT handler_id, max(coalesce(successor_id, id)) FROM outbox_subscriptions
          WHERE handler_id NOT IN (SELECT name FROM outbox_handler_ids) GROUP BY handler_id",
     ] {
-        tx.execute(sql, &[]).await?;
+        restored += tx.execute(sql, &[]).await?;
+    }
+    if restored > 0 {
+        tx.execute("SELECT {use_up_ids:outbox_subscriptions}", &[]).await?;
     }
     Ok(())
 }

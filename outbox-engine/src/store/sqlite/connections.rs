@@ -122,6 +122,7 @@ impl Dialect for Connections {
                 format!("datetime({time}, 'auto', printf('-%.3f seconds', $1 / 1000.0), 'subsec')")
             }
             // The write lock covers every row.
+            ("use_up_ids", _) => "0".into(),
             ("with_own_ids" | "skip_locked" | "for_update", _) => String::new(),
             ("lock" | "lock_keys", _) => "true".into(),
             _ => return None,
