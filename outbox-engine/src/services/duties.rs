@@ -14,6 +14,8 @@ pub(super) struct Duties(HashMap<(&'static str, i64), Failing>);
 struct Failing {
     backoff: Backoff,
     retry_at: Instant,
+    /// The database was away, so the other duties rest with this one.
+    met_outage: bool,
     /// It has come up in this round.
     is_due: bool,
 }
@@ -28,10 +30,9 @@ impl Duties {
         work: impl Future<Output = Result<T>>,
     ) -> Option<T> {
         let started = Instant::now();
-        if let Some(failing) = self.0.get_mut(&(name, id))
-            && failing.retry_at > started
-        {
-            failing.is_due = true;
+        self.0.entry((name, id)).and_modify(|failing| failing.is_due = true);
+        let mut resting = self.0.iter().filter(|(_, failing)| failing.retry_at > started);
+        if resting.any(|(duty, failing)| *duty == (name, id) || failing.met_outage) {
             return None;
         }
         service.heartbeat();
@@ -44,9 +45,10 @@ impl Duties {
             }
             Err(error) => {
                 let mut backoff = backoff.unwrap_or_else(|| service.vital_backoff(name));
+                let met_outage = error.is_outage();
                 // One that waits out its deadline must leave the others their share of the time.
                 let retry_at = Instant::now() + backoff.failed(error).max(started.elapsed());
-                self.0.insert((name, id), Failing { backoff, retry_at, is_due: true });
+                self.0.insert((name, id), Failing { backoff, retry_at, met_outage, is_due: true });
                 None
             }
         }

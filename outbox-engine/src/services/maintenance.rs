@@ -138,11 +138,13 @@ async fn find_tasks(
     if service.registration.subscriptions.iter().any(|(own, _)| own.handler.has_pattern()) {
         apart.push(("looking for the work of patterns", Area::Patterns));
     }
+    let mut has_leases = true;
     for (name, area) in apart {
         let found = duties.attempt(service, name, 0, maintenance.tasks(search, area)).await;
+        has_leases &= found.is_some() || name != LEASES;
         tasks.extend(found.unwrap_or_default());
     }
-    (tasks, !duties.is_failing(LEASES, 0))
+    (tasks, has_leases)
 }
 
 /// What a task is called, and whom it is for.
