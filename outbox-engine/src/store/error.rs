@@ -57,13 +57,10 @@ impl StoreError {
             Self::Sql(sqlx::Error::Database(error)) => {
                 use sqlx::postgres::{PgDatabaseError, PgSeverity};
                 error.try_downcast_ref::<PgDatabaseError>().is_some_and(|error| {
-                    // A read-only transaction, and `READ WRITE` on a standby.
-                    let is_read_only =
-                        error.code() == "25006" || error.routine() == Some("call_bool_check_hook");
-                    // The class 08 is how a pooler tells of its server.
+                    // The class 08 is how a pooler tells of its server, and 25006 is "read-only".
                     error.severity() != PgSeverity::Error
                         || error.code().starts_with("08")
-                        || is_read_only
+                        || error.code() == "25006"
                 })
             }
             Self::Sql(error) => {

@@ -93,6 +93,6 @@ impl Gated {
 pub struct Gathered(pub Task);
 
 impl Gathered {
-    /// How many must have started before any succeeds: more than one slot of each worker allows.
+    /// How many must run at once before any succeeds: more than one slot of each worker allows.
     pub const QUORUM: usize = 10;
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use outbox_chaos::events::{Doomed, Gated, Gathered, Hung, Metered, Padded};
 use outbox_chaos::journal::{Entry, Handler, Journal, Step};
-use outbox_core::{Context, State, on_domain_event};
+use outbox_core::{Context, HandlerError, HandlerResult, State, on_domain_event};
 use tokio::time::sleep;
 
 use crate::handlers::{Call, journal_path};
@@ -72,18 +72,28 @@ async fn gated(Gated(task): Gated, job: Context, State(log): State<Journal>) -> 
     call.record(Step::Succeeded)
 }
 
-/// Shows without a clock that a handler has more than a trickle of slots.
+/// Shows without a clock that a handler has more than a trickle of slots. A call that finds too few
+/// others returns, as one that waited for them would itself be hanging.
 #[on_domain_event("chaos.gathered", id = "parallel", backoff = "20ms")]
-async fn parallel(
-    Gathered(task): Gathered,
-    job: Context,
-    State(log): State<Journal>,
-) -> Result<()> {
-    let started = journal_path()?.with_file_name("gathered");
-    fs::create_dir_all(&started)?;
-    fs::write(started.join(task.id.to_string()), "")?;
-    while fs::read_dir(&started)?.count() < Gathered::QUORUM {
+async fn parallel(Gathered(task): Gathered, job: Context, log: State<Journal>) -> HandlerResult {
+    if !has_quorum(task.id).await? {
+        return Err(HandlerError::retry_after(Duration::from_millis(20)));
+    }
+    Ok(Call::new(Handler::Parallel, task, &job, log.0).record(Step::Succeeded)?)
+}
+
+/// Each running call has a file. Once there are enough they stay, so the later calls succeed too.
+async fn has_quorum(id: i64) -> Result<bool> {
+    let running = journal_path()?.with_file_name("gathered");
+    let ours = running.join(id.to_string());
+    fs::create_dir_all(&running)?;
+    fs::write(&ours, "")?;
+    for _ in 0..5 {
+        if fs::read_dir(&running)?.count() >= Gathered::QUORUM {
+            return Ok(true);
+        }
         sleep(LOOK_EVERY).await;
     }
-    Call::new(Handler::Parallel, task, &job, log).record(Step::Succeeded)
+    fs::remove_file(ours)?;
+    Ok(false)
 }

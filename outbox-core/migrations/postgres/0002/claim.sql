@@ -229,6 +229,10 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
 AS $$
 BEGIN
+    IF pg_is_in_recovery() THEN
+        -- An event that has not arrived here yet would pass for deleted.
+        RAISE 'the connection reaches a standby' USING ERRCODE = 'read_only_sql_transaction';
+    END IF;
     RETURN QUERY
     SELECT e.id, e.nonce, e.event_type::text, e.size, CASE WHEN e.size <= max_bytes THEN e.payload END,
            CASE WHEN e.size > max_bytes THEN NULL

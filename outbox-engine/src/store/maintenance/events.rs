@@ -51,23 +51,25 @@ impl Maintenance {
                               WHERE id > $1 ORDER BY id LIMIT $2) AS next
                     ) AS batch WHERE {ms:created_at} <= {now} - $3 AND bytes_before < $4";
         // Looking first keeps an idle pruner off SQLite's write lock.
-        let look = values![after, 1, retention, BATCH_BYTES];
+        let look = values![after, BATCH, retention, BATCH_BYTES];
         if self.sql.scalar::<Option<i64>>(last, look).await?.is_none() {
             return Ok(None);
         }
         let (mut tx, batch) = self.sql.begin_batch("pruning", BATCH).await?;
         let last = tx.column(last, values![after, batch, retention, BATCH_BYTES]).await?;
-        let last: i64 = last.into_iter().find_map(|last: Option<i64>| last).unwrap_or(after);
+        let Some(last): Option<i64> = last.into_iter().next().flatten() else {
+            return tx.commit().await.map(|()| None);
+        };
+        // `IS TRUE` makes it a lookup in a hash table, where a join might be a nested loop.
         let delete = "
-            DELETE FROM outbox_events WHERE id IN (
-                SELECT id FROM (
+            DELETE FROM outbox_events WHERE id > $1 AND id <= $2 AND id IN (
+                SELECT id FROM outbox_events WHERE id > $1 AND id <= $2 AND (id IN (
                     SELECT id FROM outbox_events
                     WHERE id > $1 AND id <= $2 AND status = 'dispatched' AND {ms:processed_at} <= {now} - $3
-                    {skip_locked}) AS expired
-                EXCEPT
-                SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
-                WHERE j.first_event <= $2 AND j.last_event > $1
-            ) AND id > $1 AND id <= $2";
+                    EXCEPT
+                    SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
+                    WHERE j.first_event <= $2 AND j.last_event > $1)) IS TRUE
+                {skip_locked})";
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         tx.execute(delete, values![after, last, retention]).await?;

@@ -1,19 +1,19 @@
-//! The worker's own connections to Postgres. Every setting lasts for one transaction, so that a
-//! pooler can hand the session to anybody.
+//! The worker's own connections to Postgres. No statement changes a session, as a pooler may hand
+//! that to anybody.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use sqlx::postgres::PgRow;
+use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{
     AssertSqlSafe, Column, ConnectOptions, Either, Executor, PgConnection, PgPool, Row as _,
     TypeInfo,
 };
 
 use super::connecting::{SessionSettings, with_cause};
-use crate::convert::millis;
+use super::parameters::{Parameter, bound, written_out};
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
 use crate::store::sql::{Access, Row, Session, Value, bind};
@@ -21,22 +21,37 @@ use crate::store::sql::{Access, Row, Session, Value, bind};
 pub(super) struct Connections {
     pool: PgPool,
     deadline: Duration,
-    /// A worker has no use for a standby. Somebody who only looks has.
-    needs_writes: bool,
+    purpose: Purpose,
     pub idle: IdleConnections<Connection>,
     failures: AtomicU64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// It may only look, so a standby will do.
+    Any,
+    Writing,
+    /// The same, and so often that it is worth a suited connection.
+    HotPath,
+}
+
 pub(super) struct Connection {
     inner: PgConnection,
+    /// The user's, whatever the connection was opened with.
     settings: SessionSettings,
+    /// It started out with the settings that the hot path needs, which can so use prepared statements.
+    is_suited: bool,
+}
+
+/// The server gives up on a statement a little before this side would. That frees its process, and
+/// brings back the cause.
+fn server_timeout(deadline: Duration) -> Duration {
+    deadline * 4 / 5
 }
 
 impl Connection {
-    /// The server gives up on a statement a little before this side would. That frees its process,
-    /// and brings back the cause.
     fn transaction_settings(&self, deadline: Duration) -> String {
-        self.settings.limit_statements(deadline * 4 / 5) + self.settings.pass_any_bytes()
+        self.settings.limit_statements(server_timeout(deadline)) + self.settings.pass_any_bytes()
     }
 }
 
@@ -58,11 +73,11 @@ impl Drop for Attempt<'_> {
 }
 
 impl Connections {
-    pub fn new(pool: &PgPool, deadline: Duration, needs_writes: bool) -> Self {
+    pub fn new(pool: &PgPool, deadline: Duration, purpose: Purpose) -> Self {
         Self {
             pool: pool.clone(),
             deadline,
-            needs_writes,
+            purpose,
             idle: IdleConnections::default(),
             failures: AtomicU64::new(0),
         }
@@ -78,37 +93,78 @@ impl Connections {
             return Ok(connection);
         }
         let options = (*self.pool.connect_options()).clone().disable_statement_logging();
-        let pool = single_use(&self.pool, options.clone());
-        let mut inner = with_cause(&options, self.deadline, pool.acquire()).await?.detach();
-        let settings = SessionSettings::read(&mut inner).await?;
-        if self.needs_writes {
+        let (inner, settings) = self.open(options.clone()).await?;
+        if self.purpose != Purpose::Any {
             settings.require_writable()?;
         }
-        Ok(self.idle.adopt(Connection { inner, settings }))
+        let timeout = server_timeout(self.deadline);
+        let mut connection = Connection { is_suited: settings.suit(timeout), inner, settings };
+        if self.purpose == Purpose::HotPath && !connection.is_suited {
+            match self.open(connection.settings.suitable(options, timeout)).await {
+                Ok((suited, settings)) if settings.suit(timeout) => {
+                    connection.is_suited = true;
+                    sqlx::Connection::close(std::mem::replace(&mut connection.inner, suited))
+                        .await?;
+                }
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "each statement will bring its own settings"),
+            }
+        }
+        Ok(self.idle.adopt(connection))
     }
 
-    /// Runs `sql` as a transaction of its own, in one round trip and within the deadline. Values are
-    /// written into it by [`super::literals`].
-    pub async fn fetch(&self, sql: &str) -> Result<Vec<PgRow>> {
-        self.fetch_within(self.deadline, sql).await
+    async fn open(&self, options: PgConnectOptions) -> Result<(PgConnection, SessionSettings)> {
+        let pool = single_use(&self.pool, options.clone());
+        let mut connection = with_cause(&options, self.deadline, pool.acquire()).await?.detach();
+        let settings = SessionSettings::read(&mut connection).await?;
+        Ok((connection, settings))
     }
 
-    pub async fn fetch_one(&self, sql: &str) -> Result<PgRow> {
-        Ok(self.fetch(sql).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
+    /// Runs one statement as a transaction of its own, in one round trip and within the deadline.
+    pub async fn fetch(
+        &self,
+        sql: &'static str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<PgRow>> {
+        self.fetch_within(self.deadline, sql, parameters).await
     }
 
-    pub async fn fetch_within(&self, deadline: Duration, sql: &str) -> Result<Vec<PgRow>> {
-        within(deadline, self.run(deadline, sql)).await
+    pub async fn fetch_one(
+        &self,
+        sql: &'static str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<PgRow> {
+        Ok(self.fetch(sql, parameters).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
     }
 
-    async fn run(&self, deadline: Duration, sql: &str) -> Result<Vec<PgRow>> {
+    pub async fn fetch_within(
+        &self,
+        deadline: Duration,
+        sql: &'static str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<PgRow>> {
+        within(deadline, self.run(deadline, sql, parameters)).await
+    }
+
+    async fn run(
+        &self,
+        deadline: Duration,
+        sql: &'static str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<PgRow>> {
         let mut attempt = Attempt(Some(self));
         let mut connection = self.take().await?;
-        // The functions take a lock and then look, which needs a fresh snapshot for each statement.
-        let settings = connection.transaction_settings(deadline);
-        let message = format!("SET TRANSACTION ISOLATION LEVEL READ COMMITTED;{settings}{sql}");
-        let rows =
-            connection.inner.fetch_all(AssertSqlSafe(message)).await.map_err(StoreError::from);
+        let rows = if connection.is_suited && deadline == self.deadline {
+            bound(sql, parameters).fetch_all(&mut connection.inner).await
+        } else {
+            // The functions take a lock and then look, which needs a fresh snapshot for each statement.
+            let message = format!(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; {}",
+                connection.transaction_settings(deadline)
+            );
+            connection.inner.fetch_all(AssertSqlSafe(message + &written_out(sql, parameters))).await
+        };
+        let rows = rows.map_err(StoreError::from);
         if !rows.as_ref().is_err_and(StoreError::is_outage) {
             sqlx::Connection::shrink_buffers(&mut connection.inner);
             connection.release();
@@ -123,10 +179,9 @@ impl Connections {
         let level = if access == Access::Snapshot { "REPEATABLE READ" } else { "READ COMMITTED" };
         // The last timeout frees the locks of a process that freezes half way.
         let begin = format!(
-            "BEGIN ISOLATION LEVEL {level}; {} SET LOCAL jit = off;
-             SET LOCAL idle_in_transaction_session_timeout = {}",
+            "BEGIN ISOLATION LEVEL {level}; {} SET LOCAL jit = off; {}",
             connection.transaction_settings(self.deadline),
-            millis(lease)
+            connection.settings.limit_idling(lease)
         );
         connection.inner.execute(AssertSqlSafe(begin)).await?;
         Ok(PgSession { connection, attempt })

@@ -3,9 +3,9 @@
 mod connecting;
 mod connections;
 mod job_transaction;
-mod literals;
 mod notifications;
 mod offers;
+mod parameters;
 mod queue;
 mod watermarks;
 
@@ -25,8 +25,9 @@ use super::sql::{Access, Dialect, Session};
 use super::{Backend, BatchSize, Demands};
 use crate::convert::to_usize;
 use crate::queue::chunk::WorkerId;
-use connections::Connections;
+use connections::{Connections, Purpose};
 use job_transaction::PgJobTransactions;
+use parameters::Parameter::{Int, Text};
 use watermarks::Watermarks;
 
 struct Postgres {
@@ -45,14 +46,15 @@ struct Postgres {
 
 pub(super) fn backend(pool: &PgPool, demands: Demands) -> Backend {
     let Demands { lease, statement: deadline, needs_writes, .. } = demands;
+    let purpose = if needs_writes { Purpose::HotPath } else { Purpose::Any };
     let transactions = Arc::new(PgJobTransactions::new(pool, lease, deadline));
     let postgres = Arc::new(Postgres {
         pool: pool.clone(),
         lease,
         deadline,
-        connections: Connections::new(pool, deadline, needs_writes),
+        connections: Connections::new(pool, deadline, purpose),
         // A renewal gives up in time for another try within the lease.
-        lease_connection: Connections::new(pool, lease / 3, needs_writes),
+        lease_connection: Connections::new(pool, lease / 3, Purpose::Writing),
         transactions: transactions.clone(),
         watermarks: Mutex::default(),
         relay_batch: BatchSize::new(queue::MAX_RELAY_BATCH),
@@ -94,6 +96,9 @@ impl Dialect for Postgres {
             ("new_chunk", _) => "nextval('outbox_jobs_id_seq')".into(),
             ("earlier", time) => format!("{time} - $1 * interval '1 ms'"),
             ("with_own_ids", _) => "OVERRIDING SYSTEM VALUE".into(),
+            ("use_up_ids", table) => format!(
+                "count(nextval('{table}_id_seq')) FROM generate_series(1, (SELECT max(id) FROM {table}))"
+            ),
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("for_update", table) => format!("FOR UPDATE OF {table}"),
             ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),
@@ -120,16 +125,13 @@ impl Dialect for Postgres {
 impl LeaseRenewal for Postgres {
     async fn renew(&self, worker: WorkerId, trouble: &str) -> Result<bool> {
         // Not waiting for the disk keeps a slow one from costing the lease.
-        let renew = format!(
-            "SET LOCAL synchronous_commit = off;
-             WITH renewed AS (
-                 UPDATE outbox_workers SET seen_at = outbox_now(), trouble = {} WHERE id = {worker}
-                 RETURNING id)
-             SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0)
-             FROM outbox_migrations",
-            literals::text(trouble)
-        );
-        let row = self.lease_connection.fetch_one(&renew).await?;
+        let renew = "
+            WITH renewed AS (
+                UPDATE outbox_workers SET seen_at = outbox_now(), trouble = $2 WHERE id = $1
+                RETURNING set_config('synchronous_commit', 'off', true))
+            SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0)
+            FROM outbox_migrations";
+        let row = self.lease_connection.fetch_one(renew, &[Int(worker), Text(trouble)]).await?;
         require_protocol(row.try_get(1)?)?;
         Ok(row.try_get(0)?)
     }
@@ -149,7 +151,7 @@ impl Notifications for Postgres {
 #[async_trait]
 impl ServerMaintenance for Postgres {
     async fn end_stale_transactions(&self) -> Result<u64> {
-        let ended = self.connections.fetch(job_transaction::END_STALE).await?;
+        let ended = self.connections.fetch(job_transaction::END_STALE, &[]).await?;
         Ok(ended.len() as u64)
     }
 

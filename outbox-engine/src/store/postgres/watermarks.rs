@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use sqlx::Row;
 
 use super::connections::Connections;
-use super::literals;
+use super::parameters::Parameter::{Float, Texts};
 use crate::store::error::Result;
 
 /// Covers jobs that were stamped a little before they were committed.
@@ -105,13 +105,10 @@ pub(super) async fn advance_events(
     if before.advances_due == 0 && !is_full_scan {
         return Ok(());
     }
-    let query = format!(
-        "SELECT * FROM outbox_v2_relay_watermark('{}', '{}', {})",
-        if is_full_scan { 0.0 } else { before.since },
-        before.mark,
-        literals::texts(&before.writers)
-    );
-    for row in connections.fetch_within(FULL_SCAN_DEADLINE, &query).await? {
+    let query = "SELECT * FROM outbox_v2_relay_watermark($1, $2, $3)";
+    let since = if is_full_scan { 0.0 } else { before.since };
+    let parameters = [Float(since), Float(before.mark), Texts(&before.writers)];
+    for row in connections.fetch_within(FULL_SCAN_DEADLINE, query, &parameters).await? {
         let watermark = &mut watermarks.lock().events;
         if watermark.failures != before.failures {
             break;
