@@ -13,6 +13,8 @@ const IDS: i64 = 10_000_000_000;
 
 /// Each payment costs two transactions that wait for the disk, so big runs have a smaller share.
 const MAX_PAYMENTS_PER_SECOND: f64 = 100.0;
+/// On SQLite they also run one at a time, in the half of the time that workers have the write lock.
+const MAX_PAYMENTS_PER_SECOND_ON_SQLITE: f64 = 5.0;
 /// The share of each of the two kinds that are not `Noted`.
 const RARE_KIND: f64 = 0.1;
 /// One event in this many takes time.
@@ -23,7 +25,7 @@ const LONGEST_WORK_MS: f64 = 400.0;
 /// How many events of each mixed kind come in a second, at any rate of the others. They are evenly
 /// spaced, so that a long gap in a handler's progress is never chance.
 const MIXED_PER_SECOND: [(Kind, i64); 5] =
-    [(Kind::Padded, 1), (Kind::Hung, 2), (Kind::Doomed, 2), (Kind::Gated, 5), (Kind::Metered, 10)];
+    [(Kind::Padded, 1), (Kind::Hung, 2), (Kind::Doomed, 2), (Kind::Gated, 5), (Kind::Metered, 5)];
 
 /// An endless series of transactions. One that fails is not tried again, so faults do not change it.
 pub struct Workload {
@@ -93,7 +95,11 @@ impl Workload {
         {
             return event;
         }
-        let payments = RARE_KIND.min(MAX_PAYMENTS_PER_SECOND / self.rate);
+        let max_payments = match self.setup {
+            Setup::Sqlite => MAX_PAYMENTS_PER_SECOND_ON_SQLITE,
+            Setup::Postgres | Setup::Redis => MAX_PAYMENTS_PER_SECOND,
+        };
+        let payments = RARE_KIND.min(max_payments / self.rate);
         // On SQLite a slow `tx` handler holds up every other writer.
         let open_transactions = if self.setup == Setup::Sqlite { 0.08 } else { 3.0 };
         let (kind, share, running) = match self.random.f64() {
