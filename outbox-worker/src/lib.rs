@@ -41,6 +41,10 @@ mod cli;
 #[cfg(feature = "telemetry")]
 mod health;
 #[cfg(feature = "testing")]
+#[cfg_attr(
+    not(any(feature = "postgres", feature = "sqlite")),
+    allow(unused_variables, reason = "with no database, no pool can be given")
+)]
 pub mod testing;
 mod worker;
 

@@ -4,11 +4,13 @@ use outbox_tests::Status;
 use sqlx::{Connection, Executor, PgConnection, Row};
 use url::Url;
 
+use crate::load::{create_ledger, ledger};
 use crate::support::*;
 
 cases![
     every case: dispatch slow;
     everything_works_in_transaction_mode: postgres_only unmigrated needs_pgbouncer,
+    a_restart_behind_the_pooler_costs_no_attempt: own_postgres postgres_alone needs_pgbouncer,
     nothing_is_left_on_a_pooled_session: postgres_alone unmigrated needs_pgbouncer,
     a_worker_listens_at_a_direct_url_or_not_at_all: postgres_alone needs_pgbouncer,
     without_prepared_statements_a_worker_names_the_setting: postgres_alone needs_pgbouncer,
@@ -116,5 +118,25 @@ async fn without_prepared_statements_a_worker_names_the_setting(outbox: &Outbox)
         let refusal = worker(outbox).env("DATABASE_URL", &pgbouncer.url).refusal().await?;
         assert!(refusal.contains("max_prepared_statements"), "{refusal}");
     }
+    Ok(())
+}
+
+async fn a_restart_behind_the_pooler_costs_no_attempt(outbox: &Outbox) -> Result<()> {
+    let pgbouncer = PgBouncer::start(outbox, "").await?;
+    // With so long a lease, no renewal comes to see the server away.
+    let patient = worker(outbox).env("DATABASE_URL", &pgbouncer.url).env("OUTBOX_LEASE", "5m");
+    let _worker = patient.start().await?;
+    create_ledger(outbox).await?;
+    outbox.publish(PostgresTx(Script::new("cut off").then(wait_at("go")))).await?;
+    outbox.journal().wait_for_runs("tx", 1).await?;
+    let mut postgres = outbox.own_postgres().await?;
+    postgres.crash().await?;
+    postgres.resume().await?;
+    outbox.publish(Basic(Script::new("afterwards"))).await?;
+    outbox.journal().wait_for(Phase::Succeeded, "basic", "afterwards").await?;
+
+    outbox.journal().open_gate("go")?;
+    outbox.settled().await?;
+    assert_eq!(ledger(outbox).await?, ["cut off #1"]);
     Ok(())
 }

@@ -10,6 +10,7 @@ cases![
     the_server_gives_up_on_a_locked_table_too: postgres_only,
     a_worker_that_cannot_record_says_why_lets_go_and_serves_the_others: dispatch,
     a_refused_settlement_gives_no_attempt_back,
+    a_lock_on_the_jobs_costs_a_transaction_no_attempt: postgres_only,
 ];
 
 async fn batches_shrink_until_they_fit_the_timeout(outbox: &Outbox) -> Result<()> {
@@ -117,4 +118,18 @@ async fn a_refused_settlement_gives_no_attempt_back(outbox: &Outbox) -> Result<(
     assert_eq!(outbox.only_dead_job().await?.attempts, 1);
     assert_eq!(outbox.journal().attempts("once")?, [1]);
     Ok(())
+}
+
+async fn a_lock_on_the_jobs_costs_a_transaction_no_attempt(outbox: &Outbox) -> Result<()> {
+    let url = url_with(outbox, "options", "-c lock_timeout=50")?;
+    let mut worker = worker(outbox).env("DATABASE_URL", url).start().await?;
+    let mut load = Load::new(outbox).await?;
+    load.publish(1, &[wait_at("go")]).await?;
+    outbox.journal().wait_for_runs("tx", 1).await?;
+    let mut vacuum = postgres_pool(outbox)?.begin().await?;
+    vacuum.execute("LOCK outbox_jobs").await?;
+    outbox.journal().open_gate("go")?;
+    worker.wait_for_log("reaching the database for a job failed").await?;
+    vacuum.commit().await?;
+    load.all_done().await
 }

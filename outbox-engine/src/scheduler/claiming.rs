@@ -149,6 +149,7 @@ impl Scheduler {
             };
             let queue = &mut self.queues[handler];
             note_answer(queue, request, &grant, now);
+            let took_all = grant.chunks.is_empty() || grant.next_due != Some(Duration::ZERO);
             let (transactional, policy) = (queue.handler.transactional, grant.policy);
             let origin = Origin { handler, transactional, worker, generation, policy };
             for chunk in grant.chunks {
@@ -159,6 +160,10 @@ impl Scheduler {
                 } else {
                     queue.admit(jobs, keyed, replay, now);
                 }
+            }
+            // Where claims are slow, a trickle brings more during each, and would keep it waiting.
+            if took_all && queue.is_batch_due(now) {
+                queue.start_batch(now);
             }
         }
         self.effects.admitted = true;
@@ -181,8 +186,5 @@ fn note_answer(queue: &mut HandlerQueue, request: &Request, grant: &Grant, now: 
         queue.expect(now);
     } else if let Some(after) = grant.next_due {
         queue.expect(now + if got_nothing { after.max(CONTENDED) } else { after });
-    }
-    if got_nothing && queue.is_batch_due(now) {
-        queue.start_batch(now);
     }
 }

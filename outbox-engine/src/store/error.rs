@@ -22,6 +22,9 @@ pub(crate) enum StoreError {
     )]
     ReadOnly,
     #[cfg(feature = "postgres")]
+    #[error("the server has restarted, or another has taken its place")]
+    Restarted,
+    #[cfg(feature = "postgres")]
     #[error(
         "the connection pooler loses prepared statements, which sqlx needs: in PgBouncer 1.21 or \
          later set max_prepared_statements = 200, or else use session mode"
@@ -52,7 +55,7 @@ impl StoreError {
         match self {
             Self::TimedOut(_) => true,
             #[cfg(feature = "postgres")]
-            Self::CannotConnect(_) | Self::ReadOnly => true,
+            Self::CannotConnect(_) | Self::ReadOnly | Self::Restarted => true,
             #[cfg(feature = "postgres")]
             Self::Sql(sqlx::Error::Database(error)) => {
                 use sqlx::postgres::{PgDatabaseError, PgSeverity};
@@ -125,7 +128,7 @@ impl From<StoreError> for Error {
                 Self::with_source(ErrorKind::Database, message, source)
             }
             #[cfg(feature = "postgres")]
-            StoreError::ReadOnly => Self::new(ErrorKind::Database, message),
+            StoreError::ReadOnly | StoreError::Restarted => Self::new(ErrorKind::Database, message),
             #[cfg(feature = "postgres")]
             StoreError::NoPreparedStatements => Self::new(ErrorKind::Settings, message),
             StoreError::TimedOut(_) => Self::new(ErrorKind::TimedOut, message),

@@ -59,7 +59,7 @@ pub(crate) trait JobTransaction: Send {
     fn lend(&mut self) -> AnyTransaction<'_>;
 
     /// Commits what the handler wrote together with "these jobs are done". An error means that the
-    /// connection failed, and that it is unknown whether the commit happened.
+    /// database failed and not the handler. It may then be unknown whether the commit happened.
     async fn commit(self: Box<Self>, jobs: &JobFence) -> Result<Commit>;
 
     /// An error means that the connection had failed, or has turned out to be read-only.

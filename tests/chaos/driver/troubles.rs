@@ -61,7 +61,7 @@ pub async fn open_erase(stage: &Stage, account: i64, work: impl Work) -> Result<
 pub async fn role_timeouts(stage: &Stage, links: &[Mutex<Proxy>], work: impl Work) -> Result<()> {
     let set = "ALTER ROLE worker SET statement_timeout = '1s';
                ALTER ROLE worker SET lock_timeout = '250ms';
-               ALTER ROLE worker SET idle_in_transaction_session_timeout = '250ms';
+               ALTER ROLE worker SET idle_in_transaction_session_timeout = '10s';
                ALTER ROLE worker SET default_transaction_isolation = 'repeatable read'";
     administer(stage, set).await?;
     cut(links).await;

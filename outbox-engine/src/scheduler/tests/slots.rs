@@ -86,6 +86,17 @@ fn a_batch_starts_when_it_is_full_or_its_wait_is_over() {
 }
 
 #[test]
+fn a_trickle_that_outpaces_the_claims_does_not_keep_a_batch_waiting() {
+    let batch = Some(Batch { size: 1000, wait: 20 * MS });
+    let mut simulation = Simulation::new(4, [(HandlerSpec { batch, ..handler() }, MS)]);
+    for _ in 0..50 {
+        simulation.publish(0, 1);
+        simulation.run_for(MS);
+    }
+    assert_eq!(simulation.handlers[0].starts, [20 * MS, 41 * MS]);
+}
+
+#[test]
 fn a_stop_lets_running_calls_end_and_gives_back_the_rest() {
     let mut simulation = Simulation::new(2, [(handler(), 2 * MS)]);
     simulation.publish(0, 10_000);

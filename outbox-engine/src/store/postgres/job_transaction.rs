@@ -161,6 +161,11 @@ impl JobTransaction for InUse<JobConnection> {
         let commit = match refusal.code() {
             // Under REPEATABLE READ, a change to the chunk's row is a conflict that the handler had no part in.
             "OBX01" | "40001" if is_ours => Commit::Lost,
+            // Nor is it the handler's doing if the outbox's own table is locked.
+            "55P03" | "57014" | "40P01" if is_ours => {
+                self.roll_back().await?;
+                return Err(error.into());
+            }
             "25P02" => Commit::Refused(
                 "the handler returned Ok after a statement in its transaction had failed".into(),
             ),

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use sqlx::{PgPool, Row};
 
-use super::error::{Result, require_protocol, within};
+use super::error::{Result, StoreError, require_protocol, within};
 use super::roles::{
     LeaseRenewal, Notification, Notifications, Profile, ServerMaintenance, Sessions,
 };
@@ -40,6 +40,8 @@ struct Postgres {
     transactions: Arc<PgJobTransactions>,
     watermarks: Mutex<Watermarks>,
     relay_batch: BatchSize,
+    /// As of the last renewal.
+    server_started: Mutex<Option<i64>>,
     /// Marks this process's notifications, which it has no need to hear.
     sender: i64,
 }
@@ -58,6 +60,7 @@ pub(super) fn backend(pool: &PgPool, demands: Demands) -> Backend {
         transactions: transactions.clone(),
         watermarks: Mutex::default(),
         relay_batch: BatchSize::new(queue::MAX_RELAY_BATCH),
+        server_started: Mutex::default(),
         sender: fastrand::i64(0..),
     });
     let transaction_slots = to_usize(pool.options().get_max_connections().into()).max(1);
@@ -129,10 +132,16 @@ impl LeaseRenewal for Postgres {
             WITH renewed AS (
                 UPDATE outbox_workers SET seen_at = outbox_now(), trouble = $2 WHERE id = $1
                 RETURNING set_config('synchronous_commit', 'off', true))
-            SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0)
+            SELECT EXISTS (SELECT FROM renewed), coalesce(max(coalesce(oldest_protocol, version)), 0),
+                   outbox_ms(pg_postmaster_start_time())
             FROM outbox_migrations";
         let row = self.lease_connection.fetch_one(renew, &[Int(worker), Text(trouble)]).await?;
         require_protocol(row.try_get(1)?)?;
+        // A pooler keeps this connection alive through a restart, which ends those of running jobs.
+        let started = row.try_get(2)?;
+        if self.server_started.lock().replace(started).is_some_and(|before| before != started) {
+            return Err(StoreError::Restarted);
+        }
         Ok(row.try_get(0)?)
     }
 }
