@@ -10,7 +10,7 @@ use crate::support::*;
 cases![
     every case: dispatch slow;
     everything_works_in_transaction_mode: postgres_only unmigrated needs_pgbouncer,
-    a_restart_behind_the_pooler_costs_no_attempt: own_postgres postgres_alone needs_pgbouncer,
+    a_restart_behind_the_pooler_costs_no_attempt: own_postgres postgres_alone,
     nothing_is_left_on_a_pooled_session: postgres_alone unmigrated needs_pgbouncer,
     a_worker_listens_at_a_direct_url_or_not_at_all: postgres_alone needs_pgbouncer,
     without_prepared_statements_a_worker_names_the_setting: postgres_alone needs_pgbouncer,

@@ -87,7 +87,7 @@ impl Slots {
                 Backoff::new("reaching the database for a job", plan.settings.lease)
                     .vital_to(&plan.health),
             ),
-            renewals: Renewals::default(),
+            renewals: Renewals::new(plan.settings.lease),
             retry_due: Notify::new(),
             claim_due: Notify::new(),
             settle_due: Notify::new(),
