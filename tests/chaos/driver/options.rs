@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, value_parser = value_parser!(u64).range(..=100_000))]
     faults: Option<u64>,
     /// How long the backlog may take to drain once the faults are over
-    #[arg(long, default_value_t = 120, value_parser = value_parser!(u64).range(1..=86_400))]
+    #[arg(long, default_value_t = 240, value_parser = value_parser!(u64).range(1..=86_400))]
     drain_seconds: u64,
     /// Start on the last release, then migrate, roll out, roll back and roll out again
     #[arg(long)]

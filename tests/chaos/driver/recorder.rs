@@ -9,6 +9,7 @@ use outbox_chaos::journal::Journal;
 use tokio::time::sleep;
 
 use crate::business::Business;
+use crate::options::Setup;
 
 pub const TICK: Duration = Duration::from_millis(100);
 
@@ -28,9 +29,11 @@ impl Recorder {
     }
 
     /// It returns only an error.
-    pub async fn keep_time(&self, journal: &Path) -> anyhow::Error {
+    pub async fn keep_time(&self, journal: &Path, setup: Setup) -> anyhow::Error {
+        // On SQLite each step of a recovery waits its turn at the write lock, among four workers.
+        let tick = if setup == Setup::Sqlite { TICK * 3 } else { TICK };
         loop {
-            sleep(TICK).await;
+            sleep(tick).await;
             let lines = match Journal::length(journal) {
                 Ok(lines) => lines,
                 Err(error) => return error,

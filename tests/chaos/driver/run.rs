@@ -73,7 +73,7 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let (times, mut upgrade) = tokio::select! {
         played = play => played?,
         error = stage.supervise() => return Err(error),
-        error = stage.recorder.keep_time(&stage.journal) => return Err(error),
+        error = stage.recorder.keep_time(&stage.journal, plan.setup) => return Err(error),
     };
     for worker in &stage.workers {
         worker.lock().await.end(Signal::KILL).await?;
