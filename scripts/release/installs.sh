@@ -92,7 +92,7 @@ check_outside() {
     cp "$clone/tests/outside/main.rs" src/main.rs
     expect '["now EUR #2"]' cargo run --quiet
     expect "1 passed" cargo test --quiet
-    sed -i.bak 's/Sqlite/Postgres/g' src/main.rs
+    sed -i.bak 's/Sqlite/Postgres/g; s/BEGIN IMMEDIATE/BEGIN/g' src/main.rs
     # shellcheck disable=SC2016 # scripts/test sets the variable
     expect "1 passed" "$root/scripts/test" sh -c 'DATABASE_URL=$TEST_DATABASE_URL cargo test --quiet'
 }
