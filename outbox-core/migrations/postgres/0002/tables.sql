@@ -15,8 +15,6 @@ ALTER TABLE outbox_jobs ADD COLUMN call bigint;
 -- since then, or not at all, is another that has come to have the same id.
 ALTER TABLE outbox_jobs ADD COLUMN relayed_at bigint;
 
-ALTER TABLE outbox_events ADD COLUMN tenant text;
-
 -- The name of the system that a sink hands this subscription's jobs to. NULL for a handler.
 ALTER TABLE outbox_subscriptions ADD COLUMN sink text;
 

@@ -9,8 +9,6 @@ ALTER TABLE outbox_workers ADD COLUMN trouble TEXT NOT NULL DEFAULT '';
 ALTER TABLE outbox_jobs ADD COLUMN call INTEGER;
 ALTER TABLE outbox_jobs ADD COLUMN relayed_at INTEGER;
 
-ALTER TABLE outbox_events ADD COLUMN tenant TEXT;
-
 ALTER TABLE outbox_subscriptions ADD COLUMN sink TEXT;
 
 ALTER TABLE outbox_routes ADD COLUMN prefix TEXT;
