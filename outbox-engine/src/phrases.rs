@@ -15,6 +15,15 @@ pub fn age(age: Duration) -> String {
     whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// The rate that has this time between two starts, as in `10/s`, to two decimals.
+pub fn rate(step: Duration) -> String {
+    let count = |seconds: f64| (seconds / step.as_secs_f64() * 100.0).round() / 100.0;
+    let units = [(1.0, "s"), (60.0, "m"), (3600.0, "h")];
+    let unit = units.into_iter().find(|&(seconds, _)| count(seconds) >= 1.0);
+    let (seconds, name) = unit.unwrap_or((86_400.0, "d"));
+    format!("{}/{name}", count(seconds))
+}
+
 /// As RFC 3339 with milliseconds, within the years that it can write.
 pub fn timestamp(time: SystemTime) -> String {
     let end_of_9999 = UNIX_EPOCH + Duration::from_millis(253_402_300_799_999);

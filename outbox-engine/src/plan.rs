@@ -80,12 +80,12 @@ impl Plan {
     }
 }
 
-/// Logs it if a release has shut out the older workers. Returns how many jobs it released.
+/// Logs it if a release has shut out the older workers. Returns how many things it changed.
 pub(crate) fn announce_release(released: Released) -> u64 {
     if released.raised_protocol {
         tracing::warn!(
             "a handler needs protocol {PROTOCOL} and no older worker is alive, so older ones are refused from now on"
         );
     }
-    released.jobs
+    released.changes
 }

@@ -36,6 +36,8 @@ fn limits_are_inclusive() {
         ("attempts", "1", "0"),
         ("attempts", "10_000", "10_001"),
         ("concurrency", "1", "0"),
+        ("tenant_concurrency", "1", "0"),
+        ("tenant_rate", r#""1/7d""#, r#""0/s""#),
         ("batch_size", "1", "0"),
         ("batch_size", "10_000", "10_001"),
         ("backoff", r#""0s""#, r#""-1s""#),

@@ -22,6 +22,7 @@ mod erasure;
 mod failures;
 mod handler_ids;
 mod health;
+mod held_handlers;
 mod in_process;
 mod jobs;
 mod limits;
@@ -91,6 +92,7 @@ fn main() -> std::process::ExitCode {
             failures::CASES,
             handler_ids::CASES,
             health::CASES,
+            held_handlers::CASES,
             jobs::CASES,
             limits::CASES,
             lineage::CASES,

@@ -17,6 +17,8 @@ pub const NEXT: &str = env!("CARGO_BIN_EXE_fixture-next");
 pub const UNALIASED: &str = env!("CARGO_BIN_EXE_fixture-unaliased");
 /// A service of pattern handlers.
 pub const PATTERNS: &str = env!("CARGO_BIN_EXE_fixture-patterns");
+/// The fixture service, with handlers that need protocol 2.
+pub const AUDITED: &str = env!("CARGO_BIN_EXE_fixture-audited");
 /// `outbox-worker`.
 pub const STANDALONE: &str = env!("CARGO_BIN_EXE_fixture-standalone");
 

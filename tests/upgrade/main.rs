@@ -1,5 +1,6 @@
 //! Today's programs beside those of the last release. `scripts/upgrade` builds both and runs this.
 
+mod held_handlers;
 mod migration;
 mod old_commands;
 mod patterns;
@@ -25,6 +26,7 @@ fn main() -> ExitCode {
             old_commands::CASES,
             protocols::CASES,
             patterns::CASES,
+            held_handlers::CASES,
         ],
     )
 }

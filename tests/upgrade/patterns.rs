@@ -1,6 +1,6 @@
 //! An old worker would get a pattern handler wrong, so its jobs are held until none is alive.
 
-use outbox_tests::{Command, Signal};
+use outbox_tests::Signal;
 
 use crate::support::*;
 
@@ -11,15 +11,6 @@ cases![
     a_rollback_works_while_jobs_are_held: unmigrated,
     a_frozen_old_worker_wakes_to_be_refused: unmigrated,
 ];
-
-/// Today's fixture service, with the `ordered` handler `audit` for `"*"`.
-fn auditor(outbox: &Outbox) -> Command<'_> {
-    outbox.worker(env!("CARGO_BIN_EXE_fixture-audited"))
-}
-
-async fn oldest_protocol(outbox: &Outbox) -> Result<Value> {
-    Ok(status(outbox).await?["schema"]["oldest_protocol"].take())
-}
 
 async fn wait_for_held(outbox: &Outbox, jobs: u32) -> Result<()> {
     wait_until(&format!("{jobs} jobs of audit to be held"), async || {

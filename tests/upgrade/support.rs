@@ -24,6 +24,11 @@ pub fn old_worker(outbox: &Outbox) -> Command<'_> {
     outbox.worker(released("fixture-worker"))
 }
 
+/// Today's fixture service, with the `ordered` handler `audit` for `"*"`, and a tenant's limits on `moved`.
+pub fn auditor(outbox: &Outbox) -> Command<'_> {
+    outbox.worker(env!("CARGO_BIN_EXE_fixture-audited"))
+}
+
 /// A command of the last release's `outbox-worker`.
 pub fn old_cli<'a, const N: usize>(outbox: &'a Outbox, args: [&str; N]) -> Command<'a> {
     outbox.command(released("fixture-standalone")).args(args)
@@ -54,6 +59,10 @@ pub async fn schema_version(outbox: &Outbox) -> Result<i64> {
 
 pub async fn status(outbox: &Outbox) -> Result<Value> {
     outbox.cli(["status"]).json().await
+}
+
+pub async fn oldest_protocol(outbox: &Outbox) -> Result<Value> {
+    Ok(status(outbox).await?["schema"]["oldest_protocol"].take())
 }
 
 /// What `doctor` prints, whatever its verdict.

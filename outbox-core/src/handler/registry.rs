@@ -24,6 +24,8 @@ pub struct Handler {
     pub ordered: bool,
     pub concurrency: Option<u32>,
     pub rate: Option<Rate>,
+    pub tenant_concurrency: Option<u32>,
+    pub tenant_rate: Option<Rate>,
     pub batch: Option<Batch>,
     pub needs: &'static [Need],
     /// `file:line`.
@@ -55,6 +57,15 @@ pub struct Schedule {
 pub struct Rate {
     pub count: u32,
     pub per: Duration,
+}
+
+#[doc(hidden)]
+impl Rate {
+    /// The time between two starts, in nanoseconds.
+    pub fn step_ns(self) -> i64 {
+        let step = self.per.as_nanos().div_ceil(self.count.max(1).into());
+        i64::try_from(step).unwrap_or(i64::MAX).clamp(1, i64::MAX / 4)
+    }
 }
 
 /// How many events one call may take, and how long to wait for that many.

@@ -36,6 +36,8 @@ fn defaults() {
     ordered,
     concurrency = 4,
     rate = "30/10s",
+    tenant_concurrency = 2,
+    tenant_rate = "10/m",
 )]
 async fn tuned(_: OrderPlaced, _: State<u8>, _: &mut Transaction<'_, Postgres>, _: Context) {}
 
@@ -48,6 +50,8 @@ fn every_option_is_recorded() {
     assert_eq!(handler.timeout, Duration::from_secs(5400));
     assert_eq!(handler.concurrency, Some(4));
     assert_eq!(handler.rate.map(|rate| (rate.count, rate.per.as_secs())), Some((30, 10)));
+    assert_eq!(handler.tenant_concurrency, Some(2));
+    assert_eq!(handler.tenant_rate.map(|rate| (rate.count, rate.per.as_secs())), Some((10, 60)));
 }
 
 #[test]

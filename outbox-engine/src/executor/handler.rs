@@ -41,6 +41,8 @@ impl Handler {
             ordered: function.ordered,
             concurrency: function.concurrency,
             rate: function.rate,
+            tenant_concurrency: function.tenant_concurrency,
+            tenant_rate: function.tenant_rate,
             batch: function.batch,
             transactional: function.needs.iter().any(|need| matches!(need, Need::Transaction(_))),
             sink: None,

@@ -24,6 +24,8 @@ pub(crate) struct HandlerSpec {
     pub ordered: bool,
     pub concurrency: Option<u32>,
     pub rate: Option<Rate>,
+    pub tenant_concurrency: Option<u32>,
+    pub tenant_rate: Option<Rate>,
     pub batch: Option<Batch>,
     /// It takes a `tx`.
     pub transactional: bool,
@@ -60,6 +62,8 @@ impl HandlerSpec {
             ordered: false,
             concurrency: None,
             rate: None,
+            tenant_concurrency: None,
+            tenant_rate: None,
             batch: None,
             transactional: false,
             sink: None,
@@ -85,9 +89,11 @@ impl HandlerSpec {
     }
 
     /// The oldest protocol whose workers and relays get this handler's work right. While an older
-    /// one is alive, the handler's jobs are held.
+    /// one is alive, the handler's jobs are held: by its routes for a pattern, and otherwise as
+    /// `store/registry/holds.rs` says.
     pub fn needs_protocol(&self) -> i64 {
-        if self.has_pattern() { 2 } else { 1 }
+        let limits_tenants = self.tenant_concurrency.is_some() || self.tenant_rate.is_some();
+        if self.has_pattern() || limits_tenants { 2 } else { 1 }
     }
 
     pub fn batch_size(&self) -> usize {
@@ -96,8 +102,7 @@ impl HandlerSpec {
 
     /// The time between two starts that its `rate` asks for.
     pub fn rate_step_ns(&self) -> Option<i64> {
-        let step = self.rate.map(|rate| rate.per.as_nanos().div_ceil(rate.count.max(1).into()))?;
-        Some(i64::try_from(step).unwrap_or(i64::MAX).clamp(1, i64::MAX / 4))
+        self.rate.map(Rate::step_ns)
     }
 }
 

@@ -156,6 +156,7 @@ fn duty_of(task: &Task) -> (&'static str, i64) {
         | Task::Abandoned(Unattended { id, .. }) => ("dealing with a missing handler", id),
         Task::Returned { id } => ("reviving a handler's jobs", id),
         Task::Held { id } => ("releasing held jobs", id),
+        Task::HeldHandler { id } => ("releasing a held handler", id),
         Task::Parked { id, .. } => ("freeing parked jobs", id),
         Task::Dropped { id, .. } => ("dropping a route", id),
         Task::Unrouted { id, .. } => ("failing the jobs of a dropped route", id),
@@ -206,6 +207,7 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
         }
         Task::Returned { id } => maintenance.revive_missing(id).await?,
         Task::Held { id } => announce_release(maintenance.release_held(id).await?),
+        Task::HeldHandler { id } => announce_release(maintenance.release_handler(id).await?),
         Task::Parked { id, event_type, version } => {
             maintenance.unpark(id, &event_type, version).await?
         }

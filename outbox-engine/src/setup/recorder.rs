@@ -61,6 +61,9 @@ impl Recorder {
         if !newer.is_empty() {
             // Where no older worker is alive, this spares the jobs from being held at all.
             announce_release(store.maintenance.release_routes(&newer).await?);
+            for held in store.maintenance.held_handlers(&newer).await? {
+                announce_release(store.maintenance.release_handler(held).await?);
+            }
         }
         let transport = match redis {
             Some(redis) => Some(redis.open().await?),

@@ -31,7 +31,7 @@ impl Schedules {
         let schedules = "
             SELECT id, schedule, time_zone, last_tick, {now} AS now FROM outbox_subscriptions
             WHERE id IN (SELECT value FROM {each:$1}) AND schedule IS NOT NULL AND NOT retired
-              AND id NOT IN (SELECT id FROM outbox_paused)";
+              AND id NOT IN (SELECT id FROM outbox_paused_by_operator)";
         self.sql.read(schedules, values![subscriptions]).await
     }
 

@@ -21,7 +21,8 @@ impl<'s> TestSupport<'s> {
     }
 
     pub async fn lift_limits(&self) -> Result<()> {
-        let lift = "UPDATE outbox_subscriptions SET concurrency = NULL, rate_step_ns = NULL";
+        let lift = "UPDATE outbox_subscriptions SET concurrency = NULL, rate_step_ns = NULL,
+                                                    tenant_concurrency = NULL, tenant_rate_step_ns = NULL";
         self.sql.write(lift, &[]).await.map(drop)
     }
 

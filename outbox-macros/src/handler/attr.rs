@@ -20,6 +20,8 @@ pub const KNOWN: &[&str] = &[
     "ordered",
     "concurrency",
     "rate",
+    "tenant_concurrency",
+    "tenant_rate",
     "batch_size",
     "batch_wait",
     "crate",
@@ -55,6 +57,8 @@ pub struct Options {
     pub ordered: bool,
     pub concurrency: Option<u32>,
     pub rate: Option<Rate>,
+    pub tenant_concurrency: Option<u32>,
+    pub tenant_rate: Option<Rate>,
     pub batch_size: u32,
     pub batch_wait: Duration,
     /// The first option that only a batch handler may have.
@@ -95,6 +99,8 @@ impl Options {
             ordered: false,
             concurrency: None,
             rate: None,
+            tenant_concurrency: None,
+            tenant_rate: None,
             batch_size: 1000,
             batch_wait: Duration::ZERO,
             batch_key: None,
@@ -115,6 +121,8 @@ impl Options {
             "ordered" => self.ordered = option::flag(input, key)?,
             "concurrency" => self.concurrency = Some(value("4").count(1_000_000)?),
             "rate" => self.rate = Some(value(r#""100/s""#).rate(MILLISECOND..=WEEK)?),
+            "tenant_concurrency" => self.tenant_concurrency = Some(value("2").count(1_000_000)?),
+            "tenant_rate" => self.tenant_rate = Some(value(r#""10/s""#).rate(MILLISECOND..=WEEK)?),
             "batch_size" => self.batch_size = value("500").count(10_000)?,
             "batch_wait" => {
                 self.batch_wait = value(r#""50ms""#).duration(Duration::ZERO..=MINUTE)?;

@@ -119,11 +119,14 @@ fn record(handler: &Handler<'_>) -> TokenStream {
     let (aliases, queue) = (&options.aliases, &options.queue);
     let (attempts, ordered) = (options.attempts, options.ordered);
     let [backoff, timeout] = [options.backoff, options.timeout].map(duration);
-    let concurrency = optional(options.concurrency);
-    let rate = optional(options.rate.map(|Rate { count, per }| {
-        let per = duration(per);
-        quote!(#private::Rate { count: #count, per: #per })
-    }));
+    let [concurrency, tenant_concurrency] =
+        [options.concurrency, options.tenant_concurrency].map(optional);
+    let [rate, tenant_rate] = [options.rate, options.tenant_rate].map(|rate| {
+        optional(rate.map(|Rate { count, per }| {
+            let per = duration(per);
+            quote!(#private::Rate { count: #count, per: #per })
+        }))
+    });
     let kind = argument_trait(handler);
     let needs = handler.arguments.iter().map(|argument| {
         let (conditions, ty) = (conditions(argument), &argument.ty);
@@ -143,6 +146,8 @@ fn record(handler: &Handler<'_>) -> TokenStream {
             ordered: #ordered,
             concurrency: #concurrency,
             rate: #rate,
+            tenant_concurrency: #tenant_concurrency,
+            tenant_rate: #tenant_rate,
             needs: &[#(#needs),*],
             location: ::core::concat!(::core::file!(), ":", ::core::line!()),
             call: #call,

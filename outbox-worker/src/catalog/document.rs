@@ -1,9 +1,11 @@
 //! The catalog as an AsyncAPI 3 document, written and read back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use outbox_core::engine_api::{Described, Handler};
+use outbox_engine::phrases;
 use outbox_engine::worker_api::{covers, is_pattern};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -32,6 +34,10 @@ pub(super) struct Subscriber {
     pub events: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant_concurrency: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant_rate: Option<String>,
 }
 
 impl Subscriber {
@@ -45,6 +51,9 @@ impl Subscriber {
             schedule: handler
                 .schedule
                 .map(|schedule| format!("{} {}", schedule.cron, schedule.time_zone)),
+            tenant_concurrency: handler.tenant_concurrency,
+            tenant_rate: (handler.tenant_rate)
+                .map(|rate| phrases::rate(Duration::from_nanos(rate.step_ns().unsigned_abs()))),
         }
     }
 

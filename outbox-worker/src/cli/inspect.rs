@@ -1,7 +1,8 @@
 //! `status` and `handlers`.
 
 use super::output::{Output, age, table};
-use crate::admin::{Admin, EventStatus, HandlerState};
+use crate::admin::{Admin, EventStatus, HandlerInfo, HandlerState};
+use outbox_engine::phrases::rate;
 
 pub(super) async fn status(admin: &Admin, exact: bool, output: Output) -> anyhow::Result<()> {
     output.show(&admin.status().exact(exact).await?, |status| {
@@ -74,8 +75,15 @@ pub(super) async fn handlers(admin: &Admin, output: Output) -> anyhow::Result<()
                 [] => handler.service().to_owned(),
                 others => format!("{}, shared with {}", handler.service(), others.join(", ")),
             };
-            [handler.id(), trigger, handler.queue(), &services, &workers].map(str::to_owned)
+            let limits = tenant_limits(handler);
+            [handler.id(), trigger, handler.queue(), &services, &workers, &limits].map(str::to_owned)
         });
-        table(["HANDLER", "EVENT", "QUEUE", "SERVICE", "WORKERS"], rows)
+        table(["HANDLER", "EVENT", "QUEUE", "SERVICE", "WORKERS", ""], rows)
     })
+}
+
+fn tenant_limits(handler: &HandlerInfo) -> String {
+    let at_once = handler.tenant_concurrency().map(|jobs| format!("{jobs} at once"));
+    let limits = Vec::from_iter(at_once.into_iter().chain(handler.tenant_rate_step().map(rate)));
+    if limits.is_empty() { String::new() } else { format!("each tenant: {}", limits.join(", ")) }
 }

@@ -55,7 +55,7 @@ use crate::{Error, ErrorKind};
 /// An outbox whose handlers run only when the test says so, one job at a time, in the test's task.
 ///
 /// Jobs run in the order of their events. Backoff has no jitter, and `rate` and `concurrency` hold
-/// nothing back.
+/// nothing back, nor do a tenant's.
 pub struct TestOutbox<DB: Database> {
     pool: Pool<DB>,
     worker: InlineWorker,

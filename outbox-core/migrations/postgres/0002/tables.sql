@@ -36,11 +36,6 @@ DO $$ BEGIN
     END IF;
 END $$;
 
--- What `outbox_migrations` must hold, for `migrate` to restore in a copy of the schema that has no rows.
-CREATE VIEW outbox_migration_rows (version, oldest_protocol) AS
-SELECT 1, NULL::integer UNION ALL
-SELECT 2, CASE WHEN EXISTS (SELECT FROM outbox_routes WHERE prefix IS NOT NULL) THEN 2 ELSE 1 END;
-
 -- How many attempts of each handler have failed since its last success, as far as workers have reported.
 CREATE TABLE outbox_streaks (
     subscription_id bigint PRIMARY KEY,

@@ -19,10 +19,6 @@ VALUES ('bullmq:', 'no relay has registered the BullMQ queue '),
 
 CREATE INDEX outbox_jobs_wide ON outbox_jobs (last_event) WHERE last_event - first_event > 20000;
 
-CREATE VIEW outbox_migration_rows (version, oldest_protocol) AS
-SELECT 1, NULL UNION ALL
-SELECT 2, CASE WHEN EXISTS (SELECT 1 FROM outbox_routes WHERE prefix IS NOT NULL) THEN 2 ELSE 1 END;
-
 CREATE TABLE outbox_streaks (
     subscription_id INTEGER PRIMARY KEY,
     failures        INTEGER NOT NULL,

@@ -183,6 +183,8 @@ struct Subscriber {
     job_name: String,
     #[serde(deserialize_with = "flag")]
     paused: bool,
+    #[serde(deserialize_with = "flag")]
+    held: bool,
     /// The job's, if it has a row; else `discarded`, or `routed` since `due_at`.
     state: String,
     attempts: i64,
@@ -204,6 +206,7 @@ impl Subscriber {
             "parked" => JobState::Parked,
             "held" => JobState::Held,
             _ if self.paused => JobState::Paused,
+            _ if self.held => JobState::Held,
             _ if self.attempts > 0 => JobState::Retrying,
             _ => JobState::Waiting,
         }
@@ -285,7 +288,8 @@ async fn read_details(
     let details: Details = tx.one(details, values![event.row, i64::from(max_chars)]).await?;
 
     let subscribers = "
-        SELECT handler_id, job_name, s.id IN (SELECT id FROM outbox_paused) AS paused, state,
+        SELECT handler_id, job_name, s.id IN (SELECT id FROM outbox_paused_by_operator) AS paused, state,
+               s.paused AND s.id IN (SELECT subscription_id FROM outbox_held_handlers) AS held,
                found.attempts, error, due_at, {now} AS now
         FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
                      coalesce(backfilled_from, since) AS due_at

@@ -50,6 +50,11 @@ record! {
         waits_for_upgrade: bool => bool,
         /// Its cron expression and time zone, if it runs on a schedule.
         schedule: Option<String> => Option<&str>,
+        /// How many of one tenant's jobs may run at once, if that is limited.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tenant_concurrency: Option<u32> => Option<u32>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tenant_rate_step_ns: Option<u64>,
         /// How many live workers serve it.
         workers: i64 => u64,
         /// Its open jobs, which include the retrying, blocked, parked and held ones.
@@ -102,6 +107,11 @@ impl HandlerInfo {
             Self { workers: 0, .. } => HandlerState::NoWorker,
             _ => HandlerState::Working,
         }
+    }
+
+    /// The time between two starts of one tenant's jobs, if it has a `tenant_rate`.
+    pub fn tenant_rate_step(&self) -> Option<Duration> {
+        self.tenant_rate_step_ns.map(Duration::from_nanos)
     }
 
     /// The event types and patterns that it takes, in order of name.

@@ -3,8 +3,10 @@
 SELECT handler_id AS id, queue, service, retired, sink,
        (SELECT string_agg(u.service, $2 ORDER BY u.service) FROM outbox_handler_services u
         WHERE subscription_id = s.id AND u.service <> s.service) AS shared_with,
-       s.id IN (SELECT subscription_id FROM outbox_held_routes) AS waits_for_upgrade,
-       missing_since IS NOT NULL AS missing, s.id IN (SELECT id FROM outbox_paused) AS paused,
+       hold.subscription_id IS NOT NULL AND paused
+           OR s.id IN (SELECT subscription_id FROM outbox_held_routes) AS waits_for_upgrade,
+       tenant_concurrency, tenant_rate_step_ns,
+       missing_since IS NOT NULL AS missing, s.id IN (SELECT id FROM outbox_paused_by_operator) AS paused,
        schedule || ' ' || time_zone AS schedule,
        (SELECT coalesce(string_agg(event_type, ',' ORDER BY event_type), '') FROM {all_routes} AS r
         WHERE subscription_id = s.id AND NOT dropped) AS event_type,
@@ -12,7 +14,9 @@ SELECT handler_id AS id, queue, service, retired, sink,
         WHERE subscription_id = s.id AND serves AND worker_id IN (SELECT value FROM {each:$1})) AS workers,
        CAST(coalesce(backlog, 0) AS bigint) AS backlog, CAST(coalesce(retrying, 0) AS bigint) AS retrying,
        CAST(coalesce(blocked, 0) AS bigint) AS blocked, CAST(coalesce(parked, 0) AS bigint) AS parked,
-       CAST(coalesce(held, 0) AS bigint) AS held, CAST(coalesce(dead, 0) AS bigint) AS dead,
+       CAST(coalesce(CASE WHEN hold.subscription_id IS NOT NULL AND paused THEN backlog ELSE held END, 0)
+            AS bigint) AS held,
+       CAST(coalesce(dead, 0) AS bigint) AS dead,
        CASE WHEN first_ready < {now} THEN {now} - first_ready ELSE 0 END AS lag_ms,
        -- A retry moves a job's due time, so its age is that of its event.
        {now} - coalesce((SELECT {ms:processed_at} FROM outbox_events
@@ -34,5 +38,6 @@ FROM outbox_subscriptions s LEFT JOIN (
     JOIN outbox_subscriptions o ON o.id = subscription_id
     GROUP BY 1
 ) AS totals ON successor = s.id
+LEFT JOIN outbox_held_handlers hold ON hold.subscription_id = s.id
 WHERE NOT retired OR successor IS NOT NULL
 ORDER BY handler_id

@@ -2,13 +2,19 @@
 
 use super::AdminStore;
 use crate::store::Result;
-use crate::store::sql::values;
+use crate::store::sql::{Access, values};
 
 impl AdminStore {
     pub async fn pause_handlers(&self, subscriptions: &[i64], paused: bool) -> Result<()> {
         let set =
             "UPDATE outbox_subscriptions SET paused = $2 WHERE id IN (SELECT value FROM {each:$1})";
-        self.sql.write(set, values![subscriptions, paused]).await.map(drop)
+        // The end of a hold must not undo what the operator has said.
+        let take_over = "UPDATE outbox_held_handlers SET has_paused = FALSE
+                         WHERE subscription_id IN (SELECT value FROM {each:$1})";
+        let mut tx = self.sql.begin(Access::Write).await?;
+        tx.execute(take_over, values![subscriptions]).await?;
+        tx.execute(set, values![subscriptions, paused]).await?;
+        tx.commit().await
     }
 
     pub async fn pause_queue(&self, queue: &str, paused: bool) -> Result<()> {
@@ -27,7 +33,7 @@ impl AdminStore {
         queue: Option<&str>,
     ) -> Result<Vec<String>> {
         let paused = "SELECT DISTINCT handler_id FROM outbox_subscriptions
-                      WHERE id IN (SELECT id FROM outbox_paused)
+                      WHERE id IN (SELECT id FROM outbox_paused_by_operator)
                         AND (id IN (SELECT value FROM {each:$1}) OR queue = $2) ORDER BY handler_id";
         self.sql.column(paused, values![subscriptions, queue]).await
     }

@@ -16,7 +16,7 @@ const BATCH: i64 = 5000;
 pub(crate) struct Released {
     /// This call has shut out the older protocols, for good.
     pub raised_protocol: bool,
-    pub jobs: u64,
+    pub changes: u64,
 }
 
 impl Maintenance {
@@ -36,7 +36,7 @@ impl Maintenance {
             put_in_force(&mut tx, &held).await?;
         }
         tx.commit().await?;
-        Ok(Released { raised_protocol: raised == Some(true), jobs: 0 })
+        Ok(Released { raised_protocol: raised == Some(true), changes: 0 })
     }
 
     /// Does nothing while a worker of an older protocol is registered. Otherwise it shuts those out,
@@ -67,18 +67,18 @@ impl Maintenance {
             held.iter().map(|job| (job.id, job.event)).unzip();
         append_jobs(&mut tx, subscription, &events, None).await?;
         let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
-        let jobs = tx.execute(delete, values![ids.as_slice()]).await?;
+        let changes = tx.execute(delete, values![ids.as_slice()]).await?;
         if is_last {
             put_in_force(&mut tx, &[subscription]).await?;
         }
         tx.commit().await?;
-        Ok(Released { raised_protocol, jobs })
+        Ok(Released { raised_protocol, changes })
     }
 }
 
 /// Locks the registry. Returns `None` if a worker of an older protocol is registered, and otherwise
 /// whether this call is the one that refuses them from now on.
-async fn shut_out_older(tx: &mut Tx<'_>) -> Result<Option<bool>> {
+pub(super) async fn shut_out_older(tx: &mut Tx<'_>) -> Result<Option<bool>> {
     tx.execute("SELECT {lock:registry}", &[]).await?;
     let older = "SELECT id FROM outbox_workers WHERE protocol < $1 LIMIT 1";
     let is_served =

@@ -2,6 +2,7 @@
 
 mod events;
 mod held;
+mod held_handlers;
 mod missing;
 mod routes;
 
@@ -53,6 +54,9 @@ pub(crate) enum Task {
     Returned { id: i64 },
     /// It has waited for the workers of an older protocol, and none is left.
     Held { id: i64 },
+    /// The same, where the handler is held and not its routes.
+    #[serde(rename = "held handler")]
+    HeldHandler { id: i64 },
     /// Jobs wait for a worker that takes their event's type and version, as this one does.
     Parked {
         id: i64,

@@ -1,5 +1,6 @@
 //! Recording handlers as subscriptions.
 
+mod holds;
 mod repair;
 mod routes;
 mod services;
@@ -90,6 +91,7 @@ impl Registry {
         add_names(&mut tx, &saved, &ids).await?;
         let merged = merge(&mut tx, &saved).await?;
         let subscriptions = with_merged(&mut tx, &saved).await?;
+        holds::update(&mut tx).await?;
         let routes = recorded.changed_routes(&saved);
         if !routes.is_empty() || !merged.is_empty() {
             routes.drop_others(&mut tx).await?;
@@ -229,6 +231,7 @@ pub(super) async fn retire(sql: &Sql, subscription: i64) -> Result<Option<String
     delete_routes(&mut tx, &[subscription]).await?;
     let retire = "UPDATE outbox_subscriptions SET retired = TRUE WHERE id = $1 AND NOT retired RETURNING handler_id";
     let handler = tx.column(retire, values![subscription]).await?.pop();
+    holds::update(&mut tx).await?;
     tx.execute("SELECT {lock:routes}", &[]).await?;
     tx.commit().await?;
     Ok(handler)

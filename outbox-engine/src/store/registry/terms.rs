@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use outbox_core::engine_api::Rate;
 use serde::{Deserialize, Serialize};
 
 use super::routes::NewRoutes;
@@ -24,6 +25,8 @@ pub(super) struct Terms {
     ordered: bool,
     concurrency: Option<i64>,
     rate_step_ns: Option<i64>,
+    tenant_concurrency: Option<i64>,
+    tenant_rate_step_ns: Option<i64>,
     schedule: Option<String>,
     time_zone: Option<String>,
     sink: Option<String>,
@@ -43,6 +46,8 @@ impl Terms {
             ordered: handler.ordered,
             concurrency: handler.concurrency.map(i64::from),
             rate_step_ns: handler.rate_step_ns(),
+            tenant_concurrency: handler.tenant_concurrency.map(i64::from),
+            tenant_rate_step_ns: handler.tenant_rate.map(Rate::step_ns),
             schedule: handler.schedule.map(|schedule| schedule.cron.into()),
             time_zone: handler.schedule.map(|schedule| schedule.time_zone.into()),
             sink: handler.sink.clone(),
@@ -79,7 +84,8 @@ impl RecordedTerms {
         let all = "SELECT id, NOT retired AND absent_since IS NULL AS is_in_force,
                           id IN (SELECT subscription_id FROM outbox_held_routes) AS is_held,
                           handler_id, service, queue, attempts, backoff_ms, timeout_ms, ordered,
-                          concurrency, rate_step_ns, schedule, time_zone, sink
+                          concurrency, rate_step_ns, schedule, time_zone, sink,
+                          tenant_concurrency, tenant_rate_step_ns
                    FROM outbox_subscriptions";
         let rows: Vec<Recorded> = tx.fetch(all, &[]).await?;
         let mut by_id: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
@@ -144,10 +150,10 @@ impl RecordedTerms {
     pub fn changed_routes<'e>(&self, saved: &[Saved<'e>]) -> NewRoutes<'e> {
         let mut routes = NewRoutes::default();
         for &(id, entry) in saved.iter().filter(|(_, entry)| self.has_changed(entry)) {
-            let needs = entry.handler.needs_protocol();
             // New routes join the held ones, so that no job overtakes one that is still held.
-            let is_held = self.before(entry).is_some_and(|row| row.is_held) && needs > 1;
-            routes.push(id, entry.handler, is_held || needs > self.oldest_protocol);
+            let is_held = self.before(entry).is_some_and(|row| row.is_held);
+            let must_wait = is_held || entry.handler.needs_protocol() > self.oldest_protocol;
+            routes.push(id, entry.handler, entry.handler.has_pattern() && must_wait);
         }
         routes
     }
@@ -166,6 +172,8 @@ macro_rules! with_new {
                         CAST(value ->> 'ordered' AS boolean) AS ordered,
                         CAST(value ->> 'concurrency' AS bigint) AS concurrency,
                         CAST(value ->> 'rate_step_ns' AS bigint) AS rate_step_ns,
+                        CAST(value ->> 'tenant_concurrency' AS bigint) AS tenant_concurrency,
+                        CAST(value ->> 'tenant_rate_step_ns' AS bigint) AS tenant_rate_step_ns,
                         value ->> 'schedule' AS schedule, value ->> 'time_zone' AS time_zone,
                         value ->> 'sink' AS sink
                  FROM {json_rows:$1}) ",
@@ -176,9 +184,11 @@ macro_rules! with_new {
 
 const INSERT: &str = with_new!(
     "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts, backoff_ms,
-         timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick)
+         timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick,
+         tenant_concurrency, tenant_rate_step_ns)
      SELECT handler_id, handler_id, service, queue, attempts, backoff_ms,
-            timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, {now}
+            timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, {now},
+            tenant_concurrency, tenant_rate_step_ns
      FROM given RETURNING id, handler_id"
 );
 
@@ -187,6 +197,7 @@ const UPDATE: &str = with_new!(
      SET handler_id = given.handler_id, service = given.service, queue = given.queue, attempts = given.attempts,
          backoff_ms = given.backoff_ms, timeout_ms = given.timeout_ms, ordered = given.ordered,
          concurrency = given.concurrency, rate_step_ns = given.rate_step_ns,
+         tenant_concurrency = given.tenant_concurrency, tenant_rate_step_ns = given.tenant_rate_step_ns,
          last_tick = CASE WHEN s.schedule = given.schedule AND s.time_zone = given.time_zone
                           THEN s.last_tick ELSE {now} END,
          schedule = given.schedule, time_zone = given.time_zone, sink = given.sink,

@@ -25,6 +25,10 @@ WHERE id IN (SELECT subscription_id FROM mine) AND NOT EXISTS (SELECT 1 FROM out
   AND (id IN (SELECT subscription_id FROM outbox_held_routes)
        OR EXISTS (SELECT 1 FROM outbox_jobs WHERE state = 'held' AND subscription_id = s.id))
 UNION ALL
+SELECT 'held handler', subscription_id, 0, '', '' FROM outbox_held_handlers
+WHERE subscription_id IN (SELECT subscription_id FROM mine)
+  AND NOT EXISTS (SELECT 1 FROM outbox_workers WHERE protocol < $7)
+UNION ALL
 SELECT 'parked', subscription_id, version, event_type, '' FROM mine WHERE serves AND EXISTS (
     SELECT 1 FROM outbox_jobs
     WHERE state = 'parked' AND subscription_id = mine.subscription_id AND needs = mine.event_type
