@@ -42,6 +42,10 @@ fn limits_are_inclusive() {
         ("batch_size", "10_000", "10_001"),
         ("backoff", r#""0s""#, r#""-1s""#),
         ("backoff", r#""1h""#, r#""1h 1ms""#),
+        ("backoff", r#"["0s", "30d"]"#, r#"["0s", "30d 1ms"]"#),
+        ("backoff", r#"["1s"]"#, "[]"),
+        ("backoff", r#"["1s",]"#, r#"["1s", 2]"#),
+        ("backoff", &format!("{:?}", ["1s"; 32]), &format!("{:?}", ["1s"; 33])),
         ("timeout", r#""1ms""#, r#""0s""#),
         ("timeout", r#""7d""#, r#""7d 1ms""#),
         ("batch_wait", r#""1m""#, r#""61s""#),
@@ -50,6 +54,14 @@ fn limits_are_inclusive() {
         let error = parse(&format!("{key} = {first_refused}")).err().expect(first_refused);
         assert!(error.starts_with(&format!("`{key}` takes")), "{error}");
     }
+}
+
+#[test]
+fn a_backoff_list_sets_the_attempts_unless_they_are_given() {
+    let attempts = |options| parse(options).unwrap().attempts();
+    assert_eq!(attempts(r#"backoff = "1s""#), 5);
+    assert_eq!(attempts(r#"backoff = ["1s", "2s"]"#), 3);
+    assert_eq!(attempts(r#"attempts = 9, backoff = ["1s", "2s"]"#), 9);
 }
 
 #[test]

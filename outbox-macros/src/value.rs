@@ -38,8 +38,7 @@ impl Value<'_> {
     pub fn names(&self, kind: Name) -> Result<Vec<LitStr>> {
         const EXPECTED: &str = "a list of strings";
         let name = |element: &Expr| {
-            let name = syn::parse2(quote::quote!(#element))
-                .map_err(|error| self.expected(error.span(), EXPECTED))?;
+            let name = self.string_in(element, EXPECTED)?;
             kind.check(&name)?;
             Ok(name)
         };
@@ -56,11 +55,34 @@ impl Value<'_> {
     }
 
     pub fn duration(&self, range: RangeInclusive<Duration>) -> Result<Duration> {
-        let literal: LitStr = self.parse("a duration in quotes")?;
+        self.duration_of(&self.parse("a duration in quotes")?, &range)
+    }
+
+    /// Whether a list comes next.
+    pub fn is_list(&self) -> bool {
+        self.input.peek(Token![=]) && self.input.peek2(syn::token::Bracket)
+    }
+
+    /// A list of 1 to `max` durations.
+    pub fn durations(&self, max: usize, range: RangeInclusive<Duration>) -> Result<Vec<Duration>> {
+        let expected = format!("a list of 1 to {max} durations in quotes");
+        let list: ExprArray = self.parse(&expected)?;
+        if !(1..=max).contains(&list.elems.len()) {
+            return Err(self.expected(list.bracket_token.span.join(), expected));
+        }
+        let duration = |element| self.duration_of(&self.string_in(element, &expected)?, &range);
+        list.elems.iter().map(duration).collect()
+    }
+
+    fn string_in(&self, element: &Expr, expected: &str) -> Result<LitStr> {
+        syn::parse2(quote::quote!(#element)).map_err(|error| self.expected(error.span(), expected))
+    }
+
+    fn duration_of(&self, literal: &LitStr, range: &RangeInclusive<Duration>) -> Result<Duration> {
         match parse_duration(&literal.value()) {
             Ok(duration) if range.contains(&duration) => Ok(duration),
             Ok(_) | Err(DurationError::NumberOverflow) => {
-                Err(self.expected(literal.span(), format!("a duration {}", between(&range))))
+                Err(self.expected(literal.span(), format!("a duration {}", between(range))))
             }
             Err(_) => Err(self.expected(literal.span(), "a number and a unit (ms, s, m, h or d)")),
         }

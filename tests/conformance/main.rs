@@ -43,6 +43,7 @@ mod raw_publishing;
 mod released;
 mod restores;
 mod retention;
+mod retries;
 mod schedules;
 mod shapes;
 mod shutdown;
@@ -112,6 +113,7 @@ fn main() -> std::process::ExitCode {
             released::CASES,
             restores::CASES,
             retention::CASES,
+            retries::CASES,
             schedules::CASES,
             shapes::CASES,
             shutdown::CASES,

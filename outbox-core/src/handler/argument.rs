@@ -61,6 +61,7 @@ pub struct Invocation<'a> {
     /// The handler's part of the job id.
     pub job_name: &'a str,
     pub attempt: u32,
+    pub is_last_attempt: bool,
     /// When the backfill that made these jobs began, if one did.
     pub replay: Option<i64>,
     pub states: &'a States,

@@ -10,6 +10,7 @@ use crate::lineage::Lineage;
 #[derive(Clone, Debug)]
 pub struct Context {
     attempt: u32,
+    is_last_attempt: bool,
     event_id: String,
     job_id: String,
     lineage: Lineage,
@@ -23,20 +24,29 @@ pub fn new_context(
     event: EventId,
     job_name: &str,
     attempt: u32,
+    is_last_attempt: bool,
     lineage: Lineage,
     replay: bool,
 ) -> Context {
     let job_id = JobId { event, handler: job_name.to_owned() }.to_string();
-    Context { attempt, event_id: event.to_string(), job_id, lineage, replay, batch: false }
+    Context {
+        attempt,
+        is_last_attempt,
+        event_id: event.to_string(),
+        job_id,
+        lineage,
+        replay,
+        batch: false,
+    }
 }
 
 impl Context {
     pub(super) fn of(invocation: &Invocation<'_>) -> Result<Self, HandlerError> {
-        let Invocation { events, job_name, attempt, replay, .. } = *invocation;
+        let Invocation { events, job_name, attempt, is_last_attempt, replay, .. } = *invocation;
         let (event, lineage) = (invocation.first_event()?.id, Lineage::shared(events)?);
         Ok(Self {
             batch: events.len() > 1,
-            ..new_context(event, job_name, attempt, lineage, replay.is_some())
+            ..new_context(event, job_name, attempt, is_last_attempt, lineage, replay.is_some())
         })
     }
 
@@ -49,6 +59,12 @@ impl Context {
     /// same number can come twice.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// Whether the job is dead if this attempt fails. A job can also die sooner, or without its code
+    /// seeing the failure, so clean up in an [`on_dead`](crate::on_dead) handler.
+    pub fn is_last_attempt(&self) -> bool {
+        self.is_last_attempt
     }
 
     /// The event's UUID, the same for every handler.

@@ -5,6 +5,7 @@ use std::{fmt, iter};
 type BoxError = Box<dyn Error + Send + Sync>;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// What a handler returns.
 pub type HandlerResult = Result<(), HandlerError>;
@@ -39,11 +40,40 @@ impl HandlerError {
         Self(Box::new(Judged { message, verdict: Verdict::RetryAfter(wait) }))
     }
 
+    /// The same error, but the next attempt comes after this long, or 30 days if that is less, in
+    /// place of the handler's `backoff`. The attempt is spent, so after the last the job is dead.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use outbox_core::HandlerError;
+    /// let error = HandlerError::from("429 Too Many Requests").retry_in(Duration::from_secs(90));
+    /// assert_eq!(error.to_string(), "429 Too Many Requests");
+    /// ```
+    ///
+    /// A batch that fails so is not split: each of its jobs spends an attempt, and waits. An error
+    /// from [`unrecoverable`](Self::unrecoverable) or [`retry_after`](Self::retry_after) stays as it is.
+    #[must_use]
+    pub fn retry_in(self, delay: Duration) -> Self {
+        if matches!(Verdict::of(&self), Some(Verdict::Unrecoverable | Verdict::RetryAfter(_))) {
+            return self;
+        }
+        let verdict = Verdict::RetryIn(delay.min(LONGEST_RETRY_DELAY));
+        Self(Box::new(Judged { message: self.to_string(), verdict }))
+    }
+
+    /// The delay, if this came from [`retry_in`](Self::retry_in).
+    pub fn retry_delay(&self) -> Option<Duration> {
+        match Verdict::of(self)? {
+            Verdict::RetryIn(delay) => Some(delay),
+            Verdict::Unrecoverable | Verdict::RetryAfter(_) => None,
+        }
+    }
+
     /// The wait, if this came from [`retry_after`](Self::retry_after).
     pub fn requested_wait(&self) -> Option<Duration> {
         match Verdict::of(self)? {
             Verdict::RetryAfter(wait) => Some(wait),
-            Verdict::Unrecoverable => None,
+            Verdict::Unrecoverable | Verdict::RetryIn(_) => None,
         }
     }
 
@@ -101,6 +131,8 @@ enum Verdict {
     Unrecoverable,
     #[error("not yet")]
     RetryAfter(Duration),
+    #[error("to be retried later")]
+    RetryIn(Duration),
 }
 
 impl Verdict {
@@ -137,6 +169,24 @@ mod tests {
     fn a_wait_survives_anyhow_and_is_at_most_a_year() {
         let wrapped = anyhow::Error::from(HandlerError::retry_after(Duration::MAX)).context("busy");
         assert_eq!(HandlerError::from(wrapped).requested_wait(), Some(LONGEST_WAIT));
+    }
+
+    #[test]
+    fn a_retry_delay_keeps_the_error_survives_anyhow_and_is_bounded() {
+        let error = HandlerError::from("429").retry_in(Duration::ZERO).retry_in(Duration::MAX);
+        let error = HandlerError::from(anyhow::Error::from(error).context("calling"));
+        assert_eq!(error.to_string(), "calling: 429");
+        assert_eq!(
+            (error.retry_delay(), error.requested_wait()),
+            (Some(LONGEST_RETRY_DELAY), None)
+        );
+    }
+
+    #[test]
+    fn a_retry_delay_overrules_no_other_verdict() {
+        assert!(HandlerError::unrecoverable("closed").retry_in(Duration::ZERO).is_unrecoverable());
+        let deferred = HandlerError::retry_after(LONGEST_WAIT).retry_in(Duration::ZERO);
+        assert_eq!(deferred.requested_wait(), Some(LONGEST_WAIT));
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub struct Handler {
     pub queue: &'static str,
     pub attempts: u32,
     pub backoff: Duration,
+    /// Empty unless `backoff` was given as a list.
+    pub backoff_list: &'static [Duration],
     pub timeout: Duration,
     pub ordered: bool,
     pub concurrency: Option<u32>,

@@ -59,7 +59,16 @@ fn stored(payload: &str) -> StoredEvent {
 
 fn invocation<'a>(events: &'a [Arc<StoredEvent>], states: &'a States) -> Invocation<'a> {
     let (handler_id, job_name) = ("id", "id");
-    Invocation { events, handler_id, job_name, attempt: 1, replay: None, states, transaction: None }
+    Invocation {
+        events,
+        handler_id,
+        job_name,
+        attempt: 1,
+        is_last_attempt: false,
+        replay: None,
+        states,
+        transaction: None,
+    }
 }
 
 #[test]

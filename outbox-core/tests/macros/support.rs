@@ -45,6 +45,7 @@ pub async fn call(
         handler_id: id,
         job_name: id,
         attempt: 3,
+        is_last_attempt: false,
         replay: None,
         states,
         transaction,

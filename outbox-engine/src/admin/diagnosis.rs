@@ -17,7 +17,7 @@ const MANY_FAILURES: u64 = 10;
 const RECENT: Duration = Duration::from_secs(300);
 /// This many are one if they have gone on for a [long wait](LONG_WAIT), and jobs are retrying.
 const FEW_FAILURES: u64 = 3;
-/// Twice the longest backoff. After that, no worker that reports has been trying.
+/// Twice the longest wait of the default backoff. After that, no worker that reports has been trying.
 const STALE_STREAK: Duration = Duration::from_secs(7200);
 
 impl Diagnosis {

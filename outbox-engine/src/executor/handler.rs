@@ -37,6 +37,7 @@ impl Handler {
             queue: function.queue.into(),
             attempts: function.attempts,
             backoff: function.backoff,
+            backoff_list: function.backoff_list,
             timeout: function.timeout,
             ordered: function.ordered,
             concurrency: function.concurrency,

@@ -163,7 +163,9 @@ impl Executor {
                     && supervisor.has_database_been_well(started).await =>
             {
                 Outcome::Failed(match outcome.get(0) {
-                    Outcome::Failed(cause) | Outcome::Unrecoverable(cause) => {
+                    Outcome::Failed(cause)
+                    | Outcome::FailedFor(cause, _)
+                    | Outcome::Unrecoverable(cause) => {
                         format!("its transaction lost its connection: {cause}")
                     }
                     _ => format!("its transaction lost its connection: {error}"),
@@ -190,6 +192,7 @@ impl Executor {
                 handler_id: &subscription.handler.id,
                 job_name: &subscription.job_name,
                 attempt: u32::try_from(call.first().attempt).unwrap_or(u32::MAX),
+                is_last_attempt: call.first().attempt >= call.policy.attempts,
                 replay: call.replay,
                 states: &self.dependencies.states,
                 transaction,
@@ -197,7 +200,13 @@ impl Executor {
             let result =
                 invoke(function, &self.dependencies.middleware, emissions, invocation).await;
             // An error's `Display` is the user's code too, so it runs in here.
-            PerJob::All(result.map_or_else(outcome_of, |()| Outcome::Succeeded))
+            match result.map_or_else(outcome_of, |()| Outcome::Succeeded) {
+                // Splitting the batch would call again at once what has asked for a rest.
+                outcome @ Outcome::FailedFor(..) if call.jobs.len() > 1 => {
+                    PerJob::Each(vec![outcome; call.jobs.len()])
+                }
+                outcome => PerJob::All(outcome),
+            }
         };
         catch_panic(users_code).await.unwrap_or_else(|cause| PerJob::All(Outcome::Failed(cause)))
     }
@@ -217,9 +226,10 @@ impl Served {
 }
 
 fn outcome_of(error: HandlerError) -> Outcome {
-    match error.requested_wait() {
-        Some(wait) => Outcome::Deferred(wait),
-        None if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
-        None => Outcome::Failed(error.to_string()),
+    match (error.requested_wait(), error.retry_delay()) {
+        (Some(wait), _) => Outcome::Deferred(wait),
+        (_, Some(delay)) => Outcome::FailedFor(error.to_string(), delay),
+        _ if error.is_unrecoverable() => Outcome::Unrecoverable(error.to_string()),
+        _ => Outcome::Failed(error.to_string()),
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::backoff::BackoffList;
 use super::chunk::{JobChunk, WorkerId};
 use super::state::{JobState, Transition};
 use crate::convert::to_i64;
@@ -105,6 +106,7 @@ impl ClaimedChunk {
 pub(crate) struct Policy {
     pub attempts: i64,
     pub backoff: Duration,
+    pub backoff_list: BackoffList,
     pub timeout: Duration,
     /// It has a `concurrency` or a `rate`.
     pub limited: bool,

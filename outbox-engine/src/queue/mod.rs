@@ -3,6 +3,7 @@
 //! The SQLite store runs these rules as they are. Postgres has a function for each step of the hot
 //! path, which `store/rule_tests` holds to them.
 
+pub(crate) mod backoff;
 pub(crate) mod chunk;
 pub(crate) mod claim;
 pub(crate) mod fan_out;

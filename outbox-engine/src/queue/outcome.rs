@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::backoff;
 use super::claim::Policy;
 
-const MAX_BACKOFF: Duration = Duration::from_secs(3600);
 const MAX_ERROR_BYTES: usize = 4096;
 
 /// How one call of a handler ended.
@@ -12,6 +12,8 @@ const MAX_ERROR_BYTES: usize = 4096;
 pub(crate) enum Outcome {
     Succeeded,
     Failed(String),
+    /// The same, and the handler has said how long to wait for the next attempt.
+    FailedFor(String, Duration),
     Unrecoverable(String),
     /// The handler asked to run again after this long.
     Deferred(Duration),
@@ -133,21 +135,15 @@ pub(crate) fn decide(
         Outcome::Unrecoverable(error) => {
             NextState::Dead { error: storable(error), refundable: false }
         }
-        Outcome::Failed(error) if attempt >= policy.attempts => {
+        Outcome::Failed(error) | Outcome::FailedFor(error, _) if attempt >= policy.attempts => {
             NextState::Dead { error: storable(error), refundable: true }
         }
+        Outcome::FailedFor(error, after) => NextState::Retry { after, error: storable(error) },
         Outcome::Failed(error) => NextState::Retry {
-            after: backoff(policy.backoff, attempt, jitter),
+            after: backoff::wait(policy.backoff, &policy.backoff_list, attempt, jitter),
             error: storable(error),
         },
     }
-}
-
-/// Five times longer after each failure. Jitter only adds, up to a fifth, so a stated wait is kept.
-fn backoff(first: Duration, attempt: i64, jitter: f64) -> Duration {
-    let growth = 5u64.saturating_pow(u32::try_from(attempt - 1).unwrap_or(u32::MAX));
-    let wait = (first.as_secs_f64() * growth as f64).min(MAX_BACKOFF.as_secs_f64());
-    Duration::from_secs_f64(wait * (1.0 + jitter / 5.0)).min(MAX_BACKOFF)
 }
 
 /// Short enough to store and to log, and without the NUL that Postgres refuses.
@@ -162,30 +158,27 @@ mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
-    const POLICY: Policy =
-        Policy { attempts: 5, backoff: Duration::from_secs(5), timeout: SECOND, limited: false };
 
-    #[test]
-    fn the_default_backoff_outlasts_a_ten_minute_outage() {
-        let waits = [1, 2, 3, 4].map(|attempt| backoff(POLICY.backoff, attempt, 0.0).as_secs());
-        assert_eq!(waits, [5, 25, 125, 625]);
-        assert_eq!(backoff(POLICY.backoff, 1, 1.0), 6 * SECOND);
-    }
-
-    #[test]
-    fn backoff_never_passes_an_hour() {
-        for attempt in [6, 28, 1000, i64::MAX] {
-            assert_eq!(backoff(POLICY.backoff, attempt, 1.0), MAX_BACKOFF);
-            assert_eq!(backoff(Duration::ZERO, attempt, 1.0), Duration::ZERO);
-        }
+    fn policy() -> Policy {
+        let backoff_list = backoff::BackoffList::default();
+        Policy { attempts: 5, backoff: 5 * SECOND, backoff_list, timeout: SECOND, limited: false }
     }
 
     #[test]
     fn a_job_dies_on_its_last_attempt_but_a_batch_is_split() {
-        let fail = |jobs, attempt| decide(Outcome::Failed("no".into()), jobs, attempt, POLICY, 0.0);
+        let fail =
+            |jobs, attempt| decide(Outcome::Failed("no".into()), jobs, attempt, policy(), 0.0);
         assert_eq!(fail(1, 4), NextState::Retry { after: 625 * SECOND, error: "no".into() });
         assert_eq!(fail(1, 5), NextState::Dead { error: "no".into(), refundable: true });
         assert_eq!(fail(2, 5), NextState::Split);
+    }
+
+    #[test]
+    fn a_wait_that_the_handler_names_is_kept_exactly_and_gives_no_further_attempt() {
+        let fail =
+            |attempt| decide(Outcome::FailedFor("429".into(), SECOND), 1, attempt, policy(), 1.0);
+        assert_eq!(fail(4), NextState::Retry { after: SECOND, error: "429".into() });
+        assert_eq!(fail(5), NextState::Dead { error: "429".into(), refundable: true });
     }
 
     #[test]

@@ -20,6 +20,8 @@ pub(crate) struct HandlerSpec {
     pub queue: String,
     pub attempts: u32,
     pub backoff: Duration,
+    /// Empty unless `backoff` was given as a list.
+    pub backoff_list: &'static [Duration],
     pub timeout: Duration,
     pub ordered: bool,
     pub concurrency: Option<u32>,
@@ -58,6 +60,7 @@ impl HandlerSpec {
             queue: "default".into(),
             attempts: 5,
             backoff: Duration::from_secs(5),
+            backoff_list: &[],
             timeout: Duration::from_secs(300),
             ordered: false,
             concurrency: None,

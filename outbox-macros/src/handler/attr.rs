@@ -34,6 +34,9 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_LISTED_BACKOFF: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The engine's `BackoffList` has room for as many.
+const MAX_BACKOFF_LIST: usize = 32;
 
 /// What a handler is called for.
 pub enum Trigger {
@@ -51,8 +54,10 @@ pub struct Options {
     pub id: Option<LitStr>,
     pub aliases: Vec<LitStr>,
     pub queue: String,
-    pub attempts: u32,
+    attempts: Option<u32>,
     pub backoff: Duration,
+    /// Empty unless `backoff` was given as a list, which then starts with `backoff`.
+    pub backoff_list: Vec<Duration>,
     pub timeout: Duration,
     pub ordered: bool,
     pub concurrency: Option<u32>,
@@ -87,14 +92,20 @@ impl Options {
         Ok(options)
     }
 
+    pub fn attempts(&self) -> u32 {
+        let listed = u32::try_from(self.backoff_list.len()).ok().filter(|&waits| waits > 0);
+        self.attempts.or(listed.map(|waits| waits + 1)).unwrap_or(5)
+    }
+
     fn defaults(trigger: Trigger) -> Self {
         Self {
             trigger,
             id: None,
             aliases: Vec::new(),
             queue: "default".into(),
-            attempts: 5,
+            attempts: None,
             backoff: Duration::from_secs(5),
+            backoff_list: Vec::new(),
             timeout: 5 * MINUTE,
             ordered: false,
             concurrency: None,
@@ -115,7 +126,12 @@ impl Options {
             "id" => self.id = Some(value(r#""billing.send_invoice""#).name(Name::Handler)?),
             "aliases" => self.aliases = value(r#"["old.id"]"#).names(Name::Handler)?,
             "queue" => self.queue = value(r#""emails""#).name(Name::Queue)?.value(),
-            "attempts" => self.attempts = value("5").count(10_000)?,
+            "attempts" => self.attempts = Some(value("5").count(10_000)?),
+            "backoff" if value("").is_list() => {
+                self.backoff_list = value(r#"["5s", "5m", "2h"]"#)
+                    .durations(MAX_BACKOFF_LIST, Duration::ZERO..=MAX_LISTED_BACKOFF)?;
+                self.backoff = self.backoff_list.first().copied().unwrap_or_default();
+            }
             "backoff" => self.backoff = value(r#""5s""#).duration(Duration::ZERO..=HOUR)?,
             "timeout" => self.timeout = value(r#""30s""#).duration(MILLISECOND..=WEEK)?,
             "ordered" => self.ordered = option::flag(input, key)?,

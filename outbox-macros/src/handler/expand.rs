@@ -117,7 +117,8 @@ fn record(handler: &Handler<'_>) -> TokenStream {
         None => quote!(Path(#function)),
     };
     let (aliases, queue) = (&options.aliases, &options.queue);
-    let (attempts, ordered) = (options.attempts, options.ordered);
+    let (attempts, ordered) = (options.attempts(), options.ordered);
+    let backoff_list = options.backoff_list.iter().copied().map(duration);
     let [backoff, timeout] = [options.backoff, options.timeout].map(duration);
     let [concurrency, tenant_concurrency] =
         [options.concurrency, options.tenant_concurrency].map(optional);
@@ -142,6 +143,7 @@ fn record(handler: &Handler<'_>) -> TokenStream {
             queue: #queue,
             attempts: #attempts,
             backoff: #backoff,
+            backoff_list: &[#(#backoff_list),*],
             timeout: #timeout,
             ordered: #ordered,
             concurrency: #concurrency,

@@ -15,6 +15,7 @@ use outbox_core::engine_api::{EventId, Lineage, new_context};
 pub struct ContextBuilder {
     event: EventId,
     attempt: u32,
+    is_last_attempt: bool,
     lineage: Lineage,
     replay: bool,
 }
@@ -23,12 +24,23 @@ impl ContextBuilder {
     /// The first attempt at a new event. Its clones keep the event's and the job's ids.
     pub fn new() -> Self {
         let event = EventId { row: 1, nonce: fastrand::i64(0..1 << 60) };
-        Self { event, attempt: 1, lineage: Lineage::default(), replay: false }
+        Self {
+            event,
+            attempt: 1,
+            is_last_attempt: false,
+            lineage: Lineage::default(),
+            replay: false,
+        }
     }
 
     /// Sets [`Context::attempt`].
     pub fn attempt(self, attempt: u32) -> Self {
         Self { attempt, ..self }
+    }
+
+    /// Sets [`Context::is_last_attempt`].
+    pub fn last_attempt(self, is_last_attempt: bool) -> Self {
+        Self { is_last_attempt, ..self }
     }
 
     /// Sets [`Context::is_replay`].
@@ -56,7 +68,14 @@ impl ContextBuilder {
 
     /// Makes the context.
     pub fn build(self) -> Context {
-        new_context(self.event, "test", self.attempt, self.lineage, self.replay)
+        new_context(
+            self.event,
+            "test",
+            self.attempt,
+            self.is_last_attempt,
+            self.lineage,
+            self.replay,
+        )
     }
 }
 

@@ -14,7 +14,7 @@ CREATE FUNCTION outbox_v2_claim(
 ) RETURNS TABLE (
     subscription bigint, chunk bigint, chunk_events bigint[], keyed boolean, chunk_replay bigint,
     chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint,
-    max_attempts bigint, backoff bigint, timeout bigint,
+    max_attempts bigint, backoff bigint, backoffs text, timeout bigint,
     limited boolean, refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
@@ -56,6 +56,7 @@ BEGIN
         subscription := request.subscription;
         max_attempts := options.attempts;
         backoff := options.backoff_ms;
+        backoffs := options.backoff_list;
         timeout := options.timeout_ms;
         limited := options.concurrency IS NOT NULL OR options.rate_step_ns IS NOT NULL;
         source_state := CASE WHEN request.max_crashes IS NULL THEN 'ready' ELSE 'suspect' END;

@@ -17,6 +17,8 @@ ALTER TABLE outbox_jobs ADD COLUMN relayed_at bigint;
 
 -- The name of the system that a sink hands this subscription's jobs to. NULL for a handler.
 ALTER TABLE outbox_subscriptions ADD COLUMN sink text;
+-- The waits of `backoff = [..]`, as a JSON array of milliseconds. Protocol 1 goes by `backoff_ms`, the first.
+ALTER TABLE outbox_subscriptions ADD COLUMN backoff_list text;
 
 -- Set for a pattern, which takes every type that starts so: 'order.' for 'order.*', and '' for '*'.
 ALTER TABLE outbox_routes ADD COLUMN prefix text;

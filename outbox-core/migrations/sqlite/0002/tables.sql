@@ -10,6 +10,7 @@ ALTER TABLE outbox_jobs ADD COLUMN call INTEGER;
 ALTER TABLE outbox_jobs ADD COLUMN relayed_at INTEGER;
 
 ALTER TABLE outbox_subscriptions ADD COLUMN sink TEXT;
+ALTER TABLE outbox_subscriptions ADD COLUMN backoff_list TEXT;
 
 ALTER TABLE outbox_routes ADD COLUMN prefix TEXT;
 

@@ -227,7 +227,13 @@ impl Simulation {
         Grant {
             subscription: request.subscription,
             chunks,
-            policy: Policy { attempts: 5, backoff: spec.backoff, timeout: spec.timeout, limited },
+            policy: Policy {
+                attempts: 5,
+                backoff: spec.backoff,
+                backoff_list: Default::default(),
+                timeout: spec.timeout,
+                limited,
+            },
             refused_for: allowed.refused_for,
             next_due: waiting.front().map(|_| Duration::ZERO),
             offer_again: false,

@@ -11,6 +11,7 @@ use super::Postgres;
 use super::connections::stored_text;
 use super::parameters::Parameter::{Bool, Float, Int, Ints, Text};
 use crate::convert::{duration, to_i64, to_usize};
+use crate::queue::backoff::BackoffList;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
 use crate::queue::fan_out::Relayed;
@@ -148,6 +149,7 @@ impl Postgres {
             policy: Policy {
                 attempts: row.try_get("max_attempts")?,
                 backoff: duration(row.try_get("backoff")?),
+                backoff_list: BackoffList::read(row.try_get("backoffs")?)?,
                 timeout: duration(row.try_get("timeout")?),
                 limited: row.try_get("limited")?,
             },

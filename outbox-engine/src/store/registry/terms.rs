@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::routes::NewRoutes;
 use super::{Entry, Saved, write_rows};
 use crate::convert::millis;
+use crate::queue::backoff::BackoffList;
 use crate::queue::subscription::HandlerSpec;
 use crate::store::error::Result;
 use crate::store::sql::{Tx, flag, values};
@@ -20,6 +21,7 @@ pub(super) struct Terms {
     queue: String,
     attempts: i64,
     backoff_ms: i64,
+    backoff_list: Option<String>,
     timeout_ms: i64,
     #[serde(deserialize_with = "flag")]
     ordered: bool,
@@ -42,6 +44,7 @@ impl Terms {
             queue: handler.queue.clone(),
             attempts: handler.attempts.into(),
             backoff_ms: millis(handler.backoff),
+            backoff_list: BackoffList::stored(handler.backoff_list),
             timeout_ms: millis(handler.timeout).max(1),
             ordered: handler.ordered,
             concurrency: handler.concurrency.map(i64::from),
@@ -85,7 +88,7 @@ impl RecordedTerms {
                           id IN (SELECT subscription_id FROM outbox_held_routes) AS is_held,
                           handler_id, service, queue, attempts, backoff_ms, timeout_ms, ordered,
                           concurrency, rate_step_ns, schedule, time_zone, sink,
-                          tenant_concurrency, tenant_rate_step_ns
+                          tenant_concurrency, tenant_rate_step_ns, backoff_list
                    FROM outbox_subscriptions";
         let rows: Vec<Recorded> = tx.fetch(all, &[]).await?;
         let mut by_id: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
@@ -175,7 +178,7 @@ macro_rules! with_new {
                         CAST(value ->> 'tenant_concurrency' AS bigint) AS tenant_concurrency,
                         CAST(value ->> 'tenant_rate_step_ns' AS bigint) AS tenant_rate_step_ns,
                         value ->> 'schedule' AS schedule, value ->> 'time_zone' AS time_zone,
-                        value ->> 'sink' AS sink
+                        value ->> 'sink' AS sink, value ->> 'backoff_list' AS backoff_list
                  FROM {json_rows:$1}) ",
             $statement
         )
@@ -185,10 +188,10 @@ macro_rules! with_new {
 const INSERT: &str = with_new!(
     "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts, backoff_ms,
          timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick,
-         tenant_concurrency, tenant_rate_step_ns)
+         tenant_concurrency, tenant_rate_step_ns, backoff_list)
      SELECT handler_id, handler_id, service, queue, attempts, backoff_ms,
             timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, {now},
-            tenant_concurrency, tenant_rate_step_ns
+            tenant_concurrency, tenant_rate_step_ns, backoff_list
      FROM given RETURNING id, handler_id"
 );
 
@@ -201,6 +204,7 @@ const UPDATE: &str = with_new!(
          last_tick = CASE WHEN s.schedule = given.schedule AND s.time_zone = given.time_zone
                           THEN s.last_tick ELSE {now} END,
          schedule = given.schedule, time_zone = given.time_zone, sink = given.sink,
+         backoff_list = given.backoff_list,
          retired = FALSE, absent_since = NULL, missing_since = NULL
      FROM given WHERE s.id = given.id"
 );

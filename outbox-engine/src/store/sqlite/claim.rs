@@ -6,6 +6,7 @@ use serde::de::IgnoredAny;
 use super::chunks::{self, select_chunks};
 use super::connections::{Connections, SqliteSession};
 use crate::convert::{duration, to_i64};
+use crate::queue::backoff::BackoffList;
 use crate::queue::claim::{Claim, ClaimedChunk, Cutter, Grant, Policy, Request};
 use crate::queue::limits::Limits;
 use crate::queue::state::JobState;
@@ -19,6 +20,7 @@ const PAGE: usize = 32;
 struct Options {
     attempts: i64,
     backoff_ms: i64,
+    backoff_list: Option<String>,
     timeout_ms: i64,
     concurrency: Option<i64>,
     running_calls: i64,
@@ -50,7 +52,7 @@ async fn grant(
     let (subscription, state) = (request.subscription, request.source_state().name());
     let options = "
         SELECT attempts, backoff_ms, timeout_ms, concurrency, rate_step_ns, rate_next_ns, {now} AS now,
-               id IN outbox_paused AS paused,
+               id IN outbox_paused AS paused, backoff_list,
                CASE WHEN concurrency IS NULL THEN 0
                     ELSE (SELECT count(DISTINCT coalesce(owner || ' ' || call, id)) FROM outbox_jobs
                           WHERE state = 'running' AND subscription_id = $1
@@ -107,6 +109,7 @@ async fn grant(
         policy: Policy {
             attempts: options.attempts,
             backoff: duration(options.backoff_ms),
+            backoff_list: BackoffList::read(options.backoff_list.as_deref())?,
             timeout: duration(options.timeout_ms),
             limited: limits.is_limited(),
         },
