@@ -26,6 +26,24 @@ impl<T: Display + ?Sized> OrderingKey for T {
     }
 }
 
+/// The type of a field marked `#[domain_event(tenant)]`, or what its `Option` holds.
+#[diagnostic::on_unimplemented(
+    message = "an event's tenant is stored as text, and `{Self}` does not implement `Display`",
+    label = "cannot be a tenant",
+    note = "mark a field such as a `String`, an integer, a UUID or an `Option<…>` of one, or implement `Display`"
+)]
+#[doc(hidden)]
+pub trait TenantField {
+    fn text(&self) -> String;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> TenantField for T {
+    fn text(&self) -> String {
+        self.to_string()
+    }
+}
+
 /// `written` is one of `all` the names in the attribute.
 #[doc(hidden)]
 #[track_caller]

@@ -1,6 +1,6 @@
-use crate::HandlerError;
 use crate::event_id::EventId;
 use crate::lineage::Lineage;
+use crate::{HandlerError, Priority};
 
 /// A fact that a module announces to the others. Implemented by `#[derive(DomainEvent)]` only.
 ///
@@ -25,6 +25,12 @@ pub trait DomainEvent: Derived {
 pub trait Derived: Sized {
     const ALLOW_UNHANDLED: bool;
 
+    /// The text of the field marked `#[domain_event(tenant)]`. It is no method, so that it cannot
+    /// clash with one that the type has.
+    fn tenant_field(_event: &Self) -> Option<String> {
+        None
+    }
+
     /// Reads a payload of an older version, if that takes more than deserializing it.
     fn upgrade(_event: &StoredEvent) -> Option<Result<Self, HandlerError>> {
         None
@@ -48,7 +54,9 @@ pub struct StoredEvent {
     pub version: i64,
     pub payload: String,
     pub ordering_key: Option<String>,
+    /// Never empty.
     pub tenant: Option<String>,
+    pub priority: Priority,
     /// When it was published, in milliseconds since 1970.
     pub created_ms: i64,
     /// Another language may have stored headers that cannot be read.

@@ -46,6 +46,7 @@ mod event_id;
 mod handler;
 mod lineage;
 mod migrate;
+mod priority;
 mod publish;
 mod remove;
 #[cfg(feature = "opentelemetry")]
@@ -57,6 +58,7 @@ pub use event::DomainEvent;
 pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, RawEvent, State, Tick};
 pub use migrate::{MigrateError, Migration, migrate, migrations};
 pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
+pub use priority::Priority;
 pub use publish::{
     Enqueue, Publish, PublishAll, PublishError, PublishRaw, Published, PublishedAll, Statement,
     StatementBuilder, enqueue, publish, publish_all, publish_raw, statement,
@@ -68,7 +70,7 @@ pub use unit_of_work::{CurrentTx, UnitOfWorkError, current_tx, unit_of_work};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::catalog::{EventRecord, HasSchema};
-    pub use crate::check::OrderingKey;
+    pub use crate::check::{OrderingKey, TenantField};
     pub use crate::event::{Derived, DomainEvent, EventType, StoredEvent};
     pub use crate::handler::HandlerError;
     pub use crate::handler::argument::Argument;

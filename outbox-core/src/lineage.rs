@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::HandlerError;
 use crate::event::StoredEvent;
 
-/// The ids and headers that an event passes on to those it causes.
+/// The ids, headers and tenant that an event passes on to those it causes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[doc(hidden)]
 pub struct Lineage {
@@ -14,6 +14,8 @@ pub struct Lineage {
     pub correlation_id: Option<String>,
     pub causation_id: Option<String>,
     pub headers: BTreeMap<String, String>,
+    /// A [`StoredEvent`] has this in a field of its own instead, which bad headers cannot hide.
+    pub tenant: Option<String>,
 }
 
 impl Lineage {
@@ -27,13 +29,15 @@ impl Lineage {
             shared.causation_id.take_if(|id| other.causation_id.as_ref() != Some(id));
             shared.headers.retain(|name, value| other.headers.get(name) == Some(value));
         }
-        Ok(shared)
+        let tenant = events.first().and_then(|event| event.tenant.as_ref());
+        let is_shared = events.iter().all(|event| event.tenant.as_ref() == tenant);
+        Ok(Self { tenant: tenant.filter(|_| is_shared).cloned(), ..shared })
     }
 
     /// The lineage of an event that follows from this one. A batch is no single `cause`.
     pub(crate) fn passed_on(self, cause: Option<String>) -> Self {
         let correlation_id = self.correlation_id.or_else(|| cause.clone());
-        Self { correlation_id, causation_id: cause, headers: self.headers }
+        Self { correlation_id, causation_id: cause, ..self }
     }
 }
 

@@ -56,6 +56,7 @@ mod stories;
 mod subscriptions;
 mod support;
 mod telemetry;
+mod tenant_publishing;
 mod test_kit;
 mod timing;
 mod transaction_kinds;
@@ -122,6 +123,7 @@ fn main() -> std::process::ExitCode {
             stories::CASES,
             subscriptions::CASES,
             telemetry::CASES,
+            tenant_publishing::CASES,
             test_kit::CASES,
             timing::CASES,
             transaction_kinds::CASES,

@@ -141,14 +141,15 @@ async fn all_of_a_message_reaches_the_handler(outbox: &Outbox) -> Result<()> {
     let payload = " {\"b\" : 1.10, \"a\": \"é \\u0000\"}\n";
     let full = Received::new("full", NOTED, payload).key("order-7").version(3);
     let full = full.header("region", "eu").header("odd", "\0\"é");
-    let full = full.correlation_id("request-1").causation_id("event-0");
-    let seen = handle(outbox, vec![vec![full, numbered(1)]]).await?;
+    let full = full.tenant("acme").correlation_id("request-1").causation_id("event-0");
+    let seen = handle(outbox, vec![vec![full, numbered(1).tenant("")]]).await?;
 
     let find = |payload| seen.iter().find(|event| event.payload() == payload).context(payload);
     let (full, bare) = (find(payload)?, find("1")?);
     assert_eq!((full.event_type(), full.key(), full.version()), (NOTED, Some("order-7"), 3));
     assert_eq!(Vec::from_iter(full.headers()), [("odd", "\0\"é"), ("region", "eu")]);
     assert_eq!((full.correlation_id(), full.causation_id()), ("request-1", Some("event-0")));
+    assert_eq!((full.tenant(), bare.tenant()), (Some("acme"), None));
     assert_eq!((bare.key(), bare.version(), bare.headers().count()), (None, 1, 0));
     assert_eq!((bare.correlation_id(), bare.causation_id()), (bare.id(), None));
     Ok(())

@@ -3,6 +3,7 @@
 pub use std::time::Duration;
 
 pub use anyhow::{Context as _, Result};
+use outbox_core::PublishError;
 pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
 use outbox_tests::{Command, Process, wait_for};
@@ -65,6 +66,26 @@ pub async fn age_events(outbox: &Outbox, label: &str, age: &str) -> Result<()> {
          WHERE CAST(payload AS text) LIKE '%{label}%'"
     );
     Ok(database.execute(&sql).await?)
+}
+
+/// Runs the statement as another database library would. Returns whether it wrote a row.
+pub async fn run_statement(outbox: &Outbox, event: outbox_core::StatementBuilder) -> Result<bool> {
+    let insert =
+        if outbox.database().pick(true, false) { event.postgres()? } else { event.sqlite()? };
+    let written = on_pool!(outbox.database(), pool => {
+        let values = insert.values().iter();
+        let query = values.fold(sqlx::query(insert.sql()), |query, value| query.bind(value));
+        query.execute(pool).await?.rows_affected()
+    });
+    Ok(written == 1)
+}
+
+#[track_caller]
+pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, PublishError>, cause: &str) {
+    match result {
+        Err(PublishError::Refused { reason, .. }) => assert_mentions(&reason, &[cause]),
+        other => panic!("expected a refusal for {cause:?}, got {other:?}"),
+    }
 }
 
 /// Starts `dashboard` on a free port.

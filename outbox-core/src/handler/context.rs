@@ -73,6 +73,11 @@ impl Context {
         self.lineage.causation_id.as_deref()
     }
 
+    /// The event's tenant, if it has one. All the events of a batch have the same.
+    pub fn tenant(&self) -> Option<&str> {
+        self.lineage.tenant.as_deref()
+    }
+
     /// One of the event's headers. Names are case-sensitive.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.lineage.headers.get(name).map(String::as_str)

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use serde::de::DeserializeOwned;
 
 use super::{HandlerError, input};
+use crate::Priority;
 use crate::event::StoredEvent;
 use crate::lineage::Lineage;
 
@@ -68,6 +69,11 @@ impl RawEvent {
     /// The tenant, if it has one.
     pub fn tenant(&self) -> Option<&str> {
         self.stored.tenant.as_deref()
+    }
+
+    /// The priority that it was published with.
+    pub fn priority(&self) -> Priority {
+        self.stored.priority
     }
 
     /// The version that the payload was written in. A raw event is never upgraded.

@@ -50,14 +50,14 @@ pub fn enqueue<'c, T: Serialize + ?Sized>(
         } else {
             Envelope::bare(event_type)
         },
-        row: row.map(|payload| Row { payload, ordering_key: None, dedupe_key: None }),
+        row: row.map(Row::of_payload),
         options: Map::new(),
     }
 }
 
 /// A job about to be written. Made by [`enqueue`].
 ///
-/// All but the two keys are BullMQ's job options. One that is not set is taken from the relay's
+/// All but the two keys and the tenant are BullMQ's job options. One that is not set is taken from the relay's
 /// settings for the queue, or else is BullMQ's default.
 #[must_use = "nothing is enqueued until this is awaited"]
 pub struct Enqueue<'c> {
@@ -78,6 +78,13 @@ impl Enqueue<'_> {
     /// The key by which [`erase`](crate::erase) and `event find` find its row. It sets no order.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.row = self.row.and_then(|row| row.with_ordering_key(key.into()));
+        self
+    }
+
+    /// The tenant in whose turn the job is handed to BullMQ, which itself knows nothing of tenants.
+    /// It is as [`Publish::tenant`](crate::Publish::tenant).
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.envelope.tenant = Some(tenant.into());
         self
     }
 

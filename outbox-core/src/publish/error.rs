@@ -10,7 +10,8 @@ pub enum PublishError {
     NoTransaction,
 
     /// The event could not arrive as it is: it holds NaN or infinity, does not serialize, or
-    /// passes a limit (a payload of 8 MiB and 100 levels, keys of 512 bytes, headers of 8 KiB).
+    /// passes a limit (a payload of 8 MiB and 100 levels, keys and tenants of 512 bytes, headers
+    /// of 8 KiB). Or its options contradict each other.
     /// A raw event is also refused for a malformed type, or a payload that is not JSON.
     #[error("cannot publish {event_type}: {reason}")]
     #[non_exhaustive]

@@ -10,13 +10,23 @@ use super::{PublishError, Published};
 use crate::connection::AnyConnection;
 use crate::event_id::EventId;
 
+/// The columns that only an [extended](Envelope::is_extended) statement has: the rows', then the
+/// envelope's.
+macro_rules! extended_columns {
+    () => {
+        ", tenant, priority"
+    };
+}
+pub(super) use extended_columns;
+
 /// Binds the envelope as `$1` to `$8`, and its rows after that.
 macro_rules! insert {
-    ($available_at:literal, $($rest:expr),+) => {
+    ($more_columns:expr, $available_at:literal, $($rest:expr),+) => {
         concat!(
             "INSERT INTO outbox_events (event_type, allow_unhandled, version, correlation_id, \
-             causation_id, headers, available_at, payload, ordering_key, dedupe_key) \
-             SELECT $1, $2, $3, $4, $5, $6, ",
+             causation_id, headers, available_at, payload, ordering_key, dedupe_key",
+            $more_columns,
+            ") SELECT $1, $2, $3, $4, $5, $6, ",
             $available_at,
             ", ",
             $($rest),+
@@ -92,9 +102,11 @@ async fn execute(
     connection.require_transaction()?;
     let (delay, time) = envelope.due_seconds()?;
     let (correlation_id, headers) = envelope.stored_lineage()?;
+    envelope.check(rows)?;
     if rows.is_empty() {
         return Ok((0, None));
     }
+    let is_extended = envelope.is_extended(rows);
 
     macro_rules! typed {
         ($sql:expr) => {
@@ -112,6 +124,11 @@ async fn execute(
                 .bind(&headers)
                 .bind(delay)
                 .bind(time)
+        };
+    }
+    macro_rules! extend {
+        ($query:expr) => {
+            $query.bind(envelope.priority as i16)
         };
     }
     macro_rules! run {
@@ -133,9 +150,18 @@ async fn execute(
     match connection {
         #[cfg(feature = "postgres")]
         AnyConnection::Postgres(connection) => {
+            // `ON CONFLICT` costs an extra WAL record, which rows without a key are spared.
+            let dedupes = rows.iter().any(|row| row.dedupe_key.is_some());
             macro_rules! postgres {
-                ($($rest:expr),+) => {
+                ($more_columns:expr, $values:literal, $dedupe_key:literal) => {
+                    query!(match dedupes {
+                        true => postgres!(@ $more_columns, $values, skip_postgres_duplicates!("$1", $dedupe_key)),
+                        false => postgres!(@ $more_columns, $values),
+                    })
+                };
+                (@ $more_columns:expr, $($rest:expr),+) => {
                     insert!(
+                        $more_columns,
                         "coalesce(clock_timestamp() + make_interval(secs => $7), to_timestamp($8))",
                         $($rest),+
                     )
@@ -145,53 +171,87 @@ async fn execute(
                 envelope.due == super::row::Due::Now && envelope.lineage == <_>::default();
             let query = match rows {
                 // Postgres sets up each expression anew for every INSERT, so the usual one has few.
-                [row] if is_plain && row.dedupe_key.is_none() => typed!(
+                [row] if is_plain && !dedupes && !is_extended => typed!(
                     "INSERT INTO outbox_events (event_type, allow_unhandled, version, payload, ordering_key) \
                      VALUES ($1, $2, $3, $4, $5)"
                 )
                 .bind(&row.payload)
                 .bind(&row.ordering_key),
                 [row] => {
-                    // `ON CONFLICT` costs an extra WAL record, which a row without a key is spared.
-                    let sql = match row.dedupe_key {
-                        Some(_) => postgres!("$9, $10, $11", skip_postgres_duplicates!("$1", "$11")),
-                        None => postgres!("$9, $10, $11"),
+                    let query = match is_extended {
+                        true => postgres!(extended_columns!(), "$9, $10, $11, $12, $13", "$11"),
+                        false => postgres!("", "$9, $10, $11", "$11"),
                     };
-                    query!(sql).bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key)
+                    let query = query.bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key);
+                    if is_extended { extend!(query.bind(envelope.tenant_of(row))) } else { query }
                 }
                 _ => {
                     let column = |of: fn(&Row) -> Option<&str>| rows.iter().map(of).collect::<Vec<_>>();
-                    let sql = if rows.iter().any(|row| row.dedupe_key.is_some()) {
-                        postgres!(
+                    let query = match (is_extended, dedupes) {
+                        (true, _) => postgres!(
+                            extended_columns!(),
+                            "*, $13 FROM unnest($9, $10, $11, $12) \
+                             AS given (payload, ordering_key, dedupe_key, tenant)",
+                            "given.dedupe_key"
+                        ),
+                        (false, true) => postgres!(
+                            "",
                             "* FROM unnest($9, $10, $11) AS given (payload, ordering_key, dedupe_key)",
-                            skip_postgres_duplicates!("$1", "given.dedupe_key")
-                        )
-                    } else {
-                        postgres!("* FROM unnest($9, $10, $11)")
+                            "given.dedupe_key"
+                        ),
+                        (false, false) => query!(postgres!(@ "", "* FROM unnest($9, $10, $11)")),
                     };
-                    query!(sql)
+                    let query = query
                         .bind(column(|row| Some(&row.payload)))
                         .bind(column(|row| row.ordering_key.as_deref()))
-                        .bind(column(|row| row.dedupe_key.as_deref()))
+                        .bind(column(|row| row.dedupe_key.as_deref()));
+                    if is_extended {
+                        let tenants: Vec<_> = rows.iter().map(|row| envelope.tenant_of(row)).collect();
+                        extend!(query.bind(tenants))
+                    } else {
+                        query
+                    }
                 }
             };
             run!(query, connection)
         }
         #[cfg(feature = "sqlite")]
         AnyConnection::Sqlite(connection) => {
-            let rows: Vec<_> =
-                rows.iter().map(|row| (&row.payload, &row.ordering_key, &row.dedupe_key)).collect();
-            let rows =
-                serde_json::to_string(&rows).map_err(|error| sqlx::Error::Encode(error.into()))?;
-            let sql = insert!(
-                "strftime('%Y-%m-%d %H:%M:%f', coalesce(unixepoch('subsec') + $7, $8), 'unixepoch')",
-                "value ->> 0, value ->> 1, value ->> 2 FROM json_each($9) WHERE true",
-                skip_duplicates!()
-            );
-            let query = query!(sql).bind(rows);
+            macro_rules! sqlite {
+                ($more_columns:expr, $more_values:literal) => {
+                    query!(insert!(
+                        $more_columns,
+                        "strftime('%Y-%m-%d %H:%M:%f', coalesce(unixepoch('subsec') + $7, $8), 'unixepoch')",
+                        "value ->> 0, value ->> 1, value ->> 2",
+                        $more_values,
+                        " FROM json_each($9) WHERE true",
+                        skip_duplicates!()
+                    ))
+                };
+            }
+            let query = if is_extended {
+                let rows = json_rows(rows, |row| {
+                    (&row.payload, &row.ordering_key, &row.dedupe_key, envelope.tenant_of(row))
+                })?;
+                extend!(sqlite!(extended_columns!(), ", value ->> 3, $10").bind(rows))
+            } else {
+                let rows =
+                    json_rows(rows, |row| (&row.payload, &row.ordering_key, &row.dedupe_key))?;
+                sqlite!("", "").bind(rows)
+            };
             run!(query, connection)
         }
         #[cfg(not(any(feature = "postgres", feature = "sqlite")))]
         AnyConnection::Never(never) => crate::connection::no_database(never),
     }
+}
+
+/// The rows as one JSON array, since SQLite binds no arrays.
+#[cfg(feature = "sqlite")]
+fn json_rows<'r, T: serde::Serialize>(
+    rows: &'r [Row],
+    columns: impl Fn(&'r Row) -> T,
+) -> sqlx::Result<String> {
+    let rows: Vec<T> = rows.iter().map(columns).collect();
+    serde_json::to_string(&rows).map_err(|error| sqlx::Error::Encode(error.into()))
 }

@@ -7,7 +7,7 @@ use super::options::envelope_options;
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
-use crate::{Context, DomainEvent, OpenTransaction};
+use crate::{Context, DomainEvent, OpenTransaction, Priority};
 
 /// Even with every character escaped, a statement stays under the gigabyte that both databases take.
 const MAX_TOTAL_BYTES: usize = 256 << 20;

@@ -7,7 +7,7 @@ use super::options::{envelope_options, single_options};
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
-use crate::{Context, DomainEvent, OpenTransaction};
+use crate::{Context, DomainEvent, OpenTransaction, Priority};
 
 /// Writes an event in your transaction, with one statement. It exists if and only if that
 /// transaction commits.

@@ -39,6 +39,22 @@ macro_rules! envelope_options {
             self
         }
 
+        /// Says whose event it is. Handlers serve their tenants in turn, read it from
+        /// [`Context::tenant`], and pass it on to what they publish.
+        ///
+        /// It has up to 512 bytes, and an empty one is none. It replaces an inherited tenant. An event
+        /// whose `#[domain_event(tenant)]` field names another is refused.
+        pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+            self.envelope.tenant = Some(tenant.into());
+            self
+        }
+
+        /// Puts it before or behind the other events that wait: see [`Priority`].
+        pub fn priority(mut self, priority: Priority) -> Self {
+            self.envelope.priority = priority;
+            self
+        }
+
         /// Sets a header, which handlers read from [`Context`] and pass on to what they publish.
         /// Together, as JSON, the headers may have 8 KiB.
         pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
@@ -54,7 +70,8 @@ macro_rules! envelope_options {
         }
 
         /// Takes the lineage from this job, in a task that its handler spawned. In the handler's
-        /// own task that happens by itself. Headers and a correlation id that are already set stay.
+        /// own task that happens by itself. Headers, a correlation id and a tenant that are already
+        /// set stay.
         pub fn caused_by(mut self, job: &Context) -> Self {
             let own = std::mem::replace(&mut self.envelope.lineage, job.offspring());
             let lineage = &mut self.envelope.lineage;

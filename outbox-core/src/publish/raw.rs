@@ -7,7 +7,7 @@ use super::options::{envelope_options, single_options};
 use super::row::{Due, Envelope, MAX_KEY_BYTES, Row};
 use super::{PublishError, PublishFuture, Published, insert, payload};
 use crate::connection::AnyConnection;
-use crate::{Context, OpenTransaction};
+use crate::{Context, OpenTransaction, Priority};
 
 /// Starts the types of the outbox's own events, such as a schedule's ticks.
 const RESERVED_PREFIX: &str = "outbox:";
@@ -41,7 +41,7 @@ pub fn publish_raw<'c>(
     PublishRaw {
         connection: transaction.connection(),
         envelope,
-        row: checked.map(|()| Row { payload, ordering_key: None, dedupe_key: None }),
+        row: checked.map(|()| Row::of_payload(payload)),
         returning_id: false,
     }
 }

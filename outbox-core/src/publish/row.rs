@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::{PublishError, payload};
-use crate::DomainEvent;
 use crate::handler::running;
 use crate::lineage::Lineage;
+use crate::{DomainEvent, Priority};
 
 pub(super) const MAX_KEY_BYTES: usize = 512;
 const MAX_HEADER_BYTES: usize = 8 << 10;
@@ -19,15 +19,22 @@ pub(super) struct Row {
     pub payload: String,
     pub ordering_key: Option<String>,
     pub dedupe_key: Option<String>,
+    /// What the event's `#[domain_event(tenant)]` field names. Never empty.
+    own_tenant: Option<String>,
 }
 
 impl Row {
+    pub fn of_payload(payload: String) -> Self {
+        Self { payload, ordering_key: None, dedupe_key: None, own_tenant: None }
+    }
+
     pub fn new<E: DomainEvent + Serialize>(event: &E) -> Result<Self, String> {
         let ordering_key = event.ordering_key();
         if let Some(key) = &ordering_key {
             check_key("ordering key", key)?;
         }
-        Ok(Self { payload: payload::encode(event)?, ordering_key, dedupe_key: None })
+        let own_tenant = E::tenant_field(event).filter(|tenant| !tenant.is_empty());
+        Ok(Self { ordering_key, own_tenant, ..Self::of_payload(payload::encode(event)?) })
     }
 
     pub fn with_ordering_key(self, key: String) -> Result<Self, String> {
@@ -69,6 +76,9 @@ pub(super) struct Envelope {
     pub version: i32,
     pub due: Due,
     pub lineage: Lineage,
+    /// What `.tenant()` was given. The inherited one is in the lineage.
+    pub tenant: Option<String>,
+    pub priority: Priority,
 }
 
 impl Envelope {
@@ -86,8 +96,49 @@ impl Envelope {
 
     /// Inherits no lineage, and is not recorded as something that the running handler publishes.
     pub fn bare(event_type: Cow<'static, str>) -> Self {
-        let lineage = Lineage::default();
-        Self { event_type, allow_unhandled: false, version: 1, due: Due::Now, lineage }
+        Self {
+            event_type,
+            allow_unhandled: false,
+            version: 1,
+            due: Due::Now,
+            lineage: Lineage::default(),
+            tenant: None,
+            priority: Priority::Normal,
+        }
+    }
+
+    /// The tenant to store: the event's own, else the one given, else the inherited one.
+    pub fn tenant_of<'a>(&'a self, row: &'a Row) -> Option<&'a str> {
+        let tenant = row.own_tenant.as_ref().or(self.tenant.as_ref());
+        tenant.or(self.lineage.tenant.as_ref()).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// Whether the rows need a column that the first schema lacks. The others go without those
+    /// columns, so that they can be published before the migration.
+    pub fn is_extended(&self, rows: &[Row]) -> bool {
+        self.priority != Priority::Normal || rows.iter().any(|row| self.tenant_of(row).is_some())
+    }
+
+    /// Refuses options that are past their limits, or contradict each other or a row.
+    pub fn check(&self, rows: &[Row]) -> Result<(), PublishError> {
+        for (index, row) in rows.iter().enumerate() {
+            self.check_tenant(row).map_err(|reason| match rows.len() {
+                1 => self.refuse(reason),
+                _ => self.refuse(format!("at index {index}: {reason}")),
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_tenant(&self, row: &Row) -> Result<(), String> {
+        check_key("tenant", self.tenant_of(row).unwrap_or_default())?;
+        match (&row.own_tenant, &self.tenant) {
+            (Some(own), Some(given)) if own != given => Err(format!(
+                "its `#[domain_event(tenant)]` field names the tenant {own:?}, and `.tenant()` \
+                 another: leave out `.tenant()`"
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// The correlation id, and the headers as JSON.

@@ -6,37 +6,54 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use super::PublishError;
-use super::insert::{skip_duplicates, skip_postgres_duplicates};
+use super::insert::{extended_columns, skip_duplicates, skip_postgres_duplicates};
 use super::options::envelope_options;
 use super::row::{Due, Envelope, Row};
-use crate::{Context, DomainEvent};
+use crate::{Context, DomainEvent, Priority};
 
 macro_rules! insert {
-    ($values:literal) => {
+    ($more_columns:expr, $($rest:expr),+) => {
         concat!(
             "INSERT INTO outbox_events (event_type, payload, ordering_key, dedupe_key, \
-             correlation_id, causation_id, headers, allow_unhandled, version, available_at) ",
-            $values
+             correlation_id, causation_id, headers, allow_unhandled, version, available_at",
+            $more_columns,
+            ") ",
+            $($rest),+
         )
     };
 }
 
-/// Without and with a dedupe key, since `ON CONFLICT` needs the right to read the table.
+/// Each form without and with a dedupe key, since `ON CONFLICT` needs the right to read the table.
+struct Dialect {
+    usual: [&'static str; 2],
+    extended: [&'static str; 2],
+}
+
 macro_rules! dialect {
-    ($values:literal, $skip_duplicates:expr) => {
-        [insert!($values), concat!(insert!($values), $skip_duplicates)]
+    ($values:literal, $more_values:literal, $end:literal, $skip_duplicates:expr) => {
+        Dialect {
+            usual: [insert!("", $values, $end), insert!("", $values, $end, $skip_duplicates)],
+            extended: [
+                insert!(extended_columns!(), $values, $more_values, $end),
+                insert!(extended_columns!(), $values, $more_values, $end, $skip_duplicates),
+            ],
+        }
     };
 }
 
-const POSTGRES: [&str; 2] = dialect!(
+const POSTGRES: Dialect = dialect!(
     "SELECT $1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text::boolean, \
      $9::text::integer, coalesce(clock_timestamp() + make_interval(secs => $10::text::float8), \
      to_timestamp($11::text::float8))",
+    ", $12::text, $13::text::smallint",
+    "",
     skip_postgres_duplicates!("$1::text", "$4::text")
 );
-const SQLITE: [&str; 2] = dialect!(
+const SQLITE: Dialect = dialect!(
     "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, strftime('%Y-%m-%d %H:%M:%f', \
-     coalesce((julianday('now') - 2440587.5) * 86400 + ?10, ?11 + 0), 'unixepoch'))",
+     coalesce((julianday('now') - 2440587.5) * 86400 + ?10, ?11 + 0), 'unixepoch')",
+    ", ?12, CAST(?13 AS INTEGER)",
+    ")",
     skip_duplicates!()
 );
 
@@ -82,13 +99,21 @@ impl StatementBuilder {
         self.finish(SQLITE)
     }
 
-    fn finish(self, [plain, deduping]: [&'static str; 2]) -> Result<Statement, PublishError> {
+    fn finish(self, dialect: Dialect) -> Result<Statement, PublishError> {
         let Self { envelope, row } = self;
         let row = row.map_err(|reason| envelope.refuse(reason))?;
         let (delay, time) = envelope.due_seconds()?;
         let (correlation_id, headers) = envelope.stored_lineage()?;
+        let rows = std::slice::from_ref(&row);
+        envelope.check(rows)?;
+        let ([plain, deduping], more_values) = if envelope.is_extended(rows) {
+            let tenant = envelope.tenant_of(&row).map(str::to_owned);
+            (dialect.extended, vec![tenant, Some((envelope.priority as i16).to_string())])
+        } else {
+            (dialect.usual, Vec::new())
+        };
         let sql = if row.dedupe_key.is_some() { deduping } else { plain };
-        let values = vec![
+        let mut values = vec![
             Some(envelope.event_type.to_string()),
             Some(row.payload),
             row.ordering_key,
@@ -101,6 +126,7 @@ impl StatementBuilder {
             delay.map(|seconds| seconds.to_string()),
             time.map(|seconds| seconds.to_string()),
         ];
+        values.extend(more_values);
         Ok(Statement { sql, values })
     }
 }
@@ -125,7 +151,8 @@ impl Statement {
         self.sql
     }
 
-    /// What to bind, in order, each as text or NULL. A later release may have more.
+    /// What to bind, in order, each as text or NULL. How many there are depends on the options,
+    /// and on the release.
     pub fn values(&self) -> &[Option<String>] {
         &self.values
     }

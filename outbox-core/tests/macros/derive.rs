@@ -77,3 +77,29 @@ fn an_event_may_borrow_and_be_generic() {
     assert_eq!(Borrowed("b").ordering_key().as_deref(), Some("b"));
     assert_eq!(Generic { key: 'k', _rest: () }.ordering_key().as_deref(), Some("k"));
 }
+
+#[test]
+fn the_tenant_is_the_marked_field_which_may_be_optional_or_the_key_too() {
+    #[derive(DomainEvent)]
+    #[domain_event("shop.changed")]
+    enum Changed<T> {
+        Opened {
+            #[domain_event(key, tenant)]
+            shop: u64,
+        },
+        Moved(#[domain_event(tenant)] std::option::Option<T>),
+        Frozen,
+    }
+
+    let events = [
+        Changed::Opened { shop: 7 },
+        Changed::Moved(Some('t')),
+        Changed::Moved(None),
+        Changed::Frozen,
+    ];
+    assert_eq!(events[0].ordering_key().as_deref(), Some("7"));
+    assert_eq!(
+        events.each_ref().map(Derived::tenant_field),
+        [Some("7".into()), Some("t".into()), None, None]
+    );
+}

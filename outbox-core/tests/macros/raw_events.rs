@@ -48,11 +48,13 @@ fn stored(payload: &str) -> StoredEvent {
         payload: payload.into(),
         ordering_key: Some("customer 7".into()),
         tenant: Some("acme".into()),
+        priority: outbox_core::Priority::Normal,
         created_ms: 1_700_000_000_123,
         lineage: Ok(Lineage {
             correlation_id: Some("request".into()),
             causation_id: Some("cause".into()),
             headers: [("a".into(), "1".into()), ("b".into(), "2".into())].into(),
+            tenant: None,
         }),
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use outbox_core::engine_api::{
     AnyTransaction, EventId, Handler, Invocation, Lineage, States, StoredEvent, registered,
 };
-use outbox_core::{DomainEvent, HandlerResult};
+use outbox_core::{DomainEvent, HandlerResult, Priority};
 use serde::{Deserialize, Serialize};
 
 pub const EVENT_ID: EventId = EventId { row: 7, nonce: 42 };
@@ -35,6 +35,7 @@ pub async fn call(
         payload: (*payload).into(),
         ordering_key: None,
         tenant: None,
+        priority: Priority::Normal,
         created_ms: 0,
         lineage: Ok(Lineage::default()),
     };

@@ -58,7 +58,7 @@ impl Message {
         Self { event, replay }
     }
 
-    /// The event.
+    /// The event, with its key, tenant, priority and headers.
     pub fn event(&self) -> &RawEvent {
         &self.event
     }

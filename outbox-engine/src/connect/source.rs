@@ -59,6 +59,7 @@ pub struct Received {
     event_type: Result<String, String>,
     body: Vec<u8>,
     key: Option<String>,
+    tenant: Option<String>,
     version: u32,
     correlation_id: Option<String>,
     causation_id: Option<String>,
@@ -86,13 +87,28 @@ impl Received {
     }
 
     fn of(id: String, event_type: Result<String, String>, body: Vec<u8>) -> Self {
-        let (key, correlation_id, causation_id, headers) = Default::default();
-        Self { id, event_type, body, key, version: 1, correlation_id, causation_id, headers }
+        let (key, tenant, correlation_id, causation_id, headers) = Default::default();
+        Self {
+            id,
+            event_type,
+            body,
+            key,
+            tenant,
+            version: 1,
+            correlation_id,
+            causation_id,
+            headers,
+        }
     }
 
     /// The ordering key.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
+    }
+
+    /// Whose event it is, in up to 512 bytes. An empty one is none.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: Some(tenant.into()).filter(|tenant| !tenant.is_empty()), ..self }
     }
 
     /// The payload's version: 1 by default.
@@ -130,13 +146,14 @@ impl Received {
             };
             let payload = json!({
                 "source": source, "id": self.id, "type": self.event_type.as_ref().ok(), "key": self.key,
-                "version": self.version, "correlation_id": self.correlation_id,
+                "tenant": self.tenant, "version": self.version, "correlation_id": self.correlation_id,
                 "causation_id": self.causation_id, "headers": self.headers, "cause": cause, field: body,
             });
             NewEvent {
                 dedupe_key: dedupe_key.ok(),
-                // `erase` finds it by its key, as it would have found the event.
+                // `erase` finds it by its key or its tenant, as it would have found the event.
                 ordering_key: self.key.as_deref().and_then(|key| storable("key", key).ok()),
+                tenant: self.tenant.as_deref().and_then(|tenant| storable("tenant", tenant).ok()),
                 error: Some(format!("a message from {source} cannot be read: {cause:.1000}").replace('\0', "\\0")),
                 ..NewEvent::new(UNREADABLE.into(), payload.to_string())
             }
@@ -165,6 +182,7 @@ impl Received {
         Ok(NewEvent {
             dedupe_key: Some(dedupe_key),
             ordering_key: optional("key", &self.key)?,
+            tenant: optional("tenant", &self.tenant)?,
             version: self.version.into(),
             correlation_id: optional("correlation id", &self.correlation_id)?,
             causation_id: optional("causation id", &self.causation_id)?,

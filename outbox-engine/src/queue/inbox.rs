@@ -6,6 +6,7 @@ pub(crate) struct NewEvent {
     pub version: i64,
     pub ordering_key: Option<String>,
     pub dedupe_key: Option<String>,
+    pub tenant: Option<String>,
     pub correlation_id: Option<String>,
     pub causation_id: Option<String>,
     /// A JSON object of strings.
@@ -22,6 +23,7 @@ impl NewEvent {
             version: 1,
             ordering_key: None,
             dedupe_key: None,
+            tenant: None,
             correlation_id: None,
             causation_id: None,
             headers: None,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use outbox_core::Priority;
 use outbox_core::engine_api::{EventId, Lineage, StoredEvent};
 use serde::Deserialize;
 
@@ -34,16 +35,26 @@ struct Extras {
     correlation_id: Option<String>,
     causation_id: Option<String>,
     headers: Option<String>,
-    ordering_key: Option<String>,
     tenant: Option<String>,
+    ordering_key: Option<String>,
     created_ms: Option<i64>,
+    priority: Option<i64>,
 }
 
 impl Default for Extras {
     fn default() -> Self {
-        let (correlation_id, causation_id, headers, ordering_key, tenant, created_ms) =
-            Default::default();
-        Self { version: 1, correlation_id, causation_id, headers, ordering_key, tenant, created_ms }
+        let (correlation_id, causation_id, headers, tenant) = Default::default();
+        let (ordering_key, created_ms, priority) = Default::default();
+        Self {
+            version: 1,
+            correlation_id,
+            causation_id,
+            headers,
+            tenant,
+            ordering_key,
+            created_ms,
+            priority,
+        }
     }
 }
 
@@ -63,6 +74,7 @@ impl EventRow {
                 correlation_id: extras.correlation_id.filter(|id| !id.is_empty()),
                 causation_id: extras.causation_id,
                 headers: headers.unwrap_or_default(),
+                tenant: None,
             }),
             Err(error) => Err(format!("the headers are not a JSON object of strings: {error}")),
         };
@@ -73,7 +85,8 @@ impl EventRow {
             payload,
             lineage,
             ordering_key: extras.ordering_key,
-            tenant: extras.tenant,
+            tenant: extras.tenant.filter(|tenant| !tenant.is_empty()),
+            priority: Priority::from_column(extras.priority.unwrap_or(0)),
             created_ms: extras.created_ms.unwrap_or(0),
         };
         Ok((id.row, Payload::Loaded { event: Arc::new(event), bytes, relayed_at }))

@@ -21,9 +21,9 @@ impl Inbox {
     pub async fn insert(&self, events: &[NewEvent]) -> Result<()> {
         let insert = "
             INSERT INTO outbox_events (event_type, payload, version, ordering_key, dedupe_key, correlation_id,
-                                       causation_id, headers, last_error, status, processed_at)
+                                       causation_id, headers, last_error, status, processed_at, tenant)
             SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, CASE WHEN $10 THEN 'dead' ELSE 'pending' END,
-                   CASE WHEN $10 THEN {timestamp} END
+                   CASE WHEN $10 THEN {timestamp} END, $11
             WHERE TRUE ON CONFLICT (dedupe_key, event_type) WHERE dedupe_key IS NOT NULL DO NOTHING";
         for events in events.chunks(BATCH) {
             let mut tx = self.sql.begin(Access::DurableWrite).await?;
@@ -39,6 +39,7 @@ impl Inbox {
                     event.headers.as_deref(),
                     event.error.as_deref(),
                     event.error.is_some(),
+                    event.tenant.as_deref(),
                 ];
                 tx.execute(insert, columns).await?;
             }

@@ -44,7 +44,7 @@ pub(crate) trait JobQueue: Send + Sync {
 pub(crate) enum Detail {
     /// What a typed handler can see.
     Typed,
-    /// Also the key, the tenant and the time, which only a `RawEvent` shows.
+    /// Also the key, the time and the priority, which only a `RawEvent` shows.
     Raw,
 }
 

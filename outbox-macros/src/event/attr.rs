@@ -1,6 +1,7 @@
 use proc_macro2::Ident;
 use syn::parse::{Parse, ParseStream};
-use syn::{Attribute, Error, LitStr, Meta, Result, Type};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Error, LitStr, Meta, Result, Token, Type};
 
 use crate::name::Name;
 use crate::option;
@@ -73,8 +74,9 @@ impl Parse for Options {
                 "no_upgrade" => _ = option::flag(input, key)?,
                 "schema" => options.schema = option::flag(input, key)?.then(|| key.clone()),
                 "crate" => options.private = Private::parse(key, input)?,
-                "key" => {
-                    let message = "the key is a field: put `#[domain_event(key)]` on it";
+                "key" | "tenant" => {
+                    let message =
+                        format!("the {key} is a field: put `#[domain_event({key})]` on it");
                     return Err(Error::new(key.span(), message));
                 }
                 _ => return Err(option::unknown(key, KNOWN)),
@@ -95,14 +97,33 @@ impl Parse for Options {
     }
 }
 
-/// The `#[domain_event(key)]` among a field's attributes.
-pub fn key_marker(attributes: &[Attribute]) -> Result<Option<&Attribute>> {
-    let Some(attribute) = find(attributes)? else { return Ok(None) };
-    match attribute.parse_args::<Ident>() {
-        Ok(word) if word == "key" => Ok(Some(attribute)),
-        Ok(word) => Err(option::unknown(&word, &["key"])),
-        Err(_) => Err(Error::new_spanned(attribute, "on a field, write `#[domain_event(key)]`")),
+/// What `#[domain_event(…)]` makes of a field. One field may have both roles.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Key,
+    Tenant,
+}
+
+/// The roles that a field's `#[domain_event(…)]` gives it.
+pub fn roles(attribute: &Attribute) -> Result<Vec<Role>> {
+    let words = attribute.parse_args_with(Punctuated::<Ident, Token![,]>::parse_terminated);
+    let words = words.ok().filter(|words| !words.is_empty()).ok_or_else(|| {
+        let message = "on a field, write `#[domain_event(key)]` or `#[domain_event(tenant)]`";
+        Error::new_spanned(attribute, message)
+    })?;
+    let mut roles = Vec::new();
+    for word in words {
+        let role = match word.to_string().as_str() {
+            "key" => Role::Key,
+            "tenant" => Role::Tenant,
+            _ => return Err(option::unknown(&word, &["key", "tenant"])),
+        };
+        if roles.contains(&role) {
+            return Err(Error::new(word.span(), format!("`{word}` is given twice: remove one")));
+        }
+        roles.push(role);
     }
+    Ok(roles)
 }
 
 /// The one `#[domain_event]` among these attributes.

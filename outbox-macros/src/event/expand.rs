@@ -3,7 +3,7 @@ use quote::quote;
 use syn::{DeriveInput, Error, Generics, LitStr, Type, parse_quote};
 
 use super::attr::Options;
-use super::model::{Event, Key, Shape};
+use super::model::{Event, Marked, Shape};
 use crate::check::{check, ends};
 use crate::private::Private;
 
@@ -15,7 +15,8 @@ pub fn implementation(event: &Event<'_>) -> TokenStream {
     } else {
         quote!(::core::option::Option::None)
     };
-    let mut output = impls(&event.item.ident, &bounded_generics(event), &event.options, &key);
+    let (generics, tenant) = (bounded_generics(event), tenant_field(event));
+    let mut output = impls(&event.item.ident, &generics, &event.options, &key, tenant);
     if let Some(older) = upgrade_from {
         let older_type = quote!(<#older as #private::Readable>::TYPE);
         let check =
@@ -63,17 +64,26 @@ pub fn fallback(item: &DeriveInput, error: &Error) -> TokenStream {
     let name = LitStr::new("", Span::call_site());
     let private = Private::recover(&item.attrs, "domain_event");
     let options = Options { private, ..Options::defaults(name) };
-    output.extend(options.private.scope(impls(&item.ident, &item.generics, &options, &no_key)));
+    let impls = impls(&item.ident, &item.generics, &options, &no_key, None);
+    output.extend(options.private.scope(impls));
     output
 }
 
-fn keys<'a>(event: &'a Event<'_>) -> impl Iterator<Item = &'a Key<'a>> {
+fn keys<'a>(event: &'a Event<'_>) -> impl Iterator<Item = &'a Marked<'a>> {
     event.shapes.iter().flat_map(|shape| &shape.keys)
 }
 
+fn tenants<'a>(event: &'a Event<'_>) -> impl Iterator<Item = &'a Marked<'a>> {
+    event.shapes.iter().flat_map(|shape| &shape.tenants)
+}
+
+fn path_of(shape: &Shape<'_>) -> TokenStream {
+    shape.variant.map_or_else(|| quote!(Self), |variant| quote!(Self::#variant))
+}
+
 fn key_arm(private: &Private, shape: &Shape<'_>) -> TokenStream {
-    let path = shape.variant.map_or_else(|| quote!(Self), |variant| quote!(Self::#variant));
-    let Some(Key { member, ty, .. }) = shape.keys.first() else {
+    let path = path_of(shape);
+    let Some(Marked { member, ty, .. }) = shape.keys.first() else {
         return quote!(#path { .. } => ::core::option::Option::None);
     };
     let value = Ident::new("ordering_key", Span::mixed_site());
@@ -84,10 +94,38 @@ fn key_arm(private: &Private, shape: &Shape<'_>) -> TokenStream {
     }
 }
 
+/// `Derived::tenant_field`, if any field is marked.
+fn tenant_field(event: &Event<'_>) -> Option<TokenStream> {
+    tenants(event).next()?;
+    let arms = event.shapes.iter().map(|shape| tenant_arm(&event.options.private, shape));
+    let value = Ident::new("event", Span::mixed_site());
+    Some(quote! {
+        fn tenant_field(#value: &Self) -> ::core::option::Option<::std::string::String> {
+            match #value { #(#arms,)* }
+        }
+    })
+}
+
+fn tenant_arm(private: &Private, shape: &Shape<'_>) -> TokenStream {
+    let path = path_of(shape);
+    let Some(field @ Marked { member, ty, .. }) = shape.tenants.first() else {
+        return quote!(#path { .. } => ::core::option::Option::None);
+    };
+    let value = Ident::new("tenant", Span::mixed_site());
+    let text = match field.optional() {
+        Some(held) => {
+            quote!(::core::option::Option::as_ref(#value).map(<#held as #private::TenantField>::text))
+        }
+        None => quote!(::core::option::Option::Some(<#ty as #private::TenantField>::text(#value))),
+    };
+    quote!(#path { #member: #value, .. } => #text)
+}
+
 fn bounded_generics(event: &Event<'_>) -> Generics {
     let mut generics = event.item.generics.clone();
     if generics.type_params().next().is_some() {
-        for Key { ty, .. } in keys(event) {
+        let tenants = tenants(event).map(|field| field.optional().unwrap_or(field.ty));
+        for ty in keys(event).map(|field| field.ty).chain(tenants) {
             generics.make_where_clause().predicates.push(parse_quote!(#ty: ::core::fmt::Display));
         }
     }
@@ -110,7 +148,13 @@ fn upgrade(private: &Private, older: &Type) -> TokenStream {
     }
 }
 
-fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) -> TokenStream {
+fn impls(
+    ty: &Ident,
+    generics: &Generics,
+    options: &Options,
+    key: &TokenStream,
+    tenant_field: Option<TokenStream>,
+) -> TokenStream {
     let Options { name, allow_unhandled, version, upgrade_from, private, .. } = options;
     let upgrade = upgrade_from.as_ref().map(|older| upgrade(private, older));
     let (parameters, arguments, bounds) = generics.split_for_impl();
@@ -130,6 +174,8 @@ fn impls(ty: &Ident, generics: &Generics, options: &Options, key: &TokenStream) 
         #[allow(deprecated)]
         impl #parameters #private::Derived for #ty #arguments #bounds {
             const ALLOW_UNHANDLED: ::core::primitive::bool = #allow_unhandled;
+
+            #tenant_field
 
             #upgrade
         }

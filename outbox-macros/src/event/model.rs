@@ -1,7 +1,10 @@
 use proc_macro2::Ident;
-use syn::{Attribute, Data, DeriveInput, Error, Fields, Member, Result, Type};
+use syn::{
+    Attribute, Data, DeriveInput, Error, Fields, GenericArgument, Member, PathArguments, Result,
+    Type,
+};
 
-use super::attr::{self, Options};
+use super::attr::{self, Options, Role};
 
 pub struct Event<'a> {
     pub item: &'a DeriveInput,
@@ -14,14 +17,33 @@ pub struct Shape<'a> {
     pub variant: Option<&'a Ident>,
     /// A `#[domain_event]` on the variant itself.
     pub stray_attribute: Option<&'a Attribute>,
-    pub keys: Vec<Key<'a>>,
+    pub keys: Vec<Marked<'a>>,
+    pub tenants: Vec<Marked<'a>>,
 }
 
-/// A field marked `#[domain_event(key)]`.
-pub struct Key<'a> {
+/// A field marked `#[domain_event(key)]` or `#[domain_event(tenant)]`.
+pub struct Marked<'a> {
     pub marker: &'a Attribute,
     pub member: Member,
     pub ty: &'a Type,
+}
+
+impl<'a> Marked<'a> {
+    /// `T`, if its type is written `Option<T>`. No trait can tell: `Option` may yet get `Display`.
+    pub fn optional(&self) -> Option<&'a Type> {
+        let mut ty = self.ty;
+        // A type that came through `macro_rules!` is in a group.
+        while let Type::Group(group) = ty {
+            ty = &group.elem;
+        }
+        let Type::Path(path) = ty else { return None };
+        let last = path.path.segments.last().filter(|last| last.ident == "Option")?;
+        let PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
+        match arguments.args.first()? {
+            GenericArgument::Type(held) => Some(held),
+            _ => None,
+        }
+    }
 }
 
 impl<'a> Event<'a> {
@@ -48,12 +70,17 @@ impl<'a> Shape<'a> {
         attributes: &'a [Attribute],
         fields: &'a Fields,
     ) -> Result<Self> {
-        let mut keys = Vec::new();
+        let (mut keys, mut tenants) = (Vec::new(), Vec::new());
         for (field, member) in fields.iter().zip(fields.members()) {
-            if let Some(marker) = attr::key_marker(&field.attrs)? {
-                keys.push(Key { marker, member, ty: &field.ty });
+            let Some(marker) = attr::find(&field.attrs)? else { continue };
+            for role in attr::roles(marker)? {
+                let marked = Marked { marker, member: member.clone(), ty: &field.ty };
+                match role {
+                    Role::Key => keys.push(marked),
+                    Role::Tenant => tenants.push(marked),
+                }
             }
         }
-        Ok(Self { variant, stray_attribute: attr::find(attributes)?, keys })
+        Ok(Self { variant, stray_attribute: attr::find(attributes)?, keys, tenants })
     }
 }

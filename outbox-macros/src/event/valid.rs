@@ -21,6 +21,10 @@ pub fn check(event: &Event<'_>) -> Result<()> {
             let message = "an event has one key: remove this one, or join both in one field";
             return Err(Error::new_spanned(second.marker, message));
         }
+        if let Some(second) = shape.tenants.get(1) {
+            let message = "an event has one tenant: remove this one";
+            return Err(Error::new_spanned(second.marker, message));
+        }
     }
     Ok(())
 }

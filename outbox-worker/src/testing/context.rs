@@ -6,9 +6,9 @@ use outbox_core::engine_api::{EventId, Lineage, new_context};
 /// ```
 /// use outbox_worker::testing::ContextBuilder;
 ///
-/// let job = ContextBuilder::new().header("tenant", "acme");
+/// let job = ContextBuilder::new().tenant("acme");
 /// let (first, retry) = (job.clone().build(), job.attempt(2).build());
-/// assert_eq!((first.job_id(), retry.header("tenant")), (retry.job_id(), Some("acme")));
+/// assert_eq!((first.job_id(), retry.tenant()), (retry.job_id(), Some("acme")));
 /// ```
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until `build` is called"]
@@ -34,6 +34,12 @@ impl ContextBuilder {
     /// Sets [`Context::is_replay`].
     pub fn replay(self, replay: bool) -> Self {
         Self { replay, ..self }
+    }
+
+    /// Sets [`Context::tenant`]. An empty one is none.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.lineage.tenant = Some(tenant.into()).filter(|tenant| !tenant.is_empty());
+        self
     }
 
     /// Sets a [`Context::header`].

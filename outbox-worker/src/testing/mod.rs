@@ -37,7 +37,7 @@ mod raw_event;
 use std::fmt;
 use std::time::Duration;
 
-use outbox_core::engine_api::{Readable, raw_event};
+use outbox_core::engine_api::{Readable, StoredEvent, raw_event};
 use outbox_core::{Database, DomainEvent, RawEvent, current_tx, publish, unit_of_work};
 use outbox_engine::worker_api::InlineWorker;
 use parking_lot::Mutex;
@@ -99,12 +99,21 @@ impl<DB: Database> TestOutbox<DB> {
 
     /// Every committed event of this type, handled or not and due or not, oldest first.
     pub async fn published<E: DomainEvent + DeserializeOwned>(&self) -> Result<Vec<E>, Error> {
-        let unreadable = |error| Error::new(ErrorKind::InvalidInput, error);
-        let events = self.worker.events_of_type(E::NAME).await?;
-        events.iter().map(|event| E::read(event).map_err(unreadable)).collect()
+        self.worker.events_of_type(E::NAME).await?.iter().map(|event| decode(event)).collect()
     }
 
-    /// The same for a type that has no Rust type here, such as one that `publish_raw` wrote.
+    /// The same, but only those of this tenant. An empty one gives those that have none.
+    pub async fn published_for<E>(&self, tenant: &str) -> Result<Vec<E>, Error>
+    where
+        E: DomainEvent + DeserializeOwned,
+    {
+        let mut events = self.worker.events_of_type(E::NAME).await?;
+        events.retain(|event| event.tenant.as_deref().unwrap_or_default() == tenant);
+        events.iter().map(|event| decode(event)).collect()
+    }
+
+    /// Every committed event of a type as it is stored, with its tenant, priority and headers. The
+    /// type needs no Rust type, as when `publish_raw` wrote it.
     pub async fn published_raw(&self, event_type: &str) -> Result<Vec<RawEvent>, Error> {
         Ok(self.worker.events_of_type(event_type).await?.into_iter().map(raw_event).collect())
     }
@@ -149,6 +158,10 @@ impl<DB: Database> TestOutbox<DB> {
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
         self.worker.advance(by).await
     }
+}
+
+fn decode<E: DomainEvent + DeserializeOwned>(event: &StoredEvent) -> Result<E, Error> {
+    E::read(event).map_err(|error| Error::new(ErrorKind::InvalidInput, error))
 }
 
 impl<DB: Database> fmt::Debug for TestOutbox<DB> {

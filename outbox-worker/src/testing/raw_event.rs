@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use outbox_core::RawEvent;
 use outbox_core::engine_api::{EventId, Lineage, StoredEvent, raw_event};
+use outbox_core::{Priority, RawEvent};
 
 /// Makes a [`RawEvent`], for calling a pattern handler or a sink as the plain code that it is.
 ///
@@ -30,6 +30,7 @@ impl RawEventBuilder {
             lineage: Ok(Lineage::default()),
             ordering_key: None,
             tenant: None,
+            priority: Priority::Normal,
             created_ms: 0,
         };
         Self { event, lineage: Lineage::default() }.time(SystemTime::now())
@@ -41,9 +42,15 @@ impl RawEventBuilder {
         self
     }
 
-    /// Sets [`RawEvent::tenant`].
+    /// Sets [`RawEvent::tenant`]. An empty one is none.
     pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
-        self.event.tenant = Some(tenant.into());
+        self.event.tenant = Some(tenant.into()).filter(|tenant| !tenant.is_empty());
+        self
+    }
+
+    /// Sets [`RawEvent::priority`].
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.event.priority = priority;
         self
     }
 

@@ -18,10 +18,10 @@ BEGIN
     SELECT e.id, e.nonce, e.event_type::text, e.size, CASE WHEN e.size <= max_bytes THEN e.payload END,
            CASE WHEN e.size > max_bytes THEN NULL
                 WHEN with_details
-                THEN json_build_array(version, correlation_id, causation_id, headers, ordering_key, tenant,
-                                      outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')))::text
-                WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
-                THEN json_build_array(version, correlation_id, causation_id, headers)::text END,
+                THEN json_build_array(version, correlation_id, causation_id, headers, tenant, ordering_key,
+                                      outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')), priority)::text
+                WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers, tenant) IS NOT NULL
+                THEN json_build_array(version, correlation_id, causation_id, headers, tenant)::text END,
            CASE WHEN status <> 'pending'
                 THEN outbox_ms(least(greatest(processed_at, 'epoch'), '9999-01-01')) END
     FROM (SELECT *, octet_length(e.payload)::bigint + coalesce(octet_length(headers), 0) AS size

@@ -14,11 +14,12 @@ const LOAD: &str = "
            CASE WHEN size > $2 THEN NULL
                 WHEN $3
                 THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
-                                CAST(headers AS TEXT), CAST(ordering_key AS TEXT), CAST(tenant AS TEXT),
-                                CAST(round(unixepoch(created_at, 'subsec') * 1000) AS INTEGER))
-                WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers) IS NOT NULL
+                                CAST(headers AS TEXT), CAST(tenant AS TEXT), CAST(ordering_key AS TEXT),
+                                CAST(round(unixepoch(created_at, 'subsec') * 1000) AS INTEGER),
+                                CAST(priority AS INTEGER))
+                WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers, tenant) IS NOT NULL
                 THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
-                                CAST(headers AS TEXT)) END,
+                                CAST(headers AS TEXT), CAST(tenant AS TEXT)) END,
            CASE WHEN status <> 'pending'
                 THEN coalesce(CAST(round(unixepoch(processed_at, 'subsec') * 1000) AS INTEGER), 0) END
     FROM (SELECT e.*, octet_length(payload) + coalesce(octet_length(headers), 0) AS size
