@@ -58,6 +58,7 @@ mod stories;
 mod subscriptions;
 mod support;
 mod telemetry;
+mod tenant_publishing;
 mod test_kit;
 mod timing;
 mod transaction_kinds;
@@ -126,6 +127,7 @@ fn main() -> std::process::ExitCode {
             stories::CASES,
             subscriptions::CASES,
             telemetry::CASES,
+            tenant_publishing::CASES,
             test_kit::CASES,
             timing::CASES,
             transaction_kinds::CASES,
