@@ -14,6 +14,8 @@ mod pages {
     struct History;
     #[doc = include_str!("context.md")]
     struct Context;
+    #[doc = include_str!("tenants.md")]
+    struct Tenants;
     #[doc = include_str!("workers.md")]
     struct Workers;
     #[doc = include_str!("dashboard.md")]
@@ -34,4 +36,14 @@ mod pages {
 fn the_readme_opens_with_the_minimal_example() {
     let (_, program) = include_str!("../examples/minimal/src/main.rs").split_once("\n\n").unwrap();
     assert!(include_str!("../README.md").contains(program));
+}
+
+#[test]
+fn the_middleware_for_tenants_is_the_code_that_is_tested() {
+    let fixture = include_str!("../tests/fixtures/tenants.rs");
+    for start in ["async fn own_rows(", "async fn own_schema("] {
+        let (_, rest) = include_str!("tenants.md").split_once(start).unwrap();
+        let (body, _) = rest.split_once("\n}\n").unwrap();
+        assert!(fixture.contains(&format!("{start}{body}\n}}\n")), "{start}");
+    }
 }

@@ -18,6 +18,8 @@ pub use crate::lineage::Lineage;
 #[cfg(feature = "sqlite")]
 pub use crate::migrate::is_sqlite_busy;
 pub use crate::publish::check_raw;
+#[cfg(feature = "sqlite")]
+pub use crate::remove::SQLITE_SHORTEN_CHUNKS;
 #[cfg(feature = "opentelemetry")]
 pub use crate::trace::published_in;
 

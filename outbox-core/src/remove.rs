@@ -89,25 +89,40 @@ fn can_exist(key: &str) -> bool {
     !key.contains('\0')
 }
 
+/// SQLite's statement that takes the events which a query selects out of their chunks, and gives
+/// those chunks' ids.
+#[cfg(feature = "sqlite")]
+macro_rules! shorten_chunks {
+    ($gone:literal) => {
+        concat!(
+            "WITH gone AS MATERIALIZED (",
+            $gone,
+            "), buckets AS MATERIALIZED (SELECT min(id) AS lowest, max(id) AS highest FROM gone GROUP BY id / 1024)
+             UPDATE outbox_jobs
+             SET events = (SELECT json_group_array(value) FROM json_each(events) WHERE value NOT IN gone)
+             WHERE id IN (SELECT id FROM buckets CROSS JOIN outbox_jobs
+                          WHERE first_event BETWEEN lowest - 20000 AND highest AND last_event >= lowest
+                          UNION ALL
+                          SELECT id FROM outbox_jobs
+                          WHERE last_event - first_event > 20000 AND last_event >= (SELECT min(id) FROM gone)
+                            AND +first_event <= (SELECT max(id) FROM gone))
+               AND EXISTS (SELECT 1 FROM json_each(events) WHERE value IN gone)
+             RETURNING id"
+        )
+    };
+}
+
+/// Takes the events whose ids are in the JSON array `$1` out of their chunks, and gives those chunks' ids.
+#[cfg(feature = "sqlite")]
+pub const SQLITE_SHORTEN_CHUNKS: &str = shorten_chunks!("SELECT value AS id FROM json_each($1)");
+
 /// The same rules as Postgres's `erase.sql`, but all at once: the transaction has the file to itself.
 #[cfg(feature = "sqlite")]
 async fn erase_from_sqlite(
     connection: &mut sqlx::SqliteConnection,
     key: &str,
 ) -> sqlx::Result<u64> {
-    let shorten = "
-        WITH gone AS MATERIALIZED (SELECT id FROM outbox_events WHERE ordering_key = $1),
-             buckets AS MATERIALIZED (SELECT min(id) AS lowest, max(id) AS highest FROM gone GROUP BY id / 1024)
-        UPDATE outbox_jobs
-        SET events = (SELECT json_group_array(value) FROM json_each(events) WHERE value NOT IN gone)
-        WHERE id IN (SELECT id FROM buckets CROSS JOIN outbox_jobs
-                     WHERE first_event BETWEEN lowest - 20000 AND highest AND last_event >= lowest
-                     UNION ALL
-                     SELECT id FROM outbox_jobs
-                     WHERE last_event - first_event > 20000 AND last_event >= (SELECT min(id) FROM gone)
-                       AND +first_event <= (SELECT max(id) FROM gone))
-          AND EXISTS (SELECT 1 FROM json_each(events) WHERE value IN gone)
-        RETURNING id";
+    let shorten = shorten_chunks!("SELECT id FROM outbox_events WHERE ordering_key = $1");
     let runs: Vec<i64> = sqlx::query_scalar(shorten).bind(key).fetch_all(&mut *connection).await?;
     let runs = serde_json::Value::from(runs).to_string();
     for sql in [

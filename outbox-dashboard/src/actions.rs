@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::App;
 use super::page::{Answer, Problem, link, page};
-use outbox_engine::admin::{self, Admin, DeadJobs};
+use outbox_engine::admin::{self, Admin, DeadEvents, DeadJobs};
 use outbox_engine::phrases::counted;
 use outbox_engine::{Error, ErrorKind};
 
-/// Which dead letters: one job, one event, all events, or a handler's jobs of one cause.
+/// Which dead letters: one job, one event, all events, or a handler's jobs of one cause and tenant.
 #[derive(Default, Deserialize, Serialize)]
 pub(super) struct Choice {
     pub job: Option<String>,
@@ -21,6 +21,14 @@ pub(super) struct Choice {
     pub events: Option<String>,
     pub handler: Option<String>,
     pub cause: Option<String>,
+    pub tenant: Option<String>,
+}
+
+/// A form names its tenant in its address. In a field, the browser would change its line breaks, and
+/// the page its invisible characters, so it could come back as another tenant.
+#[derive(Deserialize)]
+pub(super) struct Address {
+    tenant: Option<String>,
 }
 
 fn mistake(why: impl Into<String>) -> Problem {
@@ -34,6 +42,7 @@ pub(super) fn about_handler(handler: Option<&str>, error: Error) -> Problem {
             let why = format!("None has the id {handler}.");
             Problem::new(StatusCode::NOT_FOUND, "No such handler", why)
         }
+        (_, ErrorKind::InvalidInput) => mistake(error.to_string()),
         _ => error.into(),
     }
 }
@@ -53,11 +62,23 @@ impl Choice {
         if let Some(cause) = &self.cause {
             jobs = jobs.cause(cause);
         }
+        if let Some(tenant) = &self.tenant {
+            jobs = jobs.tenant(tenant);
+        }
         jobs
     }
 
+    pub fn events(&self, admin: &Admin) -> DeadEvents {
+        self.tenant.iter().fold(admin.dead_events(), DeadEvents::tenant)
+    }
+
+    /// The [`Address`] of a form that has its fields.
+    fn address(&self, path: &str) -> String {
+        link(path, [("tenant", &self.tenant)])
+    }
+
     fn fields(&self) -> Markup {
-        let Self { job, event, events, handler, cause } = self;
+        let Self { job, event, events, handler, cause, tenant: _ } = self;
         html! { @for (name, value) in [("job", job), ("event", event), ("events", events), ("handler", handler), ("cause", cause)] {
             @if let Some(value) = value { input type="hidden" name=(name) value=(value); }
         } }
@@ -69,7 +90,7 @@ impl Choice {
             Self { job: Some(id), .. } => (admin.retry_jobs([id]), admin.discard_jobs([id])),
             Self { event: Some(id), .. } => (admin.retry_events([id]), admin.discard_events([id])),
             Self { events: Some(_), .. } => {
-                (admin.dead_events().retry(), admin.dead_events().discard())
+                (self.events(admin).retry(), self.events(admin).discard())
             }
             Self { handler: Some(_), .. } => (self.jobs(admin).retry(), self.jobs(admin).discard()),
             _ => return Err(mistake("The request names no job, event or handler.")),
@@ -80,7 +101,6 @@ impl Choice {
         };
         action.await.or_else(|error| match error.kind() {
             ErrorKind::NotFound if self.job.is_some() || self.event.is_some() => Ok(0),
-            ErrorKind::InvalidInput => Err(mistake(error.to_string())),
             _ => Err(about_handler(self.handler.as_deref(), error)),
         })
     }
@@ -89,7 +109,7 @@ impl Choice {
 /// `what` tells a screen reader which row they are of.
 pub(super) fn buttons(choice: &Choice, what: &str) -> Markup {
     html! {
-        form.beside method="post" action="retry" {
+        form.beside method="post" action=(choice.address("retry")) {
             (choice.fields())
             button aria-label={ "Retry " (what) } { "Retry" }
             a.button href=(link("discard", choice)) aria-label={ "Discard " (what) } { "Discard" }
@@ -97,15 +117,22 @@ pub(super) fn buttons(choice: &Choice, what: &str) -> Markup {
     }
 }
 
-pub(super) async fn retry(State(app): State<App>, Form(choice): Form<Choice>) -> Answer<Redirect> {
+pub(super) async fn retry(
+    State(app): State<App>,
+    Query(Address { tenant }): Query<Address>,
+    Form(choice): Form<Choice>,
+) -> Answer<Redirect> {
+    let choice = Choice { tenant: tenant.or(choice.tenant), ..choice };
     let count = choice.apply(&app.admin, Change::Retry).await?;
     Ok(Redirect::to(&link("dead", [("retried", count)])))
 }
 
 pub(super) async fn discard(
     State(app): State<App>,
+    Query(Address { tenant }): Query<Address>,
     Form(choice): Form<Choice>,
 ) -> Answer<Redirect> {
+    let choice = Choice { tenant: tenant.or(choice.tenant), ..choice };
     let count = choice.apply(&app.admin, Change::Discard).await?;
     tracing::info!(count, "discarded dead letters from the dashboard");
     Ok(Redirect::to(&link("dead", [("discarded", count)])))
@@ -120,7 +147,7 @@ pub(super) async fn confirm_discard(
         Choice { job: Some(id), .. } => ("this job".into(), id.clone()),
         Choice { event: Some(id), .. } => ("this event".into(), id.clone()),
         Choice { events: Some(_), .. } => (
-            counted(app.admin.dead_events().count().await?, "event"),
+            counted(choice.events(&app.admin).count().await?, "event"),
             "All that no handler takes".into(),
         ),
         Choice { handler: Some(handler), cause, .. } => {
@@ -134,9 +161,10 @@ pub(super) async fn confirm_discard(
         _ => return Err(mistake("The request names no job, event or handler.")),
     };
     let content = html! {
-        form.card.empty method="post" action="discard" {
+        form.card.empty method="post" action=(choice.address("discard")) {
             h1 { "Discard " (things) " for good?" }
             p.error { (which) }
+            @if let Some(tenant) = &choice.tenant { p { "Only those of the tenant " bdi { (tenant) } "." } }
             p { "What is discarded never runs, and this cannot be undone." }
             (choice.fields())
             div.beside { a.button href="dead" { "Keep" } button.danger { "Discard" } }
@@ -149,21 +177,41 @@ pub(super) async fn confirm_discard(
 pub(super) struct Target {
     handler: Option<String>,
     queue: Option<String>,
+    tenant: Option<String>,
 }
 
-pub(super) async fn pause(State(app): State<App>, Form(target): Form<Target>) -> Answer<Redirect> {
-    set_paused(&app.admin, target, true).await
+pub(super) async fn pause(
+    State(app): State<App>,
+    Query(address): Query<Address>,
+    Form(target): Form<Target>,
+) -> Answer<Redirect> {
+    set_paused(&app.admin, address, target, true).await
 }
 
-pub(super) async fn resume(State(app): State<App>, Form(target): Form<Target>) -> Answer<Redirect> {
-    set_paused(&app.admin, target, false).await
+pub(super) async fn resume(
+    State(app): State<App>,
+    Query(address): Query<Address>,
+    Form(target): Form<Target>,
+) -> Answer<Redirect> {
+    set_paused(&app.admin, address, target, false).await
 }
 
-async fn set_paused(admin: &Admin, form: Target, paused: bool) -> Answer<Redirect> {
+async fn set_paused(
+    admin: &Admin,
+    address: Address,
+    form: Target,
+    paused: bool,
+) -> Answer<Redirect> {
     let unnamed = || mistake("The request names no handler, and no queue that has one.");
-    let target = match (&form.handler, &form.queue) {
-        (Some(handler), _) => admin::Target::handler(handler),
-        (_, Some(queue)) => admin::Target::queue(queue),
+    let tenant = address.tenant.or(form.tenant);
+    let target = match (&tenant, &form.handler, &form.queue) {
+        (Some(_), _, Some(_)) => {
+            return Err(mistake("A tenant is paused by handler, not by queue."));
+        }
+        (Some(tenant), Some(handler), _) => admin::Target::tenant_at(tenant, [handler]),
+        (Some(tenant), None, _) => admin::Target::tenant(tenant),
+        (None, Some(handler), _) => admin::Target::handler(handler),
+        (None, _, Some(queue)) => admin::Target::queue(queue),
         _ => return Err(unnamed()),
     };
     let result =
@@ -172,5 +220,8 @@ async fn set_paused(admin: &Admin, form: Target, paused: bool) -> Answer<Redirec
         ErrorKind::NotFound if form.handler.is_none() => unnamed(),
         _ => about_handler(form.handler.as_deref(), error),
     })?;
-    Ok(Redirect::to("overview"))
+    Ok(Redirect::to(&match tenant {
+        Some(tenant) => link("tenant", [("tenant", tenant)]),
+        None => "overview".into(),
+    }))
 }

@@ -11,9 +11,10 @@ use super::actions::{Choice, buttons};
 use super::page::{
     Answer, Problem, badge, count_cell, empty, event_link, link, number, page, table, time,
 };
+use super::tenants::tenant_link;
 use outbox_engine::ErrorKind;
 use outbox_engine::admin::{EventStatus, EventSummary, JobInfo, JobState};
-use outbox_engine::phrases::readable_json;
+use outbox_engine::phrases::{readable_json, unusual_priority};
 
 const MAX_PAYLOAD_CHARS: usize = 64 << 10;
 const MAX_LISTED: usize = 50;
@@ -83,6 +84,8 @@ pub(super) async fn show(State(app): State<App>, Query(Search { q }): Query<Sear
         ("Published", Some(time(event.created_at()))),
         ("Due", (details.due_at() > event.created_at()).then(|| time(details.due_at()))),
         ("Relayed", details.processed_at().map(time)),
+        ("Tenant", event.tenant().map(tenant_link)),
+        ("Priority", text(unusual_priority(event.priority()))),
         ("Key", event.key().map(|key| html! { a href=(link("events", [("q", key)])) { (key) } })),
         ("Dedupe key", text(details.dedupe_key())),
         ("Correlation", text(details.correlation_id())),

@@ -12,6 +12,7 @@ mod flow;
 mod guard;
 mod overview;
 mod page;
+mod tenants;
 mod workers;
 
 use std::fmt;
@@ -101,6 +102,7 @@ impl Dashboard {
             .route("/events", get(events::search))
             .route("/event", get(events::show))
             .route("/dead", get(dead::show))
+            .route("/tenant", get(tenants::show))
             .route("/workers", get(workers::show))
             .route("/retry", post(actions::retry))
             .route("/discard", get(actions::confirm_discard).post(actions::discard))

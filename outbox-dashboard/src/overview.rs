@@ -41,6 +41,7 @@ pub(super) async fn show(
                 } },
             ))
         }
+        (super::tenants::overview(&status, app.read_only))
     };
     Ok(page("overview", "Overview", content))
 }

@@ -3,6 +3,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use outbox_core::Priority;
+
 /// A number and its noun, in the plural unless the number is one.
 pub fn counted(count: impl Into<i128>, noun: &str) -> String {
     let count = count.into();
@@ -28,6 +30,20 @@ pub fn rate(step: Duration) -> String {
 pub fn timestamp(time: SystemTime) -> String {
     let end_of_9999 = UNIX_EPOCH + Duration::from_millis(253_402_300_799_999);
     humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, end_of_9999)).to_string()
+}
+
+/// A priority's name in text and in JSON.
+pub fn priority_name(priority: Priority) -> &'static str {
+    match priority {
+        Priority::High => "high",
+        Priority::Low => "low",
+        _ => "normal",
+    }
+}
+
+/// Its name, unless it is the default and so not worth showing.
+pub fn unusual_priority(priority: Priority) -> Option<&'static str> {
+    (priority != Priority::Normal).then(|| priority_name(priority))
 }
 
 /// The server's own message, without sqlx's preamble and the line of the server's source.

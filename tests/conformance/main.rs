@@ -58,6 +58,9 @@ mod stories;
 mod subscriptions;
 mod support;
 mod telemetry;
+mod tenant_commands;
+mod tenant_data;
+mod tenant_erasure;
 mod tenant_publishing;
 mod test_kit;
 mod timing;
@@ -127,6 +130,9 @@ fn main() -> std::process::ExitCode {
             stories::CASES,
             subscriptions::CASES,
             telemetry::CASES,
+            tenant_commands::CASES,
+            tenant_data::CASES,
+            tenant_erasure::CASES,
             tenant_publishing::CASES,
             test_kit::CASES,
             timing::CASES,

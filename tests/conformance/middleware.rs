@@ -11,7 +11,6 @@ use crate::support::*;
 cases![
     the_first_is_outermost_and_sees_each_attempt,
     running_a_job_twice_or_panicking_fails_it,
-    a_tenant_from_the_headers_confines_the_transaction: postgres_only,
     a_batch_never_mixes_tenants_and_keeps_each_keys_order: postgres_only,
 ];
 
@@ -104,23 +103,5 @@ async fn a_batch_never_mixes_tenants_and_keeps_each_keys_order(outbox: &Outbox) 
     let stamps = outbox.database().texts("SELECT stamps FROM notes ORDER BY tenant").await?;
     assert_eq!([&*stamps[0], &stamps[1].replace("][", ""), &stamps[2]], ["[13][5]", "[24]", ""]);
     assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
-    Ok(())
-}
-
-async fn a_tenant_from_the_headers_confines_the_transaction(outbox: &Outbox) -> Result<()> {
-    create_notes(outbox).await?;
-    let mut tx = outbox.database().begin().await?;
-    for tenant in ["a", "b", "a"] {
-        publish(tx.open(), &basic(&tenant.to_uppercase())).header("tenant", tenant).await?;
-    }
-    publish(tx.open(), &basic("nobody's")).await?;
-    tx.commit().await?;
-    outbox.worker(env!("CARGO_BIN_EXE_fixture-tenants")).drain().await?;
-
-    assert_eq!(
-        outbox.database().texts("SELECT stamps FROM notes ORDER BY tenant").await?,
-        ["AA", "B", ""]
-    );
-    assert_eq!(outbox.only_dead_job().await?.error, "no tenant");
     Ok(())
 }

@@ -10,6 +10,7 @@ cases![
     a_worker_that_is_too_old_exits_at_its_next_renewal,
     a_later_schema_that_still_serves_the_protocol_is_accepted,
     the_schema_itself_refuses_the_last_release: unmigrated,
+    a_tenant_is_not_paused_beside_the_last_release: unmigrated,
 ];
 
 /// A migration of some later release, which serves no protocol but its own.
@@ -76,4 +77,16 @@ async fn the_schema_itself_refuses_the_last_release(outbox: &Outbox) -> Result<(
     install_and_migrate(outbox).await?;
     outbox.database().execute(BREAKING_MIGRATION).await?;
     assert_old_programs_are_refused(outbox).await
+}
+
+async fn a_tenant_is_not_paused_beside_the_last_release(outbox: &Outbox) -> Result<()> {
+    install_and_migrate(outbox).await?;
+    outbox.cli(["pause", "--tenant", "a"]).run().await?;
+    let old = old_worker(outbox).start().await?;
+    let cause = format!("process {}, is of an older release", old.pid());
+    assert_mentions(&doctor(outbox).await?, &cause);
+    assert_mentions(&outbox.cli(["pause", "--tenant", "b"]).refusal().await?, &cause);
+    outbox.cli(["resume", "--tenant", "a"]).run().await?;
+    assert_eq!(status(outbox).await?["paused_tenants"], json!([]));
+    Ok(())
 }

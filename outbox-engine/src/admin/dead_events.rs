@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::bulk::{Selection, distinct};
+use super::tenants::check_tenant;
 use super::{Admin, BulkAction, DeadEvent, DeadEventType, Page, Result, invalid_input};
 use crate::store::admin::{DeadAction, DeadEventFilter};
 
@@ -46,6 +47,12 @@ impl DeadEvents {
         self
     }
 
+    /// Only those of exactly this tenant.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.filter.tenant = Some(tenant.into());
+        self
+    }
+
     /// Only those that died at most this long ago.
     pub fn since(mut self, age: Duration) -> Self {
         self.filter.since = Some(age);
@@ -78,6 +85,7 @@ impl DeadEvents {
     }
 
     pub(super) fn filter(&self) -> Result<&DeadEventFilter> {
+        self.filter.tenant.as_deref().map(check_tenant).transpose()?;
         match &self.filter.event_type {
             Some(name) if name.contains('\0') => {
                 Err(invalid_input(format!("{name:?} is not an event type: it holds NUL")))

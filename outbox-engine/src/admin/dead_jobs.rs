@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::bulk::{Selection, distinct};
 use super::handlers::subscription_ids;
+use super::tenants::check_tenant;
 use super::{Admin, BulkAction, DeadJob, DeadJobCause, Page, Result};
 use crate::store::admin::{AdminStore, DeadAction, DeadJobFilter};
 
@@ -45,6 +46,12 @@ impl DeadJobs {
     /// Only those of the handler with this id or alias.
     pub fn handler(mut self, id: impl Into<String>) -> Self {
         self.handler = Some(id.into());
+        self
+    }
+
+    /// Only those of exactly this tenant.
+    pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+        self.filter.tenant = Some(tenant.into());
         self
     }
 
@@ -96,6 +103,7 @@ impl DeadJobs {
     }
 
     pub(super) async fn filter(&self, store: &AdminStore) -> Result<DeadJobFilter> {
+        self.filter.tenant.as_deref().map(check_tenant).transpose()?;
         let mut filter = self.filter.clone();
         if let Some(handler) = &self.handler {
             filter.subscriptions = subscription_ids(store, handler).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Diagnosis, HandlerInfo, Level, Result, Status, WorkerInfo};
+use super::{Diagnosis, HandlerInfo, Level, Result, Status};
 use crate::convert::duration;
 use crate::phrases::{age, counted};
 use crate::queue::PROTOCOL;
@@ -35,13 +35,13 @@ impl Diagnosis {
             store.blocked_keys(MAX_KEYS_NAMED).await?.iter().for_each(|key| self.key(key));
         }
         self.otherwise("keys", "none is blocked");
+        self.tenants(status);
         self.dead(status);
         Ok(())
     }
 
     fn protocols(&mut self, status: &Status) {
-        let is_older = |worker: &&WorkerInfo| i64::from(worker.protocol()) < PROTOCOL;
-        let older: Vec<_> = status.workers().iter().filter(is_older).collect();
+        let older: Vec<_> = status.workers().iter().filter(|worker| worker.is_older()).collect();
         let waiting = status
             .handlers()
             .iter()
@@ -51,12 +51,7 @@ impl Diagnosis {
             let (waits_for, remedy) = match older.first() {
                 Some(worker) => (
                     format!("{} of an older one to end", counted(older.len() as u64, "worker")),
-                    format!(
-                        "finish the rollout: one is {} on {}, process {}",
-                        worker.service(),
-                        worker.host(),
-                        worker.pid()
-                    ),
+                    format!("finish the rollout: one is {}", worker.whereabouts()),
                 ),
                 None => {
                     ("a worker that has it".into(), format!("start one, or `handlers retire {id}`"))
@@ -79,9 +74,8 @@ impl Diagnosis {
 
     fn workers(&mut self, status: &Status) {
         for worker in status.workers() {
-            let (service, host, pid) = (worker.service(), worker.host(), worker.pid());
             for trouble in worker.troubles() {
-                let text = format!("in {service} on {host}, process {pid}, {trouble}");
+                let text = format!("in {}, {trouble}", worker.whereabouts());
                 self.add("workers", Level::Problem, text, "see that worker's log");
             }
         }
@@ -139,7 +133,8 @@ impl Diagnosis {
         for ((service, queue), handlers) in queues {
             let unserved: Vec<_> =
                 handlers.iter().filter(|handler| handler.workers() == 0).collect();
-            let waiting: u64 = unserved.iter().map(|handler| handler.backlog()).sum();
+            let waiting: u64 =
+                unserved.iter().map(|handler| handler.backlog() - handler.paused_backlog()).sum();
             let level = if waiting > 0 { Level::Problem } else { Level::Warning };
             let waiting = counted(waiting, "job");
             if unserved.len() == handlers.len() {
@@ -235,7 +230,7 @@ impl Diagnosis {
         let is_meant = |handler: &&HandlerInfo| handler.id() == id && !handler.is_retired();
         let Some(handler) = status.handlers().iter().find(is_meant) else { return };
         let is_failing = *failures >= MANY_FAILURES && duration(*last_ms_ago) <= RECENT
-            || duration(*first_ms_ago) >= LONG_WAIT && handler.retrying() > 0;
+            || duration(*first_ms_ago) >= LONG_WAIT && handler.is_retrying();
         if is_failing && !handler.is_paused() {
             let cause = error.as_ref().map(|error| format!(": {}", cause_of(error)));
             let text = format!(
@@ -268,6 +263,35 @@ impl Diagnosis {
         }
     }
 
+    fn tenants(&mut self, status: &Status) {
+        let pauses = status.paused_tenants();
+        if !pauses.is_empty()
+            && let Some(worker) = status.workers().iter().find(|worker| worker.is_older())
+        {
+            let text = format!(
+                "{}, is of an older release, and runs the jobs of paused tenants",
+                worker.whereabouts()
+            );
+            self.add("tenants", Level::Problem, text, "replace it, or pause the whole handler");
+        }
+        for pause in pauses {
+            let (tenant, word) = (pause.tenant(), shell_word(pause.tenant()).unwrap_or("TENANT"));
+            let (handlers, flag) = match pause.handler_id() {
+                Some(id) => (id, format!(" --handler {id}")),
+                None => ("every handler", String::new()),
+            };
+            let text = format!("the tenant {tenant:?} is paused for {handlers}");
+            self.add("tenants", Level::Warning, text, format!("`resume --tenant {word}{flag}`"));
+        }
+        let unnamed = status.paused_tenants_total().saturating_sub(pauses.len() as u64);
+        if unnamed > 0 {
+            let text = format!("tenants have {}", counted(unnamed, "more pause"));
+            let remedy = "the table outbox_paused_tenants has them all";
+            self.add("tenants", Level::Warning, text, remedy);
+        }
+        self.otherwise("tenants", "none is paused");
+    }
+
     fn dead(&mut self, status: &Status) {
         let (events, jobs) = (status.events(), status.jobs());
         if jobs.dead() > 0 {
@@ -286,4 +310,11 @@ impl Diagnosis {
         }
         self.otherwise("dead", "no job or event is dead");
     }
+}
+
+/// The text, if a command that has it is safe to paste into a shell.
+fn shell_word(text: &str) -> Option<&str> {
+    let is_plain =
+        |character: char| character.is_ascii_alphanumeric() || "-_.:@/".contains(character);
+    (text.chars().all(is_plain) && !text.starts_with('-')).then_some(text)
 }

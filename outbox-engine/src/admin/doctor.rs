@@ -41,8 +41,8 @@ impl Admin {
         }
     }
 
-    /// The part of [`doctor`](Self::doctor) that judges a status: the relay, queues, handlers, keys
-    /// and dead letters. It reads the database only for failing handlers and blocked keys.
+    /// The part of [`doctor`](Self::doctor) that judges a status: the relay, queues, handlers, keys,
+    /// tenants and dead letters. It reads the database only for failing handlers and blocked keys.
     pub async fn diagnose(&self, status: &Status) -> Result<Diagnosis> {
         let mut diagnosis = Diagnosis::default();
         diagnosis.check_work(&*self.store().await?, status).await?;

@@ -1,45 +1,86 @@
-//! Erasing the events of an ordering key.
+//! Erasing the events of an ordering key or of a tenant.
 
 use std::time::Duration;
 
 use outbox_core::PublishError;
 use outbox_core::engine_api::AnyPool;
 
+use super::tenants::check_tenant;
 use super::{Admin, Pending, Result};
 use crate::store::StoreError;
+use crate::store::admin::TenantEvents;
 use crate::{Error, ErrorKind};
 
 const DEADLINE: Duration = Duration::from_secs(600);
 
-/// Erases when awaited, and gives the number of events. Made by [`Admin::erase`].
+/// Erases when awaited, and gives the number of events. Made by [`Admin::erase`] or
+/// [`Admin::erase_tenant`].
 #[derive(Debug)]
 #[must_use = "it does nothing until it is awaited"]
 pub struct Erase {
     admin: Admin,
-    key: String,
+    scope: Scope,
     dry_run: bool,
+}
+
+#[derive(Debug)]
+enum Scope {
+    Key(String),
+    Tenant { tenant: String, key: Option<String> },
 }
 
 impl Admin {
     /// Deletes every kept event that has exactly this ordering key, with its jobs and their errors,
     /// in a transaction of its own. To erase in your transaction, use [`outbox_core::erase`].
     pub fn erase(&self, key: impl Into<String>) -> Erase {
-        Erase { admin: self.clone(), key: key.into(), dry_run: false }
+        Erase { admin: self.clone(), scope: Scope::Key(key.into()), dry_run: false }
+    }
+
+    /// Deletes every event that exactly this tenant has when the call begins, with its jobs and their
+    /// errors. A job that a worker holds by then may still run once, and its error is not stored.
+    ///
+    /// It reads all kept events, newest first, and commits a batch at a time. What it did before an
+    /// error stays done, and calling it again does the rest.
+    pub fn erase_tenant(&self, tenant: impl Into<String>) -> Erase {
+        let scope = Scope::Tenant { tenant: tenant.into(), key: None };
+        Erase { admin: self.clone(), scope, dry_run: false }
     }
 }
 
 impl Erase {
+    /// Only this tenant's events of the key. It then works in batches, as
+    /// [`erase_tenant`](Admin::erase_tenant) does, but reads only the key's events.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        let key = match self.scope {
+            Scope::Key(key) => Some(key),
+            Scope::Tenant { key, .. } => key,
+        };
+        Self { scope: Scope::Tenant { tenant: tenant.into(), key }, ..self }
+    }
+
     /// Whether to only count, and change nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
     }
 
     async fn run(self) -> Result<u64> {
-        let Self { admin, key, dry_run } = self;
-        // No key holds NUL, and Postgres would fail the statement.
-        if key.contains('\0') {
-            return Ok(0);
-        }
+        let Self { admin, scope, dry_run } = self;
+        let key = match scope {
+            // No key holds NUL, and Postgres would fail the statement.
+            Scope::Key(key) | Scope::Tenant { key: Some(key), .. } if key.contains('\0') => {
+                return Ok(0);
+            }
+            Scope::Key(key) => key,
+            Scope::Tenant { tenant, key } => {
+                check_tenant(&tenant)?;
+                let events = TenantEvents { tenant: &tenant, key: key.as_deref() };
+                let store = admin.store().await?;
+                return Ok(match dry_run {
+                    true => store.count_tenant_events(events).await?,
+                    false => store.erase_tenant_events(events).await?,
+                });
+            }
+        };
         if dry_run {
             return Ok(admin.store().await?.count_with_key(&key).await?);
         }

@@ -14,6 +14,7 @@ mod locks;
 mod pause;
 mod schema;
 mod status;
+mod tenants;
 mod wait;
 
 use std::fmt;
@@ -32,7 +33,8 @@ use crate::store::admin::AdminStore;
 pub use crate::store::admin::{
     ActivityMinute, BackfillReport, DeadEvent, DeadEventType, DeadJob, DeadJobCause, Emission,
     EventCounts, EventDetails, EventStatus, EventSummary, FoundEvents, HandlerInfo, HandlerState,
-    JobCounts, JobInfo, JobState, Outcome, Page, SchemaInfo, Status, WorkerInfo,
+    JobCounts, JobInfo, JobState, Outcome, Page, PausedTenant, SchemaInfo, Status, TenantBacklog,
+    TenantJobs, TenantStatus, WorkerInfo,
 };
 use crate::{Error, ErrorKind};
 pub use backfill::Backfill;
@@ -47,6 +49,7 @@ pub use handlers::Retired;
 pub use pause::{Resumed, Target};
 pub(crate) use schema::{announce_location, migrate, require_schema};
 pub use status::StatusQuery;
+pub use tenants::TenantQuery;
 
 const MAX_CONNECTIONS: usize = 4;
 const DEFAULT_STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -69,7 +72,7 @@ type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 ///
 /// It opens up to four connections of its own as it needs them, with the pool's options, so it works
 /// while the pool is exhausted. Its clones share them, and they close when the last clone is dropped.
-/// Only [`migrate`](Self::migrate) and [`erase`](Self::erase) use the pool itself.
+/// Only [`migrate`](Self::migrate) and [`erase`](Self::erase) of a whole key use the pool itself.
 #[derive(Clone)]
 pub struct Admin {
     pool: AnyPool,
@@ -97,7 +100,7 @@ impl Admin {
     }
 
     /// How long to wait for a connection, and for each statement. One minute by default.
-    /// [`migrate`](Self::migrate) and [`erase`](Self::erase) always get ten minutes.
+    /// [`migrate`](Self::migrate) and [`erase`](Self::erase) of a whole key always get ten minutes.
     #[must_use]
     pub fn statement_timeout(self, timeout: Duration) -> Self {
         let store = Store::with_deadline(&self.pool, timeout);

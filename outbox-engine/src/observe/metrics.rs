@@ -68,6 +68,7 @@ impl Gauges {
             for (name, value) in [
                 ("outbox_handler_lag_seconds", handler.lag().as_secs_f64()),
                 ("outbox_handler_backlog", handler.backlog() as f64),
+                ("outbox_handler_paused_backlog", handler.paused_backlog() as f64),
                 ("outbox_handler_dead_jobs", handler.dead() as f64),
                 ("outbox_handler_workers", handler.workers() as f64),
                 ("outbox_handler_paused", handler.is_paused().into()),

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::error::Result;
 use super::moment::Moment;
+use super::priority::StoredPriority;
 use super::sql::{Tx, values};
 use crate::convert::to_usize;
 use crate::phrases::is_deceptive;
@@ -29,6 +30,8 @@ pub(crate) struct DeadJobRow {
     pub event_id: String,
     pub event_type: String,
     pub handler_id: String,
+    pub tenant: Option<String>,
+    pub priority: StoredPriority,
     pub attempts: i64,
     pub error: String,
     pub died_at: Moment,
@@ -57,29 +60,33 @@ pub(super) async fn jobs_of(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<Vec<DeadJ
         event_type: String,
         handler_id: String,
         job_name: String,
+        tenant: Option<String>,
+        priority: StoredPriority,
         attempts: i64,
         error: String,
         died_at: Moment,
     }
     let members = "
         SELECT e.id AS \"row\", nonce, CAST(event_type AS text) AS event_type, handler_id, job_name,
+               nullif(CAST(e.tenant AS text), '') AS tenant, CAST(e.priority AS bigint) AS priority,
                j.attempts, coalesce(error, '') AS error, due_at AS died_at
         FROM outbox_jobs j CROSS JOIN {each:j.events} AS member
         JOIN outbox_events e ON e.id = member.value
         JOIN outbox_subscriptions s ON s.id = j.subscription_id
         WHERE j.id IN (SELECT value FROM {each:$1}) AND state || '' IN ('dead', 'missing')
         ORDER BY j.id, member.key";
-    let job = |Row { row, nonce, event_type, handler_id, job_name, attempts, error, died_at }| {
-        let event = EventId { row, nonce };
-        let job_id = JobId { event, handler: job_name }.to_string();
+    let job = |found: Row| {
+        let event = EventId { row: found.row, nonce: found.nonce };
         DeadJobRow {
-            job_id,
+            job_id: JobId { event, handler: found.job_name }.to_string(),
             event_id: event.to_string(),
-            event_type,
-            handler_id,
-            attempts,
-            error,
-            died_at,
+            event_type: found.event_type,
+            handler_id: found.handler_id,
+            tenant: found.tenant,
+            priority: found.priority,
+            attempts: found.attempts,
+            error: found.error,
+            died_at: found.died_at,
         }
     };
     Ok(tx.fetch(members, values![chunks]).await?.into_iter().map(job).collect())

@@ -17,6 +17,7 @@ mod moment;
 mod new_jobs;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod priority;
 pub(crate) mod registry;
 pub(crate) mod roles;
 #[cfg(all(test, feature = "postgres", feature = "sqlite"))]

@@ -22,6 +22,8 @@
 //! | `{lock:registry}`, `{lock:routes}`, `{lock:revival}` | an expression that takes that lock of `advisory.sql` |
 //! | `{lock_keys:x}` | the same for the keys of a bound list of subscriptions |
 //! | `{matches:r,x}` | the route `r` is a pattern, and takes the event type `x` |
+//! | `{tenant_paused:j}` | the tenant of the chunk `j` is paused for its subscription |
+//! | `{remove_jobs}` | a statement that takes the events in `$1` out of their chunks. It gives the ids of the chunks that may be left empty |
 //! | `{all_routes}` | a table of the routes in force and the held ones |
 //! | `{oldest_protocol}` | the oldest protocol that the schema serves |
 
@@ -151,6 +153,12 @@ fn spell_alike(word: &str, argument: &str) -> Option<String> {
         ("oldest_protocol", _) => {
             Some("(SELECT max(coalesce(oldest_protocol, version)) FROM outbox_migrations)".into())
         }
+        ("tenant_paused", None) => Some(format!(
+            "({argument}.tenant <> '' AND (
+                 {argument}.tenant IN (SELECT tenant FROM outbox_paused_tenants WHERE subscription_id = 0)
+                 OR ({argument}.tenant, {argument}.subscription_id)
+                    IN (SELECT tenant, subscription_id FROM outbox_paused_tenants)))"
+        )),
         ("all_routes", _) => Some(
             "(SELECT event_type, subscription_id, since, backfilled_from, dropped, prefix FROM outbox_routes
               UNION ALL
@@ -192,9 +200,18 @@ impl Sql {
     /// Begins a transaction that writes one batch of this `work`, and says how many rows to take.
     /// That is `max`, or fewer if the last batch ran out of time.
     pub async fn begin_batch(&self, work: &'static str, max: i64) -> Result<(Tx<'_>, i64)> {
+        self.begin_batch_with(Access::Write, work, max).await
+    }
+
+    pub async fn begin_batch_with(
+        &self,
+        access: Access,
+        work: &'static str,
+        max: i64,
+    ) -> Result<(Tx<'_>, i64)> {
         let new = || Arc::new(BatchSize::new(to_usize(max)));
         let size = Arc::clone(self.batch_sizes.lock().entry(work).or_insert_with(new));
-        let (tx, rows) = (self.begin(Access::Write).await?, to_i64(size.get()));
+        let (tx, rows) = (self.begin(access).await?, to_i64(size.get()));
         Ok((Tx { batch: Some((size, Duration::ZERO)), ..tx }, rows))
     }
 

@@ -56,6 +56,9 @@ pub(super) enum Command {
         /// Count every event, even if there are over a million
         #[arg(long)]
         exact: bool,
+        /// Only this tenant's events, and its jobs by handler
+        #[arg(long)]
+        tenant: Option<String>,
     },
     /// Look for what is stuck, and name each remedy. Exits with 3 if something is
     Doctor(DoctorOptions),
@@ -76,20 +79,14 @@ pub(super) enum Command {
     /// List, retry or discard dead jobs and events
     #[command(subcommand)]
     Dead(DeadAction),
-    /// Stop starting the jobs of a handler or a queue, on every worker
+    /// Stop starting the jobs of a handler, a queue or a tenant, on every worker
     Pause(Target),
     /// Undo `pause`
     Resume(Target),
     /// Give a new or mended handler the kept events
     Backfill(BackfillOptions),
-    /// Delete every kept event that has this key, with its jobs and their errors
-    Erase {
-        /// The text of the events' `#[domain_event(key)]`, exactly
-        key: String,
-        /// Do not ask first
-        #[arg(long, short)]
-        yes: bool,
-    },
+    /// Delete every kept event that has this key or tenant, with its jobs and their errors
+    Erase(EraseOptions),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -163,14 +160,30 @@ pub(super) enum CatalogAction {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[group(required = true, multiple = true)]
 pub(super) struct Target {
-    /// The handler's id, or an alias
+    /// The handler's id, or an alias. With --tenant, it can be repeated
     #[arg(long, value_name = "ID")]
-    pub handler: Option<String>,
+    pub handler: Vec<String>,
     /// Every handler on this queue, now or later
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["handler", "tenant"])]
     pub queue: Option<String>,
+    /// Only this tenant's jobs: at every handler, or at those that --handler names
+    #[arg(long)]
+    pub tenant: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct EraseOptions {
+    /// The text of the events' `#[domain_event(key)]`, exactly
+    #[arg(required_unless_present = "tenant")]
+    pub key: Option<String>,
+    /// All events of this tenant, or with a key only its events of that key
+    #[arg(long)]
+    pub tenant: Option<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 #[derive(Args)]
@@ -302,6 +315,9 @@ pub(super) struct Filter {
     /// This handler's dead jobs
     #[arg(long, value_name = "ID", conflicts_with = "events")]
     pub handler: Option<String>,
+    /// This tenant's dead jobs or events
+    #[arg(long)]
+    pub tenant: Option<String>,
     /// Only those whose error or cause has this text, in any case
     #[arg(long, value_name = "TEXT", conflicts_with = "events", value_parser = NonEmptyStringValueParser::new())]
     pub error: Option<String>,
@@ -332,10 +348,13 @@ pub(super) struct ListOptions {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["ids", "handler", "event_type", "all"])))]
+#[command(group(ArgGroup::new("which").args(["ids", "handler", "event_type", "all"])))]
+#[command(group(
+    ArgGroup::new("any").required(true).multiple(true).args(["ids", "handler", "event_type", "tenant", "all"])
+))]
 pub(super) struct Selection {
     /// Job ids, or with --events event ids
-    #[arg(value_name = "ID", conflicts_with_all = ["error", "since"])]
+    #[arg(value_name = "ID", conflicts_with_all = ["error", "since", "tenant"])]
     pub ids: Vec<String>,
     #[command(flatten)]
     pub filter: Filter,

@@ -30,6 +30,9 @@ impl Filter {
         if let Some(event_type) = &self.event_type {
             events = events.event_type(event_type);
         }
+        if let Some(tenant) = &self.tenant {
+            events = events.tenant(tenant);
+        }
         if let Some(age) = self.since {
             events = events.since(age);
         }
@@ -40,6 +43,9 @@ impl Filter {
         let mut jobs = admin.dead_jobs();
         if let Some(handler) = &self.handler {
             jobs = jobs.handler(handler);
+        }
+        if let Some(tenant) = &self.tenant {
+            jobs = jobs.tenant(tenant);
         }
         if let Some(text) = &self.error {
             jobs = jobs.error_contains(text);
@@ -75,12 +81,16 @@ async fn apply(
     let mut progress = Progress::default();
     let action = if change == Change::Retry { retry } else { discard };
     let count = action.on_progress(|done| progress.show(done, total, &format!("{noun}s"))).await?;
-    if change == Change::Retry && selection.all && !selection.events {
+    let is_of_all_handlers = ids.is_empty() && selection.filter.handler.is_none();
+    if change == Change::Retry && is_of_all_handlers && !selection.events {
         for handler in
             admin.handlers().await?.iter().filter(|one| one.is_retired() && one.dead() > 0)
         {
-            let (jobs, id) = (counted(handler.dead(), "dead job"), inert(handler.id()));
-            eprintln!("left {jobs} of {id}, which is retired; --handler retries those too");
+            let left = jobs.clone().handler(handler.id()).count().await?;
+            if left > 0 {
+                let (left, id) = (counted(left, "dead job"), inert(handler.id()));
+                eprintln!("left {left} of {id}, which is retired; --handler retries those too");
+            }
         }
     }
     let verb = if change == Change::Retry { "retried" } else { "discarded" };

@@ -3,12 +3,14 @@
 use std::num::NonZeroUsize;
 
 use super::arguments::ListOptions;
-use super::output::{Output, age, table};
+use super::output::{Output, age, table, table_omitting};
 use crate::admin::{Admin, DeadJobCause, Page};
+use outbox_engine::phrases::unusual_priority;
 
 const PAGE_SIZE: usize = 50;
 /// Above a page of jobs. `--causes` lists all.
 const CAUSES_SHOWN: usize = 10;
+const OPTIONAL_COLUMNS: &[&str] = &["TENANT", "PRIORITY"];
 
 pub(super) async fn list(
     admin: &Admin,
@@ -46,9 +48,13 @@ pub(super) async fn list(
                 return none("events");
             }
             let rows = events.iter().map(|event| {
-                [event.event_id(), event.event_type(), event.error()].map(str::to_owned)
+                let tenant = event.tenant().unwrap_or_default();
+                let priority = unusual_priority(event.priority()).unwrap_or_default();
+                [event.event_id(), event.event_type(), tenant, priority, event.error()]
+                    .map(str::to_owned)
             });
-            table(["EVENT", "TYPE", "ERROR"], rows) + &footer(events.len(), total)
+            let header = ["EVENT", "TYPE", "TENANT", "PRIORITY", "ERROR"];
+            table_omitting(OPTIONAL_COLUMNS, header, rows) + &footer(events.len(), total)
         });
     }
     let dead = options.filter.jobs(admin);
@@ -71,9 +77,16 @@ pub(super) async fn list(
             text += &format!("\n--causes lists all {}", causes.len());
         }
         let rows = jobs.iter().map(|job| {
-            [job.job_id().to_owned(), job.attempts().to_string(), format!("{:.200}", job.error())]
+            [
+                job.job_id().to_owned(),
+                job.tenant().unwrap_or_default().to_owned(),
+                unusual_priority(job.priority()).unwrap_or_default().to_owned(),
+                job.attempts().to_string(),
+                format!("{:.200}", job.error()),
+            ]
         });
-        text + "\n\n" + &table(["JOB", "ATTEMPTS", "ERROR"], rows) + &footer(jobs.len(), total)
+        let header = ["JOB", "TENANT", "PRIORITY", "ATTEMPTS", "ERROR"];
+        text + "\n\n" + &table_omitting(OPTIONAL_COLUMNS, header, rows) + &footer(jobs.len(), total)
     })
 }
 

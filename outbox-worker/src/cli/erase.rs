@@ -1,18 +1,31 @@
 //! `erase`.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use serde_json::json;
 
+use super::arguments::EraseOptions;
 use super::output::{Output, confirm, counted};
 use crate::admin::Admin;
 
-pub(super) async fn run(admin: &Admin, key: &str, yes: bool, output: Output) -> anyhow::Result<()> {
-    let kept = admin.erase(key).dry_run(true).await?;
-    let events = counted(kept, "event");
-    ensure!(
-        yes || kept == 0 || confirm(&format!("Erase {events} for good?"))? == Some(true),
-        "nothing was erased; to erase {events} without being asked, add --yes"
-    );
-    let erased = admin.erase(key).await?;
+pub(super) async fn run(
+    admin: &Admin,
+    options: EraseOptions,
+    output: Output,
+) -> anyhow::Result<()> {
+    let erase = || match (&options.key, &options.tenant) {
+        (Some(key), None) => Ok(admin.erase(key)),
+        (Some(key), Some(tenant)) => Ok(admin.erase(key).tenant(tenant)),
+        (None, Some(tenant)) => Ok(admin.erase_tenant(tenant)),
+        (None, None) => bail!("name a key, a --tenant, or both"),
+    };
+    if !options.yes {
+        let kept = erase()?.dry_run(true).await?;
+        let events = counted(kept, "event");
+        ensure!(
+            kept == 0 || confirm(&format!("Erase {events} for good?"))? == Some(true),
+            "nothing was erased; to erase {events} without being asked, add --yes"
+        );
+    }
+    let erased = erase()?.await?;
     output.show(&json!({ "erased": erased }), |_| format!("erased {}", counted(erased, "event")))
 }

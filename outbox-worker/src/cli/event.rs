@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::arguments::EventAction;
 use super::output::{Output, indented, inert, table};
 use crate::admin::{Admin, EventDetails, EventSummary};
-use outbox_engine::phrases::{readable_json, timestamp};
+use outbox_engine::phrases::{readable_json, timestamp, unusual_priority};
 
 /// JSON goes in as it was stored, digit for digit, and anything else as a string.
 #[derive(Serialize)]
@@ -63,6 +63,8 @@ fn describe(details: &EventDetails) -> String {
         ("published", Some(timestamp(event.created_at()))),
         ("due", (details.due_at() > event.created_at()).then(|| timestamp(details.due_at()))),
         ("relayed", details.processed_at().map(timestamp)),
+        ("tenant", event.tenant().map(str::to_owned)),
+        ("priority", unusual_priority(event.priority()).map(str::to_owned)),
         ("key", event.key().map(str::to_owned)),
         ("dedupe key", details.dedupe_key().map(str::to_owned)),
         ("correlation", details.correlation_id().map(str::to_owned)),

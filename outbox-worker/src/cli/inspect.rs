@@ -1,33 +1,14 @@
 //! `status` and `handlers`.
 
 use super::output::{Output, age, table};
-use crate::admin::{Admin, EventStatus, HandlerInfo, HandlerState};
+use crate::admin::{Admin, EventCounts, EventStatus, HandlerInfo, HandlerState, JobCounts};
 use outbox_engine::phrases::rate;
 
 pub(super) async fn status(admin: &Admin, exact: bool, output: Output) -> anyhow::Result<()> {
     output.show(&admin.status().exact(exact).await?, |status| {
-        let (events, jobs, handlers) = (status.events(), status.jobs(), status.handlers());
-        let counts = [
-            (EventStatus::Pending, events.pending()),
-            (EventStatus::Dispatched, events.dispatched()),
-            (EventStatus::Dead, events.dead()),
-        ];
-        let counts = counts.map(|(name, count)| {
-            format!(
-                "{}{count} {name}",
-                if events.estimated().contains(&name) { "about " } else { "" }
-            )
-        });
-        let mut text = format!("events   {}", counts.join(", "));
-        if events.lag().as_secs() >= 1 {
-            text += &format!("; the first has waited {}", age(events.lag()));
-        }
-        text += &format!(
-            "\njobs     {} open, {} dead\nworkers  {} live",
-            jobs.open(),
-            jobs.dead(),
-            status.workers().len()
-        );
+        let handlers = status.handlers();
+        let mut text = counts(status.events(), status.jobs());
+        text += &format!("\nworkers  {} live", status.workers().len());
         for (protocol, workers) in status.workers_by_protocol() {
             text += &format!(", {workers} at protocol {protocol}");
         }
@@ -52,8 +33,25 @@ pub(super) async fn status(admin: &Admin, exact: bool, output: Output) -> anyhow
             text +=
                 &table(["HANDLER", "BACKLOG", "OLDEST", "RETRYING", "DEAD", "WORKERS", ""], rows);
         }
-        text
+        text + &super::tenants::overview(status)
     })
+}
+
+/// The first two lines of a status.
+pub(super) fn counts(events: &EventCounts, jobs: &JobCounts) -> String {
+    let counts = [
+        (EventStatus::Pending, events.pending()),
+        (EventStatus::Dispatched, events.dispatched()),
+        (EventStatus::Dead, events.dead()),
+    ];
+    let counts = counts.map(|(name, count)| {
+        format!("{}{count} {name}", if events.estimated().contains(&name) { "about " } else { "" })
+    });
+    let mut text = format!("events   {}", counts.join(", "));
+    if events.lag().as_secs() >= 1 {
+        text += &format!("; the first has waited {}", age(events.lag()));
+    }
+    text + &format!("\njobs     {} open, {} dead", jobs.open(), jobs.dead())
 }
 
 pub(super) async fn handlers(admin: &Admin, output: Output) -> anyhow::Result<()> {

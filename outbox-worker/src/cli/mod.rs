@@ -26,6 +26,7 @@ mod postgres_url;
 mod run;
 #[cfg(feature = "telemetry")]
 mod telemetry;
+mod tenants;
 #[cfg(any(feature = "bullmq", feature = "catalog"))]
 mod text_file;
 
@@ -223,7 +224,10 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         (Command::Migrate { service, .. }, _) => {
             run::migrate(&database, role, &service, output).await
         }
-        (Command::Status { exact }, _) => {
+        (Command::Status { exact, tenant: Some(tenant) }, _) => {
+            tenants::status(&database.admin().await?, &tenant, exact, output).await
+        }
+        (Command::Status { exact, tenant: None }, _) => {
             inspect::status(&database.admin().await?, exact, output).await
         }
         (Command::Doctor(options), _) => doctor::run(&database, options, output).await,
@@ -255,8 +259,6 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         (Command::Backfill(options), _) => {
             backfill::run(&database.admin().await?, options, output).await
         }
-        (Command::Erase { key, yes }, _) => {
-            erase::run(&database.admin().await?, &key, yes, output).await
-        }
+        (Command::Erase(options), _) => erase::run(&database.admin().await?, options, output).await,
     }
 }

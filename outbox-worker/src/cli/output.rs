@@ -48,9 +48,23 @@ pub(super) fn table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
+    table_omitting(&[], header, rows)
+}
+
+/// A [`table`] that leaves out each of the `optional` columns in which no row has anything.
+pub(super) fn table_omitting<const N: usize>(
+    optional: &[&str],
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = rows.collect();
+    let is_shown = |&column: &usize| {
+        !optional.contains(&header[column]) || rows.iter().any(|row| !row[column].is_empty())
+    };
+    let columns: Vec<usize> = (0..N).filter(is_shown).collect();
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.map(|row| row.map(|cell| inert(&cell))));
+    table.load_preset(presets::NOTHING).set_header(columns.iter().map(|&column| header[column]));
+    table.add_rows(rows.iter().map(|row| columns.iter().map(|&column| inert(&row[column]))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }

@@ -66,6 +66,7 @@ impl AdminStore {
                      WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
                        AND id > $2 AND id <= $5 AND due_at >= {now} - $6
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                       AND (CAST($8 AS text) IS NULL OR tenant = $8)
                        AND ($7 OR subscription_id NOT IN (
                            SELECT id FROM outbox_subscriptions WHERE retired AND successor_id IS NULL))
                      ORDER BY id LIMIT $3";
@@ -84,12 +85,18 @@ impl AdminStore {
             let (mut tx, rows) = self.sql.begin_batch("dead jobs", BATCH).await?;
             let apply_batch = async {
                 let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
-                let mut chunks: Vec<Chunk> = tx
-                    .fetch(
-                        batch,
-                        values![subscriptions, after, rows, open_too, newest, since, retired_too],
-                    )
-                    .await?;
+                let tenant = filter.tenant.as_deref();
+                let values = values![
+                    subscriptions,
+                    after,
+                    rows,
+                    open_too,
+                    newest,
+                    since,
+                    retired_too,
+                    tenant
+                ];
+                let mut chunks: Vec<Chunk> = tx.fetch(batch, values).await?;
                 let mut room = JOBS_PER_BATCH * rows / BATCH;
                 chunks.retain(|chunk| {
                     let fits = room > 0;
@@ -137,8 +144,12 @@ async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<
     tx.execute(delete, values![ids.as_slice()]).await?;
     let keys = chunks
         .iter()
-        .filter_map(|chunk| Some((chunk.subscription_id, chunk.ordering_key.as_ref()?)));
-    let keys: BTreeSet<_> = keys.collect();
+        .filter_map(|chunk| Some((chunk.subscription_id, chunk.ordering_key.as_deref()?)));
+    unblock_keys(tx, keys.collect()).await
+}
+
+/// Lets the first chunk of each subscription's key run, if it is blocked. Needs [`Tx::lock_keys`].
+pub(super) async fn unblock_keys(tx: &mut Tx<'_>, keys: BTreeSet<(i64, &str)>) -> Result<()> {
     if !keys.is_empty() {
         let unblock = "
             UPDATE outbox_jobs
@@ -183,9 +194,10 @@ async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
             "UPDATE outbox_jobs SET events = {ids:$3} WHERE id = $1 + $2"
         } else {
             "INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                      attempts, crashes, replay, relayed_at, ordering_key, state, error)
+                                      attempts, crashes, replay, relayed_at, ordering_key, state, error,
+                                      tenant, priority)
              SELECT id + $2, subscription_id, {ids:$3}, first_event, last_event, due_at,
-                    attempts, crashes, replay, relayed_at, ordering_key, state, error
+                    attempts, crashes, replay, relayed_at, ordering_key, state, error, tenant, priority
              FROM outbox_jobs WHERE id = $1"
         };
         tx.execute(sql, values![chunk.id, to_i64(piece.start), &events[piece]]).await?;

@@ -2,26 +2,28 @@
 
 use std::time::{Duration, Instant};
 
+use outbox_core::Priority;
 use outbox_core::engine_api::EventId;
 use serde::{Deserialize, Serialize};
 
 use super::record::record;
 use super::{AdminStore, BATCH, DeadAction, Page};
 use crate::convert::millis;
-use crate::convert::to_i64;
 use crate::store::Result;
 use crate::store::dead_letters::REVIVE;
 use crate::store::maintenance::BATCH_BYTES;
+use crate::store::priority::StoredPriority;
 use crate::store::sql::{Access, Tx, Value, values};
 
-/// A statement over the dead events that the filter in `$1` and `$2` admits.
+/// A statement over the dead events that the filter in `$1` to `$3` admits.
 macro_rules! admitted {
     ($select:literal, $rest:literal) => {
         concat!(
             $select,
             " FROM outbox_events e WHERE status = 'dead'
                 AND (CAST($1 AS text) IS NULL OR event_type = $1)
-                AND (CAST($2 AS bigint) IS NULL OR {ms:processed_at} >= {now} - $2) ",
+                AND (CAST($2 AS bigint) IS NULL OR {ms:processed_at} >= {now} - $2)
+                AND (CAST($3 AS text) IS NULL OR tenant = $3) ",
             $rest
         )
     };
@@ -31,13 +33,15 @@ macro_rules! admitted {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DeadEventFilter {
     pub event_type: Option<String>,
+    pub tenant: Option<String>,
     /// Died at most this long ago.
     pub since: Option<Duration>,
 }
 
 impl DeadEventFilter {
     fn and(&self, more: &[Value]) -> Vec<Value> {
-        [values![self.event_type.as_deref(), self.since.map(millis)], more].concat()
+        let (event_type, tenant) = (self.event_type.as_deref(), self.tenant.as_deref());
+        [values![event_type, self.since.map(millis), tenant], more].concat()
     }
 }
 
@@ -49,6 +53,10 @@ record! {
         event_id: String => &str,
         /// The event's name.
         event_type: String => &str,
+        /// Its tenant.
+        tenant: Option<String> => Option<&str>,
+        /// Its priority.
+        priority: StoredPriority => Priority,
         /// Why it is dead.
         error: String => &str,
     }
@@ -89,18 +97,23 @@ impl AdminStore {
             row: i64,
             nonce: i64,
             event_type: String,
+            tenant: Option<String>,
+            priority: StoredPriority,
             error: String,
         }
         let dead = admitted!(
             "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
+                    nullif(CAST(tenant AS text), '') AS tenant, CAST(priority AS bigint) AS priority,
                     coalesce(last_error, '') AS error",
-            "ORDER BY e.event_type, processed_at, id LIMIT $3 OFFSET $4"
+            "ORDER BY e.event_type, processed_at, id LIMIT $4 OFFSET $5"
         );
-        let [take, skip] = [page.take, page.skip].map(|count| to_i64(count).min(i64::MAX / 2));
+        let [take, skip] = page.limit_and_offset();
         let rows: Vec<Row> = self.sql.read(dead, &filter.and(values![take, skip])).await?;
-        let event = |Row { row, nonce, event_type, error }| DeadEvent {
+        let event = |Row { row, nonce, event_type, tenant, priority, error }| DeadEvent {
             event_id: EventId { row, nonce }.to_string(),
             event_type,
+            tenant,
+            priority,
             error,
         };
         Ok(rows.into_iter().map(event).collect())
@@ -144,7 +157,7 @@ impl AdminStore {
             let apply_batch = async {
                 let batch = admitted!(
                     "SELECT id, CAST(octet_length(payload) AS bigint) AS bytes",
-                    "AND id > $3 ORDER BY id LIMIT $4 {skip_locked}"
+                    "AND id > $4 ORDER BY id LIMIT $5 {skip_locked}"
                 );
                 let found: Vec<Row> = tx.fetch(batch, &filter.and(values![after, most])).await?;
                 let mut room = BATCH_BYTES;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use outbox_core::Priority;
 use serde::{Deserialize, Serialize};
 
 use super::record::record;
@@ -12,6 +13,7 @@ use crate::convert::{to_i64, to_usize};
 use crate::store::Result;
 use crate::store::dead_letters::{CAUSE_CHARACTERS, DeadJobRow, cause_of, jobs_of};
 use crate::store::moment::Moment;
+use crate::store::priority::StoredPriority;
 use crate::store::sql::{Access, values};
 
 const MAX_ERRORS_GROUPED: i64 = 10_000;
@@ -24,6 +26,7 @@ pub(crate) struct DeadJobFilter {
     /// Found in the error or its cause, in any case.
     pub text: Option<String>,
     pub cause: Option<String>,
+    pub tenant: Option<String>,
     /// Died at most this long ago.
     pub since: Option<Duration>,
 }
@@ -58,6 +61,11 @@ impl Page {
     pub const fn new(offset: usize, limit: usize) -> Self {
         Self { skip: offset, take: limit }
     }
+
+    /// For SQL, where their sum must not overflow.
+    pub(super) fn limit_and_offset(self) -> [i64; 2] {
+        [self.take, self.skip].map(|count| to_i64(count).min(i64::MAX / 2))
+    }
 }
 
 record! {
@@ -72,6 +80,10 @@ record! {
         event_type: String => &str,
         /// The id of its handler.
         handler_id: String => &str,
+        /// The tenant of its event.
+        tenant: Option<String> => Option<&str>,
+        /// The priority of its event.
+        priority: StoredPriority => Priority,
         /// How many attempts failed.
         attempts: i64 => u64,
         /// What it died of.
@@ -83,8 +95,17 @@ record! {
 
 impl DeadJob {
     fn from_row(row: DeadJobRow) -> Self {
-        let DeadJobRow { job_id, event_id, event_type, handler_id, attempts, error, died_at } = row;
-        Self { job_id, event_id, event_type, handler_id, attempts, error, died_at }
+        Self {
+            job_id: row.job_id,
+            event_id: row.event_id,
+            event_type: row.event_type,
+            handler_id: row.handler_id,
+            tenant: row.tenant,
+            priority: row.priority,
+            attempts: row.attempts,
+            error: row.error,
+            died_at: row.died_at,
+        }
     }
 }
 
@@ -116,15 +137,15 @@ impl AdminStore {
                        CAST(sum(size) AS bigint) AS jobs, {now} - max(due_at) AS latest_ms
                 FROM outbox_jobs WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
                   AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                  AND (CAST($5 AS text) IS NULL OR tenant = $5)
                 GROUP BY 1, 2 ORDER BY 3 DESC, 4 LIMIT $4
             ) AS errors JOIN outbox_subscriptions s ON s.id = subscription_id ORDER BY latest_ms";
         // A text may be anywhere in an error, so then all of it is read.
         let length = if filter.text.is_some() { i32::MAX.into() } else { CAUSE_CHARACTERS };
         let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
-        let errors: Vec<DeadJobCause> = self
-            .sql
-            .read(errors, values![subscriptions, since, length, MAX_ERRORS_GROUPED])
-            .await?;
+        let tenant = filter.tenant.as_deref();
+        let values = values![subscriptions, since, length, MAX_ERRORS_GROUPED, tenant];
+        let errors: Vec<DeadJobCause> = self.sql.read(errors, values).await?;
         let mut causes = BTreeMap::new();
         for error in errors.into_iter().filter(|error| filter.admits(&error.example)) {
             let (cause, jobs) = (cause_of(&error.example), error.jobs);
@@ -151,10 +172,12 @@ impl AdminStore {
         let batch = "SELECT id, size, coalesce(error, '') AS error FROM outbox_jobs
                      WHERE state IN ('dead', 'missing') AND id > $3 AND due_at >= {now} - $2
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                       AND (CAST($5 AS text) IS NULL OR tenant = $5)
                      ORDER BY id LIMIT $4";
+        let (subscriptions, tenant) = (filter.subscriptions.as_slice(), filter.tenant.as_deref());
         let mut after = 0;
         loop {
-            let values = values![filter.subscriptions.as_slice(), filter.since_ms(), after, BATCH];
+            let values = values![subscriptions, filter.since_ms(), after, BATCH, tenant];
             let chunks: Vec<Chunk> = self.sql.read(batch, values).await?;
             let mut admitted = chunks.iter().filter(|chunk| filter.admits(&chunk.error));
             if !admitted.all(|chunk| wants_more(chunk.id, chunk.size))
@@ -170,11 +193,11 @@ impl AdminStore {
         if filter.text.is_none() && filter.cause.is_none() {
             let count = "SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
                          WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
-                           AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))";
-            return self
-                .sql
-                .scalar(count, values![filter.subscriptions.as_slice(), filter.since_ms()])
-                .await;
+                           AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
+                           AND (CAST($3 AS text) IS NULL OR tenant = $3)";
+            let (subscriptions, tenant) =
+                (filter.subscriptions.as_slice(), filter.tenant.as_deref());
+            return self.sql.scalar(count, values![subscriptions, filter.since_ms(), tenant]).await;
         }
         let mut jobs = 0;
         self.walk_dead_chunks(filter, |_, size| {

@@ -64,7 +64,7 @@ async fn relay_lag_ms(tx: &mut Tx<'_>) -> Result<i64> {
 }
 
 pub(super) async fn count_events(tx: &mut Tx<'_>, precision: Precision) -> Result<EventCounts> {
-    let sampled = if precision == Precision::Quick { sample(tx).await? } else { None };
+    let sampled = if precision == Precision::Quick { sample(tx, None).await? } else { None };
     let mut counts = sampled.filter(|counts| counts.kept() > MAX_EXACT_TOTAL).unwrap_or_default();
     let mut kept = counts.kept();
     if kept == 0 {
@@ -90,6 +90,37 @@ pub(super) async fn count_events(tx: &mut Tx<'_>, precision: Precision) -> Resul
     Ok(counts)
 }
 
+/// No index has the tenant. So its pending and dead events are found among all of those, and only the
+/// dispatched ones may come from a sample.
+pub(super) async fn count_events_of(
+    tx: &mut Tx<'_>,
+    tenant: &str,
+    precision: Precision,
+) -> Result<EventCounts> {
+    let undispatched = "
+        SELECT count(*) AS pending, coalesce({now} - min(due_at), 0) AS lag,
+               (SELECT count(*) FROM outbox_events WHERE status = 'dead' AND tenant = $1) AS dead
+        FROM (SELECT {due_ms} AS due_at FROM outbox_events WHERE status = 'pending' AND tenant = $1) AS pending";
+    #[derive(Deserialize)]
+    struct Undispatched {
+        pending: i64,
+        dead: i64,
+        lag: i64,
+    }
+    let Undispatched { pending, dead, lag } = tx.one(undispatched, values![tenant]).await?;
+    let mut counts = EventCounts { pending, dead, lag: lag.max(0), ..EventCounts::default() };
+    let is_large = |all: EventCounts| all.kept() > MAX_EXACT_TOTAL;
+    if precision == Precision::Quick && sample(tx, None).await?.is_some_and(is_large) {
+        counts.dispatched = sample(tx, Some(tenant)).await?.unwrap_or_default().dispatched;
+        counts.estimated.push(EventStatus::Dispatched);
+    } else {
+        let all = "SELECT count(*) FROM outbox_events WHERE tenant = $1";
+        counts.dispatched =
+            tx.column(all, values![tenant]).await?.pop().unwrap_or(0) - pending - dead;
+    }
+    Ok(counts)
+}
+
 async fn count(tx: &mut Tx<'_>, sql: &'static str) -> Result<i64> {
     Ok(tx.column(sql, &[]).await?.pop().unwrap_or(0))
 }
@@ -101,7 +132,7 @@ impl EventCounts {
 }
 
 /// Looks at one id from each thousandth of their range, unless that range is short.
-async fn sample(tx: &mut Tx<'_>) -> Result<Option<EventCounts>> {
+async fn sample(tx: &mut Tx<'_>, tenant: Option<&str>) -> Result<Option<EventCounts>> {
     let first = count(tx, "SELECT coalesce(min(id), 0) FROM outbox_events").await?;
     let span = count(tx, "SELECT coalesce(max(id), 0) FROM outbox_events").await? - first + 1;
     if span <= MAX_EXACT_TOTAL {
@@ -114,6 +145,7 @@ async fn sample(tx: &mut Tx<'_>) -> Result<Option<EventCounts>> {
     let found = "SELECT count(*) FILTER (WHERE status = 'pending') * $2 / $3 AS pending,
                         count(*) FILTER (WHERE status = 'dispatched') * $2 / $3 AS dispatched,
                         count(*) FILTER (WHERE status = 'dead') * $2 / $3 AS dead
-                 FROM outbox_events WHERE id IN (SELECT value FROM {each:$1})";
-    tx.one(found, values![ids.as_slice(), span, SAMPLES]).await.map(Some)
+                 FROM outbox_events WHERE id IN (SELECT value FROM {each:$1})
+                   AND (CAST($4 AS text) IS NULL OR tenant = $4)";
+    tx.one(found, values![ids.as_slice(), span, SAMPLES, tenant]).await.map(Some)
 }

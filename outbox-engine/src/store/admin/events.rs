@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
+use outbox_core::Priority;
 use outbox_core::engine_api::{EventId, JobId};
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use super::AdminStore;
 use super::record::{record, states};
 use crate::store::Result;
 use crate::store::moment::Moment;
+use crate::store::priority::StoredPriority;
 use crate::store::sql::{Access, Tx, Value, flag, values};
 
 const MAX_ANCESTORS: usize = 10;
@@ -20,6 +22,7 @@ macro_rules! summary {
         concat!(
             "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type, status,
                     {ms:created_at} AS created_at, CAST(ordering_key AS text) AS key,
+                    nullif(CAST(tenant AS text), '') AS tenant, CAST(priority AS bigint) AS priority,
                     CAST(causation_id AS text) AS causation_id ",
             $rest
         )
@@ -54,7 +57,7 @@ states! {
         Running = "running",
         /// The job has failed, and will run again.
         Retrying = "retrying",
-        /// The handler or its queue is paused.
+        /// The handler, its queue or the event's tenant is paused.
         Paused = "paused",
         /// The job waits behind another of its ordering key.
         Blocked = "behind its key",
@@ -90,6 +93,10 @@ record! {
         created_at: Moment => SystemTime,
         /// Its ordering key.
         key: Option<String> => Option<&str>,
+        /// Its tenant.
+        tenant: Option<String> => Option<&str>,
+        /// Its priority.
+        priority: StoredPriority => Priority,
         /// The id of the event whose handler published it.
         causation_id: Option<String> => Option<&str>,
     }
@@ -288,16 +295,16 @@ async fn read_details(
     let details: Details = tx.one(details, values![event.row, i64::from(max_chars)]).await?;
 
     let subscribers = "
-        SELECT handler_id, job_name, s.id IN (SELECT id FROM outbox_paused_by_operator) AS paused, state,
-               s.paused AND s.id IN (SELECT subscription_id FROM outbox_held_handlers) AS held,
-               found.attempts, error, due_at, {now} AS now
+        SELECT handler_id, job_name, state, found.attempts, error, due_at, {now} AS now,
+               s.id IN (SELECT id FROM outbox_paused_by_operator) OR {tenant_paused:found} AS paused,
+               s.paused AND s.id IN (SELECT subscription_id FROM outbox_held_handlers) AS held
         FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
-                     coalesce(backfilled_from, since) AS due_at
+                     coalesce(backfilled_from, since) AS due_at, '' AS tenant
               FROM {all_routes} AS r WHERE event_type = $2 OR {matches:r,$2}
               UNION ALL
-              SELECT 2, subscription_id, 'discarded', 0, NULL, 0 FROM outbox_discards WHERE event_id = $1
+              SELECT 2, subscription_id, 'discarded', 0, NULL, 0, '' FROM outbox_discards WHERE event_id = $1
               UNION ALL
-              SELECT 3, subscription_id, state, attempts, error, due_at FROM outbox_jobs j
+              SELECT 3, subscription_id, state, attempts, error, due_at, tenant FROM outbox_jobs j
               WHERE first_event <= $1 AND last_event >= $1 AND $1 IN (SELECT value FROM {each:j.events})
              ) AS found JOIN outbox_subscriptions s ON s.id = subscription_id
         ORDER BY rank, due_at DESC";

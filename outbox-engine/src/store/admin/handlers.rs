@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::record::{record, states};
+use super::tenants::lag_within_tenant_limits;
 use super::{AdminStore, WorkerInfo};
 use crate::queue::selector::covers;
 use crate::store::sql::{Access, Tx, flag, values};
@@ -67,12 +68,24 @@ record! {
         parked: i64 => u64,
         /// Jobs that wait until no worker of an older protocol is alive.
         held: i64 => u64,
+        /// Jobs that wait because their tenant is paused.
+        paused_backlog: i64 => u64,
+        /// The retrying jobs of paused tenants.
+        #[serde(skip_serializing)]
+        paused_retrying: i64,
+        /// Whether any of its jobs has a tenant.
+        #[serde(skip_serializing, deserialize_with = "flag")]
+        has_tenants: bool,
+        /// Whether it has a `tenant_concurrency` or a `tenant_rate`.
+        #[serde(skip_serializing, deserialize_with = "flag")]
+        limits_tenants: bool,
         /// Its dead jobs.
         dead: i64 => u64,
-        /// How long the first job that could start has been waiting.
+        /// How long the first job that could start has been waiting. One that waits for its
+        /// tenant's pause, or for its tenant's own limit, could not.
         #[serde(rename = "lag_ms")]
         lag: i64 => Duration,
-        /// The age of its oldest open job.
+        /// The age of its oldest open job, leaving out those of paused tenants.
         #[serde(rename = "oldest_ms")]
         oldest: Option<i64> => Option<Duration>,
     }
@@ -112,6 +125,11 @@ impl HandlerInfo {
     /// The time between two starts of one tenant's jobs, if it has a `tenant_rate`.
     pub fn tenant_rate_step(&self) -> Option<Duration> {
         self.tenant_rate_step_ns.map(Duration::from_nanos)
+    }
+
+    /// Whether it has failed jobs that will run again without anyone resuming their tenant.
+    pub(crate) fn is_retrying(&self) -> bool {
+        self.retrying > self.paused_retrying
     }
 
     /// The event types and patterns that it takes, in order of name.
@@ -200,6 +218,9 @@ pub(super) async fn read_handlers(
         tx.fetch(include_str!("handlers.sql"), values![live.as_slice(), SEPARATOR]).await?;
     for handler in &mut handlers {
         handler.oldest = handler.oldest.map(|age| age.max(0));
+        if handler.limits_tenants && handler.lag > 0 {
+            handler.lag = lag_within_tenant_limits(tx, &handler.id).await?;
+        }
     }
     Ok(handlers)
 }

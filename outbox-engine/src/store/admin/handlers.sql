@@ -17,6 +17,10 @@ SELECT handler_id AS id, queue, service, retired, sink,
        CAST(coalesce(CASE WHEN hold.subscription_id IS NOT NULL AND paused THEN backlog ELSE held END, 0)
             AS bigint) AS held,
        CAST(coalesce(dead, 0) AS bigint) AS dead,
+       CAST(coalesce(paused_backlog, 0) AS bigint) AS paused_backlog,
+       CAST(coalesce(paused_retrying, 0) AS bigint) AS paused_retrying,
+       coalesce(of_tenants, 0) > 0 AS has_tenants,
+       coalesce(tenant_concurrency, tenant_rate_step_ns) IS NOT NULL AS limits_tenants,
        CASE WHEN first_ready < {now} THEN {now} - first_ready ELSE 0 END AS lag_ms,
        -- A retry moves a job's due time, so its age is that of its event.
        {now} - coalesce((SELECT {ms:processed_at} FROM outbox_events
@@ -29,12 +33,19 @@ FROM outbox_subscriptions s LEFT JOIN (
            sum(jobs) FILTER (WHERE state = 'parked') AS parked,
            sum(jobs) FILTER (WHERE state = 'held') AS held,
            sum(jobs) FILTER (WHERE state IN ('dead', 'missing')) AS dead,
+           sum(paused) FILTER (WHERE state NOT IN ('dead', 'missing', 'running')) AS paused_backlog,
+           sum(paused_retrying) FILTER (WHERE state NOT IN ('dead', 'missing')) AS paused_retrying,
+           sum(of_tenants) AS of_tenants,
            min(first_due) FILTER (WHERE state IN ('ready', 'suspect')) AS first_ready,
            min(first_due) FILTER (WHERE state NOT IN ('dead', 'missing')) AS first_due,
            min(first_event) FILTER (WHERE state NOT IN ('dead', 'missing')) AS first_event
     FROM (SELECT subscription_id, state, sum(size) AS jobs, sum(size) FILTER (WHERE attempts > 0) AS retrying,
-                 min(due_at) AS first_due, min(first_event) FILTER (WHERE replay IS NULL) AS first_event
-          FROM outbox_jobs GROUP BY subscription_id, state) AS by_state
+                 count(*) FILTER (WHERE tenant <> '') AS of_tenants,
+                 sum(size) FILTER (WHERE {tenant_paused:j}) AS paused,
+                 sum(size) FILTER (WHERE attempts > 0 AND {tenant_paused:j}) AS paused_retrying,
+                 min(due_at) FILTER (WHERE NOT {tenant_paused:j}) AS first_due,
+                 min(first_event) FILTER (WHERE replay IS NULL AND NOT {tenant_paused:j}) AS first_event
+          FROM outbox_jobs j GROUP BY subscription_id, state) AS by_state
     JOIN outbox_subscriptions o ON o.id = subscription_id
     GROUP BY 1
 ) AS totals ON successor = s.id

@@ -2,8 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use outbox_core::Priority;
+
 use crate::convert::duration;
 use crate::store::moment::Moment;
+use crate::store::priority::StoredPriority;
 
 /// A struct with private fields. A field written `name: Stored => Shown` gets a public getter.
 macro_rules! record {
@@ -96,6 +99,7 @@ views! {
     count: i64 => u64 = to_u64(*count);
     ms: i64 => Duration = duration(*ms);
     ms: Option<i64> => Option<Duration> = ms.map(duration);
+    priority: StoredPriority => Priority = priority.get();
     time: Moment => SystemTime = time.time();
     time: Option<Moment> => Option<SystemTime> = time.map(Moment::time);
 }

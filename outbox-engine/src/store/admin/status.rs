@@ -8,9 +8,16 @@ use super::event_counts::count_events;
 use super::handlers::read_handlers;
 use super::record::record;
 use super::schema::read_schema;
-use super::{AdminStore, EventCounts, HandlerInfo, Precision, SchemaInfo, WorkerInfo};
+use super::tenant_pauses::{count_pauses, read_pauses};
+use super::tenants::largest_backlogs;
+use super::{
+    AdminStore, EventCounts, HandlerInfo, Page, PausedTenant, Precision, SchemaInfo, TenantBacklog,
+    WorkerInfo,
+};
 use crate::store::Result;
 use crate::store::sql::Access;
+
+const PAUSES_LISTED: Page = Page::new(0, 20);
 
 record! {
     /// The outbox at one moment. It serializes as `status --json` prints it.
@@ -26,6 +33,12 @@ record! {
         handlers: Vec<HandlerInfo> => &[HandlerInfo],
         /// The live workers.
         workers: Vec<WorkerInfo> => &[WorkerInfo],
+        /// The ten tenants with the largest backlog, of those that have open or dead jobs.
+        tenants: Vec<TenantBacklog> => &[TenantBacklog],
+        /// The first twenty pauses of tenants, by tenant.
+        paused_tenants: Vec<PausedTenant> => &[PausedTenant],
+        /// How many such pauses there are.
+        paused_tenants_total: i64 => u64,
     }
 }
 
@@ -56,9 +69,25 @@ impl AdminStore {
         let handlers = read_handlers(&mut tx, &workers).await?;
         let events = count_events(&mut tx, precision).await?;
         let schema = read_schema(&mut tx).await?;
+        let tenants = match handlers.iter().any(|handler| handler.has_tenants) {
+            true => largest_backlogs(&mut tx).await?,
+            false => Vec::new(),
+        };
+        let paused_tenants = read_pauses(&mut tx, PAUSES_LISTED).await?;
+        let paused_tenants_total =
+            if paused_tenants.is_empty() { 0 } else { count_pauses(&mut tx).await? };
         tx.commit().await?;
         let sum = |count: fn(&HandlerInfo) -> i64| handlers.iter().map(count).sum();
         let jobs = JobCounts { open: sum(|one| one.backlog), dead: sum(|one| one.dead) };
-        Ok(Status { schema, events, jobs, handlers, workers })
+        Ok(Status {
+            schema,
+            events,
+            jobs,
+            handlers,
+            workers,
+            tenants,
+            paused_tenants,
+            paused_tenants_total,
+        })
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::AdminStore;
 use super::record::record;
 use crate::convert::duration;
+use crate::queue::PROTOCOL;
 use crate::queue::chunk::WorkerId;
 use crate::store::Result;
 use crate::store::sql::{Access, Tx, flag};
@@ -49,6 +50,16 @@ record! {
 }
 
 impl WorkerInfo {
+    /// Whether it is of a release whose rules are older than this one's.
+    pub(crate) fn is_older(&self) -> bool {
+        i64::from(self.protocol) < PROTOCOL
+    }
+
+    /// Where to find it.
+    pub(crate) fn whereabouts(&self) -> String {
+        format!("{} on {}, process {}", self.service, self.host, self.pid)
+    }
+
     /// The queues that it serves, in order of name.
     pub fn queues(&self) -> impl Iterator<Item = &str> {
         self.queues.split_terminator(',')

@@ -102,6 +102,10 @@ impl Dialect for Postgres {
             ("use_up_ids", table) => format!(
                 "count(nextval('{table}_id_seq')) FROM generate_series(1, (SELECT max(id) FROM {table}))"
             ),
+            // The function deals with the empty chunks too, and what it returns is never NULL.
+            ("remove_jobs", _) => {
+                "SELECT 0 WHERE outbox_v2_remove_jobs(outbox_ids($1), '{}', '{}') IS NULL".into()
+            }
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("for_update", table) => format!("FOR UPDATE OF {table}"),
             ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),

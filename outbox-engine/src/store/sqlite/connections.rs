@@ -121,6 +121,7 @@ impl Dialect for Connections {
             ("earlier", time) => {
                 format!("datetime({time}, 'auto', printf('-%.3f seconds', $1 / 1000.0), 'subsec')")
             }
+            ("remove_jobs", _) => outbox_core::engine_api::SQLITE_SHORTEN_CHUNKS.into(),
             // The write lock covers every row.
             ("use_up_ids", _) => "0".into(),
             ("with_own_ids" | "skip_locked" | "for_update", _) => String::new(),
