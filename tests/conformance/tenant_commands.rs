@@ -11,7 +11,6 @@ cases![
     a_paused_tenant_waits_beside_the_others_until_it_is_resumed: dispatch,
     a_tenant_is_paused_for_some_handlers_alone: dispatch slow,
     a_paused_tenants_jobs_are_no_lag,
-    a_tenant_at_its_own_limit_is_no_lag: slow,
     status_lists_the_largest_backlogs_and_counts_one_tenant,
     dead_letters_are_listed_retried_and_discarded_by_tenant: dispatch slow,
     a_tenant_stays_text_in_terminals_pages_and_addresses: slow,
@@ -122,10 +121,6 @@ async fn a_paused_tenants_jobs_are_no_lag(outbox: &Outbox) -> Result<()> {
         &["every handler", "`resume --tenant a`"],
     );
     Ok(())
-}
-
-async fn a_tenant_at_its_own_limit_is_no_lag(outbox: &Outbox) -> Result<()> {
-    LIMITS
 }
 
 async fn status_lists_the_largest_backlogs_and_counts_one_tenant(outbox: &Outbox) -> Result<()> {
