@@ -33,7 +33,7 @@ FROM outbox_subscriptions s LEFT JOIN (
            sum(jobs) FILTER (WHERE state = 'parked') AS parked,
            sum(jobs) FILTER (WHERE state = 'held') AS held,
            sum(jobs) FILTER (WHERE state IN ('dead', 'missing')) AS dead,
-           sum(paused) FILTER (WHERE state NOT IN ('dead', 'missing', 'running')) AS paused_backlog,
+           sum(paused_jobs) FILTER (WHERE state NOT IN ('dead', 'missing', 'running')) AS paused_backlog,
            sum(paused_retrying) FILTER (WHERE state NOT IN ('dead', 'missing')) AS paused_retrying,
            sum(of_tenants) AS of_tenants,
            min(first_due) FILTER (WHERE state IN ('ready', 'suspect')) AS first_ready,
@@ -41,7 +41,7 @@ FROM outbox_subscriptions s LEFT JOIN (
            min(first_event) FILTER (WHERE state NOT IN ('dead', 'missing')) AS first_event
     FROM (SELECT subscription_id, state, sum(size) AS jobs, sum(size) FILTER (WHERE attempts > 0) AS retrying,
                  count(*) FILTER (WHERE tenant <> '') AS of_tenants,
-                 sum(size) FILTER (WHERE {tenant_paused:j}) AS paused,
+                 sum(size) FILTER (WHERE {tenant_paused:j}) AS paused_jobs,
                  sum(size) FILTER (WHERE attempts > 0 AND {tenant_paused:j}) AS paused_retrying,
                  min(due_at) FILTER (WHERE NOT {tenant_paused:j}) AS first_due,
                  min(first_event) FILTER (WHERE replay IS NULL AND NOT {tenant_paused:j}) AS first_event
