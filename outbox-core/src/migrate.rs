@@ -58,7 +58,7 @@ impl DatabaseKind {
             Self::Postgres => &[
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
-                    "schema" "advisory" "relay" "offer" "claim" "load" "settle" "sequences" "erase"
+                    "schema" "advisory" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences" "erase"
                     "locks" "tables" "tenants" "protocol_1" "holds" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]

@@ -3,6 +3,7 @@
 //! It takes the place of the scheduler and the services. The rules, the store and the executor are
 //! those of a worker.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -111,7 +112,7 @@ impl InlineWorker {
         store.leases.register(session.worker, &self.plan.recorded.registration).await?;
         let mut is_busy = true;
         for _ in 0..MAX_ROUNDS {
-            while store.queue.relay().await?.more {}
+            while store.queue.relay(&[]).await?.more {}
             is_busy = session.round().await?;
             if !is_busy {
                 break;
@@ -170,7 +171,13 @@ impl Session<'_> {
         let mut calls = self.claim().await?;
         let found_any = !self.in_flight.is_empty();
         // Stable, so the handlers of one event keep the order of their ids.
-        calls.sort_by_key(|jobs| jobs.first().map(|job| job.payload.id().row));
+        calls.sort_by_key(|jobs| {
+            let first = jobs.first()?;
+            Some((
+                Reverse(self.in_flight.get(first.chunk)?.claimed.priority),
+                first.payload.id().row,
+            ))
+        });
         let mut turns: Vec<usize> = (0..calls.len()).collect();
         if let Some(random) = &mut self.random {
             turns.extend_from_within(..);

@@ -21,6 +21,7 @@ cases![
     a_relay_reads_no_more_than_its_batch_of_one_instant: postgres_only,
     a_relay_reads_no_more_than_its_batch_of_a_million: postgres_only heavy release_only,
     a_relay_gets_past_a_held_key_that_fills_its_batch: postgres_only,
+    a_claim_reads_none_of_a_full_tenants_backlog: postgres_only,
     starting_takes_as_many_round_trips_for_700_handlers_as_for_two: postgres_only slow,
     a_bulk_discard_goes_in_steps_of_bounded_size: slow,
     pruning_large_payloads_goes_in_steps_of_bounded_size: postgres_only slow,
@@ -87,7 +88,7 @@ async fn erasing_finds_its_jobs_in_chunks_of_any_span(outbox: &Outbox) -> Result
 
 /// One call of the relay. With an ordered handler, its batch is 160 events.
 async fn relay(connection: &mut PgConnection) -> Result<Option<i64>> {
-    let relay = "SELECT relayed FROM outbox_v2_relay(0, 10, 0)";
+    let relay = "SELECT relayed FROM outbox_v2_relay(0, 10, 0, '{}')";
     Ok(sqlx::query_scalar(relay).fetch_one(connection).await?)
 }
 
@@ -114,6 +115,34 @@ async fn relay_among(outbox: &Outbox, events: u32) -> Result<()> {
     let (entries, pages) = (after.0 - before.0, after.1 - before.1);
     assert!(entries <= 2 * 160 && pages < 20, "it read {entries} index entries in {pages} pages");
     Ok(tx.commit().await?)
+}
+
+async fn a_claim_reads_none_of_a_full_tenants_backlog(outbox: &Outbox) -> Result<()> {
+    let seed = format!(
+        "INSERT INTO outbox_jobs (subscription_id, tenant, due_at, first_event, last_event, events, state)
+         {} SELECT s.id, CASE WHEN n = 20000 THEN 'small' ELSE 'full' END, n, n, n, ARRAY[n], 'ready'
+         FROM numbers, outbox_subscriptions s WHERE handler_id = 'basic';
+         UPDATE outbox_jobs SET due_at = due_at WHERE first_event IN (1, 20000);
+         UPDATE outbox_subscriptions SET tenant_concurrency = 2 WHERE handler_id = 'basic'",
+        with_numbers(20_000)
+    );
+    let mut worker = outbox.worker(WORKER).env("OUTBOX_QUEUE", "mail").start().await?;
+    outbox.database().execute(&seed).await?;
+
+    let claim = "
+        SELECT chunk_tenant FROM outbox_v2_claim(0, (SELECT id FROM outbox_workers), 1, (
+            SELECT jsonb_build_array(jsonb_build_object(
+                'subscription', id, 'jobs', 32, 'max_chunk', 1, 'max_keyed_chunk', 1, 'since', 0))
+            FROM outbox_subscriptions WHERE handler_id = 'basic'), false)
+        WHERE chunk IS NOT NULL";
+    let mut tx = postgres(outbox).begin().await?;
+    let before = reads(&mut tx, "outbox_jobs%").await?;
+    let tenants: Vec<String> = sqlx::query_scalar(claim).fetch_all(&mut *tx).await?;
+    let entries = reads(&mut tx, "outbox_jobs%").await?.0 - before.0;
+    assert_eq!(tenants, ["full", "full", "small"]);
+    assert!(entries < 50, "it read {entries} rows and index entries");
+    assert!(worker.is_running()?);
+    Ok(tx.rollback().await?)
 }
 
 async fn a_relay_gets_past_a_held_key_that_fills_its_batch(outbox: &Outbox) -> Result<()> {

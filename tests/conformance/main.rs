@@ -28,6 +28,7 @@ mod jobs;
 mod limits;
 mod lineage;
 mod lock_width;
+mod look_ahead;
 mod middleware;
 mod migrations;
 mod missing_handler;
@@ -61,11 +62,13 @@ mod telemetry;
 mod tenant_commands;
 mod tenant_data;
 mod tenant_erasure;
+mod tenant_limits;
 mod tenant_publishing;
 mod test_kit;
 mod timing;
 mod transaction_kinds;
 mod transactions;
+mod turns;
 mod unhandled;
 mod unit_of_work;
 mod values;
@@ -102,6 +105,7 @@ fn main() -> std::process::ExitCode {
             limits::CASES,
             lineage::CASES,
             lock_width::CASES,
+            look_ahead::CASES,
             middleware::CASES,
             migrations::CASES,
             missing_handler::CASES,
@@ -133,11 +137,13 @@ fn main() -> std::process::ExitCode {
             tenant_commands::CASES,
             tenant_data::CASES,
             tenant_erasure::CASES,
+            tenant_limits::CASES,
             tenant_publishing::CASES,
             test_kit::CASES,
             timing::CASES,
             transaction_kinds::CASES,
             transactions::CASES,
+            turns::CASES,
             unhandled::CASES,
             unit_of_work::CASES,
             values::CASES,

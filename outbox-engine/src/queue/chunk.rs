@@ -13,8 +13,13 @@ const ID_STEP: i64 = 256;
 /// Names one lease. A worker that loses its lease goes on under a new id.
 pub(crate) type WorkerId = i64;
 
-/// Jobs of one subscription that share a state. For an `ordered` handler they also share a key, and
-/// only the key's chunk with the lowest id is not [blocked](JobState::Blocked).
+/// The values of the column `priority`.
+pub(crate) const HIGH: i64 = 1;
+pub(crate) const NORMAL: i64 = 0;
+pub(crate) const LOW: i64 = -1;
+
+/// Jobs of one subscription that share a state, a tenant and a priority. For an `ordered` handler they
+/// also share a key, and only the key's chunk with the lowest id is not [blocked](JobState::Blocked).
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub(crate) struct JobChunk {
     pub id: i64,
@@ -23,6 +28,9 @@ pub(crate) struct JobChunk {
     /// One for each job, by row of `outbox_events`.
     pub events: Vec<i64>,
     pub ordering_key: Option<String>,
+    /// Empty for none.
+    pub tenant: String,
+    pub priority: i64,
     pub due_at: i64,
     pub attempts: i64,
     pub crashes: i64,
@@ -51,6 +59,8 @@ impl JobChunk {
             state: JobState::Ready,
             events,
             ordering_key: None,
+            tenant: String::new(),
+            priority: NORMAL,
             due_at,
             attempts: 0,
             crashes: 0,

@@ -31,6 +31,24 @@ pub(crate) struct Request {
     pub offers: Option<Vec<i64>>,
     /// Set to take from the suspects: those with at most this many crashes.
     pub max_crashes: Option<i64>,
+    #[serde(skip_serializing_if = "Reserved::is_nothing")]
+    pub reserved: Reserved,
+    /// Set when it asks for spare slots: the tenants that get none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed_over: Option<Vec<String>>,
+}
+
+/// How many jobs of each lower priority go before those of a higher one, so that they never starve.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub(crate) struct Reserved {
+    pub low: usize,
+    pub normal: usize,
+}
+
+impl Reserved {
+    fn is_nothing(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The call of a batch handler that the worker is gathering jobs for. Under a `concurrency`, a claim
@@ -54,11 +72,21 @@ impl Request {
             batch: None,
             offers: None,
             max_crashes: None,
+            reserved: Reserved::default(),
+            passed_over: None,
         }
     }
 
     pub fn is_for_suspects(&self) -> bool {
         self.max_crashes.is_some()
+    }
+
+    pub fn is_for_spare_slots(&self) -> bool {
+        self.passed_over.is_some()
+    }
+
+    pub fn passes_over(&self, tenant: &str) -> bool {
+        self.passed_over.iter().flatten().any(|passed| passed == tenant)
     }
 
     pub fn source_state(&self) -> JobState {
@@ -78,6 +106,8 @@ pub(crate) struct Grant {
     pub next_due: Option<Duration>,
     /// Some of what was offered was left, and needs offering again.
     pub offer_again: bool,
+    /// The subscription's lines were served [in turn](super::turns).
+    pub takes_turns: bool,
 }
 
 /// What a worker knows of a chunk that it runs.
@@ -87,6 +117,9 @@ pub(crate) struct ClaimedChunk {
     pub events: Vec<i64>,
     /// Its jobs share an ordering key, and run one after the other.
     pub keyed: bool,
+    /// Empty for none.
+    pub tenant: String,
+    pub priority: i64,
     pub replay: Option<i64>,
     pub relayed_at: Option<i64>,
     pub attempts: i64,
@@ -95,9 +128,10 @@ pub(crate) struct ClaimedChunk {
 
 impl ClaimedChunk {
     pub fn of(chunk: &JobChunk) -> Self {
-        let JobChunk { id, replay, relayed_at, attempts, crashes, .. } = *chunk;
+        let JobChunk { id, priority, replay, relayed_at, attempts, crashes, .. } = *chunk;
         let (events, keyed) = (chunk.events.clone(), chunk.ordering_key.is_some());
-        Self { id, events, keyed, replay, relayed_at, attempts, crashes }
+        let tenant = chunk.tenant.clone();
+        Self { id, events, keyed, tenant, priority, replay, relayed_at, attempts, crashes }
     }
 }
 
@@ -108,8 +142,10 @@ pub(crate) struct Policy {
     pub backoff: Duration,
     pub backoff_list: BackoffList,
     pub timeout: Duration,
-    /// It has a `concurrency` or a `rate`.
+    /// It has a `concurrency` or a `rate`, for all its jobs or for each tenant's.
     pub limited: bool,
+    /// It has a `concurrency` for all its jobs.
+    pub has_concurrency: bool,
 }
 
 /// What the limits leave of a request.
@@ -140,17 +176,26 @@ impl<'c> Cutter<'c> {
         if self.left.chunks == 0 { 0 } else { self.left.jobs }
     }
 
+    /// What a turn is worth at least: as many jobs as one slot gets at a time.
+    pub fn jobs_per_turn(&self) -> usize {
+        self.chunk_length(true).max(self.request.batch.map_or(0, |filling| filling.room))
+    }
+
+    fn chunk_length(&self, keyed: bool) -> usize {
+        match (self.limited && self.request.batch.is_none(), keyed) {
+            (true, _) => 1,
+            (false, true) => self.request.max_keyed_chunk,
+            (false, false) => self.request.max_chunk,
+        }
+    }
+
     /// The chunks that take this one's place: those that now run, and perhaps one with the rest.
     pub fn cut(&mut self, waiting: JobChunk) -> Vec<JobChunk> {
         if self.jobs_wanted() == 0 {
             return Vec::new();
         }
         let keyed = waiting.ordering_key.is_some();
-        let length = match (self.limited && self.request.batch.is_none(), keyed) {
-            (true, _) => 1,
-            (false, true) => self.request.max_keyed_chunk,
-            (false, false) => self.request.max_chunk,
-        };
+        let length = self.chunk_length(keyed);
         // Only one chunk of a key may run at a time.
         let most = if keyed { length } else { length.saturating_mul(self.left.chunks) };
         let take = waiting.events.len().min(self.left.jobs).min(most);

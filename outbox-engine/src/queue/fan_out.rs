@@ -39,7 +39,16 @@ pub(crate) struct DueEvent {
     pub id: i64,
     pub event_type: String,
     pub ordering_key: Option<String>,
+    /// Empty for none.
+    pub tenant: String,
+    pub priority: i64,
     pub allow_unhandled: bool,
+}
+
+impl DueEvent {
+    fn line(&self) -> (&str, i64) {
+        (&self.tenant, self.priority)
+    }
 }
 
 #[derive(Default)]
@@ -59,7 +68,7 @@ pub(crate) fn fan_out(
 ) -> FanOut {
     let mut result = FanOut::default();
     let mut routes_by_type = HashMap::new();
-    let mut groups: BTreeMap<(i64, Option<&str>), Vec<i64>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<&DueEvent>> = BTreeMap::new();
     for event in events {
         let event_type = event.event_type.as_str();
         let routes = routes_by_type.entry(event_type).or_insert_with(|| routes.of(event_type));
@@ -70,16 +79,22 @@ pub(crate) fn fan_out(
         result.dispatched.push(event.id);
         for route in routes {
             let key = event.ordering_key.as_deref().filter(|_| route.ordered);
-            groups.entry((route.subscription, key)).or_default().push(event.id);
+            let line = key.is_none().then(|| event.line());
+            groups.entry((route.subscription, key, line)).or_default().push(event);
         }
     }
-    for ((subscription, key), events) in groups {
-        for (place, events) in events.chunks(MAX_CHUNK_JOBS).enumerate() {
+    for ((subscription, key, _), events) in groups {
+        // A key's events are cut wherever their tenant or priority changes.
+        let runs = events.chunk_by(|one, next| one.line() == next.line());
+        for (place, events) in runs.flat_map(|run| run.chunks(MAX_CHUNK_JOBS)).enumerate() {
+            let rows = events.iter().map(|event| event.id).collect();
             let is_behind = key.is_some() && place > 0;
             result.chunks.push(JobChunk {
                 state: if is_behind { JobState::Blocked } else { JobState::Ready },
                 ordering_key: key.map(str::to_owned),
-                ..JobChunk::new(ids.next(), subscription, events.to_vec(), now)
+                tenant: events[0].tenant.clone(),
+                priority: events[0].priority,
+                ..JobChunk::new(ids.next(), subscription, rows, now)
             });
         }
     }
@@ -105,6 +120,8 @@ pub(crate) struct Relayed {
     pub events: usize,
     /// The batch was full.
     pub more: bool,
+    /// Some handler is `ordered`.
+    pub keeps_order: bool,
     /// The subscriptions that got jobs.
     pub subscriptions: Vec<i64>,
     /// The types of the events that are now dead.

@@ -3,6 +3,7 @@
 //! The SQLite store runs these rules as they are. Postgres has a function for each step of the hot
 //! path, which `store/rule_tests` holds to them.
 
+pub(crate) mod backlog;
 pub(crate) mod backoff;
 pub(crate) mod chunk;
 pub(crate) mod claim;
@@ -10,6 +11,9 @@ pub(crate) mod fan_out;
 pub(crate) mod handler_ids;
 pub(crate) mod inbox;
 pub(crate) mod limits;
+pub(crate) mod look_ahead;
+#[cfg(test)]
+pub(crate) mod memory_backlog;
 pub(crate) mod outcome;
 pub(crate) mod selector;
 pub(crate) mod settle;
@@ -17,6 +21,7 @@ pub(crate) mod state;
 pub(crate) mod subscription;
 #[cfg(feature = "schedules")]
 pub(crate) mod timetable;
+pub(crate) mod turns;
 
 /// The version of these rules, and of the SQL functions that follow them.
 pub(crate) const PROTOCOL: i64 = 2;

@@ -161,7 +161,14 @@ mod tests {
 
     fn policy() -> Policy {
         let backoff_list = backoff::BackoffList::default();
-        Policy { attempts: 5, backoff: 5 * SECOND, backoff_list, timeout: SECOND, limited: false }
+        Policy {
+            attempts: 5,
+            backoff: 5 * SECOND,
+            backoff_list,
+            timeout: SECOND,
+            limited: false,
+            has_concurrency: false,
+        }
     }
 
     #[test]

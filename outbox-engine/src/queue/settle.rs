@@ -13,6 +13,9 @@ pub(crate) struct Settlement {
     pub chunk: i64,
     pub generation: i64,
     pub keyed: bool,
+    /// Its handler has limits, so the chunk's end may let others start.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub limited: bool,
     /// The jobs that leave the chunk, done or requeued. `None` stands for all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leaving: Option<Vec<i64>>,

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::chain::Chain;
-use super::handler_queue::{HandlerQueue, SlotUsage};
+use super::handler_queue::{Arrival, HandlerQueue, SlotUsage};
 use super::held_chunk::Origin;
 use super::in_flight::News;
 use super::payload::Payload;
 use super::{Lease, Scheduler};
 use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{Claim, Grant, Request};
+use crate::queue::claim::{Claim, ClaimedChunk, Grant, Request};
 use crate::queue::state::CRASHES_TO_ISOLATE;
 
 /// The wait when jobs are due but another worker has them locked, and may or may not leave some.
@@ -28,6 +28,7 @@ impl Scheduler {
     pub fn expect(&mut self, subscription: i64, at: Instant) {
         if let Some(&handler) = self.queue_of_subscription.get(&subscription) {
             self.queues[handler].expect(at);
+            self.queues[handler].spare_claims.note_news();
             self.effects.claim_due = true;
         }
     }
@@ -52,7 +53,9 @@ impl Scheduler {
         // A batch starts once its wait is over and no more of it is to be had.
         for queue in self.queues.iter_mut().filter(|queue| queue.is_batch_due(now)) {
             let asks_for_more = |request: &Request| {
-                request.subscription == queue.subscription && !request.is_for_suspects()
+                request.subscription == queue.subscription
+                    && !request.is_for_suspects()
+                    && !request.is_for_spare_slots()
             };
             if !requests.iter().any(asks_for_more) {
                 queue.start_batch(now);
@@ -63,7 +66,9 @@ impl Scheduler {
             return ClaimPlan::Claim(worker, requests);
         }
         let times = self.queues.iter().flat_map(|queue| [queue.next_claim(), queue.fill_until]);
-        ClaimPlan::Wait(times.flatten().filter(|&at| at > now).min())
+        let spare_claims =
+            (0..self.queues.len()).map(|handler| self.next_spare_claim(handler, now));
+        ClaimPlan::Wait(times.chain(spare_claims).flatten().filter(|&at| at > now).min())
     }
 
     /// `None` if no suspect has a say. It is empty while a suspect needs the process to itself.
@@ -122,7 +127,10 @@ impl Scheduler {
                     queue.claim_at = None;
                     requests.push(request);
                 }
-                None => self.short_of_room = true,
+                None => {
+                    self.short_of_room = true;
+                    requests.extend(self.spare_request(handler, now));
+                }
             }
         }
         requests
@@ -152,15 +160,18 @@ impl Scheduler {
             let took_all = grant.chunks.is_empty() || grant.next_due != Some(Duration::ZERO);
             let (transactional, policy) = (queue.handler.transactional, grant.policy);
             let origin = Origin { handler, transactional, worker, generation, policy };
+            let mut arrivals = Vec::with_capacity(grant.chunks.len());
             for chunk in grant.chunks {
-                let (keyed, replay) = (chunk.keyed, chunk.replay);
+                let ClaimedChunk { keyed, replay, priority, .. } = chunk;
+                let tenant = chunk.tenant.clone();
                 let jobs = self.in_flight.admit(chunk, origin, payloads);
                 if request.is_for_suspects() {
                     queue.push(Chain::one_by_one(jobs), now);
                 } else {
-                    queue.admit(jobs, keyed, replay, now);
+                    arrivals.push(Arrival { jobs, keyed, replay, tenant, priority });
                 }
             }
+            queue.admit(arrivals, now);
             // Where claims are slow, a trickle brings more during each, and would keep it waiting.
             if took_all && queue.is_batch_due(now) {
                 queue.start_batch(now);
@@ -179,6 +190,11 @@ impl Scheduler {
 fn note_answer(queue: &mut HandlerQueue, request: &Request, grant: &Grant, now: Instant) {
     let got_nothing = grant.chunks.is_empty();
     queue.limited = grant.policy.limited;
+    queue.has_concurrency = grant.policy.has_concurrency;
+    queue.takes_turns = grant.takes_turns;
+    if grant.takes_turns && !request.is_for_suspects() {
+        queue.debts.note(request.reserved, &grant.chunks);
+    }
     queue.refused_until = grant.refused_for.map(|wait| now + wait);
     if request.is_for_suspects() {
         queue.suspect_crashes.take_if(|_| got_nothing);

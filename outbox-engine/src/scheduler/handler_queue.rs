@@ -1,12 +1,14 @@
 //! One subscription's claimed jobs, and how many more are worth claiming.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::call::Job;
 use super::chain::Chain;
+use super::priorities::PriorityDebts;
 use super::settling::Recording;
+use super::spare_tenants::SpareClaims;
 use crate::queue::chunk::MAX_CHUNK_JOBS;
 use crate::queue::claim::{Filling, Request};
 use crate::queue::subscription::{HandlerSpec, Subscription};
@@ -31,15 +33,21 @@ pub(super) struct HandlerQueue {
     /// Those of them that run in spare slots.
     pub spare_calls: usize,
     pub recording: Recording,
-    /// A batch that is not full yet, each job with its replay, and when it starts all the same.
-    filling: Vec<(Option<i64>, Job)>,
+    /// A batch that is not full yet, and when it starts all the same.
+    filling: Vec<Arrival>,
+    filling_jobs: usize,
     pub fill_until: Option<Instant>,
     batches_started: i64,
     /// When the database is next worth asking.
     pub claim_at: Option<Instant>,
     /// A limit refuses everything until then.
     pub refused_until: Option<Instant>,
+    /// These three are as the last grant had them.
     pub limited: bool,
+    pub has_concurrency: bool,
+    pub takes_turns: bool,
+    pub debts: PriorityDebts,
+    pub spare_claims: SpareClaims,
     /// The fewest crashes among the suspects that wait in the database, if any do.
     pub suspect_crashes: Option<i64>,
     /// The next claim is due when `waiting_jobs` is down to this.
@@ -47,6 +55,15 @@ pub(super) struct HandlerQueue {
     /// A moving average, and the number of calls behind it.
     call_time: Duration,
     calls_timed: usize,
+}
+
+/// The jobs of one chunk that has been claimed.
+pub(super) struct Arrival {
+    pub jobs: Vec<Job>,
+    pub keyed: bool,
+    pub replay: Option<i64>,
+    pub tenant: String,
+    pub priority: i64,
 }
 
 /// How the slots stand, for the handler that is about to claim.
@@ -70,11 +87,16 @@ impl HandlerQueue {
             spare_calls: 0,
             recording: Recording::default(),
             filling: Vec::new(),
+            filling_jobs: 0,
             fill_until: None,
             batches_started: 0,
             claim_at: None,
             refused_until: None,
             limited: false,
+            has_concurrency: false,
+            takes_turns: false,
+            debts: PriorityDebts::default(),
+            spare_claims: SpareClaims::default(),
             suspect_crashes: None,
             refill_at: 0,
             call_time: Duration::ZERO,
@@ -148,55 +170,110 @@ impl HandlerQueue {
         self.refill_at = prefetch / 2;
 
         let room = (slots.saturating_sub(self.running_calls) * batch_size + prefetch).min(max_jobs);
-        let jobs = room.saturating_sub(self.waiting_jobs + self.filling.len());
+        let jobs = room.saturating_sub(self.waiting_jobs + self.filling_jobs);
         if jobs == 0 || self.waiting_jobs > self.refill_at {
             return None;
         }
+        Some(self.request_for(jobs, prefetch / slots))
+    }
+
+    /// For so many jobs, of which each slot is to have `per_slot` waiting for it.
+    pub fn request_for(&self, jobs: usize, per_slot: usize) -> Request {
+        let batch_size = self.handler.batch_size();
         let (max_chunk, max_keyed_chunk) = match (self.handler.batch, self.handler.transactional) {
             (Some(_), _) => (batch_size, batch_size),
             (None, true) => {
-                let length = (prefetch / slots / 2).clamp(1, MAX_TRANSACTION_CHAIN);
+                let length = (per_slot / 2).clamp(1, MAX_TRANSACTION_CHAIN);
                 (length, length)
             }
-            (None, false) => (MAX_CHUNK_JOBS, (prefetch / slots).max(1)),
+            (None, false) => (MAX_CHUNK_JOBS, per_slot.max(1)),
         };
-        Some(Request {
+        Request {
             max_keyed_chunk: max_keyed_chunk.min(MAX_CHUNK_JOBS),
             batch: self.handler.batch.map(|_| Filling {
                 call: self.batches_started,
-                room: batch_size - self.filling.len(),
+                room: batch_size - self.filling_jobs,
             }),
+            reserved: self.debts.reserved(),
             ..Request::new(self.subscription, jobs, max_chunk.min(MAX_CHUNK_JOBS))
-        })
-    }
-
-    /// Queues the jobs of one chunk.
-    pub fn admit(&mut self, jobs: Vec<Job>, keyed: bool, replay: Option<i64>, now: Instant) {
-        if let Some(batch) = self.handler.batch {
-            // A chunk is never shared between two slots: it may be ordered, or one transaction's row.
-            if self.filling.len() + jobs.len() > self.handler.batch_size() {
-                self.start_batch(now);
-            }
-            self.fill_until.get_or_insert(now + batch.wait);
-            self.filling.extend(jobs.into_iter().map(|job| (replay, job)));
-            if self.filling.len() >= self.handler.batch_size() {
-                self.start_batch(now);
-            }
-        } else if keyed || self.handler.transactional {
-            self.push(Chain::one_by_one(jobs), now);
-        } else {
-            jobs.into_iter().for_each(|job| self.push(Chain::one_by_one([job]), now));
         }
     }
 
-    /// Queues the batch that was filling, as several calls if its payloads are large. Replays get
-    /// calls of their own, as one `Context` says for a whole call whether it is one.
+    /// Queues the chunks of one grant.
+    pub fn admit(&mut self, arrivals: Vec<Arrival>, now: Instant) {
+        if let Some(batch) = self.handler.batch {
+            return arrivals.into_iter().for_each(|arrival| self.fill(arrival, batch.wait, now));
+        }
+        // Tenants alternate, so that one whose calls hang does not get every slot before the next has one.
+        let (mut chains, mut chains_of_line) = (Vec::new(), HashMap::new());
+        let (mut pass, mut last_priority) = (0, None);
+        for Arrival { jobs, keyed, tenant, priority, .. } in arrivals {
+            pass += usize::from(last_priority.replace(priority) != Some(priority));
+            let place: &mut usize = chains_of_line.entry((pass, tenant)).or_default();
+            let mut add = |chain| {
+                *place += 1;
+                chains.push(((pass, *place), chain));
+            };
+            if keyed || self.handler.transactional {
+                add(Chain::one_by_one(jobs));
+            } else {
+                jobs.into_iter().for_each(|job| add(Chain::one_by_one([job])));
+            }
+        }
+        if chains_of_line.len() > 1 {
+            chains.sort_by_key(|&(place, _)| place);
+        }
+        chains.into_iter().for_each(|(_, chain)| self.push(chain, now));
+    }
+
+    fn fill(&mut self, arrival: Arrival, wait: Duration, now: Instant) {
+        // A chunk is never shared between two slots: it may be ordered, or one transaction's row.
+        if self.filling_jobs + arrival.jobs.len() > self.handler.batch_size() {
+            self.start_batch(now);
+        }
+        self.fill_until.get_or_insert(now + wait);
+        self.filling_jobs += arrival.jobs.len();
+        self.filling.push(arrival);
+        if self.filling_jobs >= self.handler.batch_size() {
+            self.start_batch(now);
+        }
+    }
+
+    /// Queues the batch that was filling. Each tenant's part gets a slot of its own, unless a
+    /// `concurrency` has counted the batch as one call.
     pub fn start_batch(&mut self, now: Instant) {
-        self.fill_until = None;
+        (self.fill_until, self.filling_jobs) = (None, 0);
         self.batches_started += 1;
-        self.filling.sort_by_key(|&(replay, _)| replay);
-        let (mut calls, mut bytes, mut last_replay) = (Vec::<Vec<Job>>::new(), 0, None);
-        for (replay, job) in std::mem::take(&mut self.filling) {
+        let mut parts: Vec<Vec<Arrival>> = Vec::new();
+        let mut part_of_tenant = HashMap::new();
+        for arrival in std::mem::take(&mut self.filling) {
+            let part = *part_of_tenant.entry(arrival.tenant.clone()).or_insert(parts.len());
+            parts.resize_with(parts.len().max(part + 1), Vec::new);
+            parts[part].push(arrival);
+        }
+        let calls = parts.into_iter().map(calls_of);
+        if self.has_concurrency {
+            self.push(Chain::of(calls.flatten()), now);
+        } else {
+            calls.for_each(|calls| self.push(Chain::of(calls), now));
+        }
+    }
+
+    pub fn push(&mut self, chain: Chain, now: Instant) {
+        if !chain.is_empty() {
+            self.waiting_jobs += chain.jobs();
+            self.chains.push_back((chain, now));
+        }
+    }
+}
+
+/// One tenant's part of a batch, as several calls if its payloads are large. Replays get calls of their
+/// own, as one `Context` says for a whole call whether it is one.
+fn calls_of(mut arrivals: Vec<Arrival>) -> Vec<Vec<Job>> {
+    arrivals.sort_by_key(|arrival| arrival.replay);
+    let (mut calls, mut bytes, mut last_replay) = (Vec::<Vec<Job>>::new(), 0, None);
+    for Arrival { jobs, replay, .. } in arrivals {
+        for job in jobs {
             let size = job.payload.bytes();
             let is_alike = std::mem::replace(&mut last_replay, replay) == replay;
             match calls.last_mut() {
@@ -208,13 +285,6 @@ impl HandlerQueue {
             }
             bytes += size;
         }
-        self.push(Chain::of(calls), now);
     }
-
-    pub fn push(&mut self, chain: Chain, now: Instant) {
-        if !chain.is_empty() {
-            self.waiting_jobs += chain.jobs();
-            self.chains.push_back((chain, now));
-        }
-    }
+    calls
 }

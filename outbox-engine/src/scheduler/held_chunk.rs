@@ -180,6 +180,7 @@ impl HeldChunk {
             chunk: self.claimed.id,
             generation: self.origin.generation,
             keyed: self.claimed.keyed,
+            limited: self.origin.policy.limited,
             leaving: (leaving.len() < self.claimed.events.len()).then_some(leaving),
             last: self.open_jobs == 0,
             requeued,

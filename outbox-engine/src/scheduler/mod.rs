@@ -12,8 +12,10 @@ pub(crate) mod held_chunk;
 pub(crate) mod in_flight;
 pub(crate) mod lease;
 pub(crate) mod payload;
+mod priorities;
 mod running;
 pub(crate) mod settling;
+mod spare_tenants;
 #[cfg(test)]
 mod tests;
 mod watching;
@@ -77,7 +79,7 @@ struct Slot {
     assigned: Instant,
     /// When the handler times out, for as long as it runs.
     deadline: Option<Instant>,
-    /// It was given beyond the limit, because other handlers' slots were stuck.
+    /// It was given beyond the limit, because other handlers' or tenants' slots were stuck.
     spare: bool,
 }
 
@@ -163,6 +165,12 @@ impl Scheduler {
     /// Whether the lease has been held without a gap from then until now.
     pub fn has_had_lease_since(&self, since: Instant, now: Instant) -> bool {
         self.lease_unbroken_since <= since && self.has_lease(now)
+    }
+
+    /// The limits that a call of this handler counts against.
+    fn capacities_of(&self, handler: usize) -> impl Iterator<Item = &Capacity> + Clone {
+        let is_transactional = self.queues[handler].handler.transactional;
+        is_transactional.then_some(&self.transaction_slots).into_iter().chain([&self.all_slots])
     }
 
     fn has_lease(&self, now: Instant) -> bool {

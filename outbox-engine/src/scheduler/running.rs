@@ -25,16 +25,16 @@ impl Scheduler {
         let startable = in_turn.filter_map(|handler| {
             let queue = &self.queues[handler];
             queue.chains.front()?;
-            let transactions = queue.handler.transactional.then_some(&self.transaction_slots);
-            let mut limits = transactions.into_iter().chain([&self.all_slots]);
+            let mut limits = self.capacities_of(handler);
             let spare = limits.clone().any(Capacity::is_full);
             let allowed = limits.all(|limit| limit.allows_spare(queue));
-            allowed.then_some((queue.running_calls, handler, spare))
+            let place = if allowed { 0 } else { self.chain_of_idle_tenant(handler)? };
+            Some((queue.running_calls, handler, place, spare))
         });
-        let (_, handler, spare) = startable.min_by_key(|&(running, ..)| running)?;
+        let (_, handler, place, spare) = startable.min_by_key(|&(running, ..)| running)?;
 
         let queue = &mut self.queues[handler];
-        let (mut rest, _) = queue.chains.pop_front()?;
+        let (mut rest, _) = queue.chains.remove(place)?;
         let jobs = rest.pop_call()?;
         queue.waiting_jobs -= jobs.len();
         self.last_served = handler;
@@ -49,6 +49,9 @@ impl Scheduler {
         count(&mut queue.running_calls);
         if slot.spare {
             count(&mut queue.spare_calls);
+            if !is_taken {
+                queue.spare_claims.ask_now();
+            }
             self.all_slots.count_spare(is_taken);
             if queue.handler.transactional {
                 self.transaction_slots.count_spare(is_taken);

@@ -241,12 +241,15 @@ impl Scheduler {
             let unblocked = (settlement.keyed && settlement.last).then_some(0);
             if let Some(delay) = delays.chain(unblocked).min() {
                 confirmed.made_ready = true;
-                if !takes_offers {
+                if !takes_offers || queue.takes_turns {
                     queue.expect(now + duration(delay));
                 }
             }
             if settlement.last {
                 queue.refused_until = None;
+                if settlement.limited && queue.takes_turns {
+                    queue.expect(now);
+                }
                 let Recording { refused_chunks, .. } = queue.recording;
                 queue.recording =
                     Recording { refused_chunks, last_success: Some(now), ..Recording::default() };

@@ -21,8 +21,14 @@ impl Scheduler {
             }
         }
         self.give_back_overdue(now);
+        let had_spares = self.has_tenant_spares();
         self.review_capacity(now);
+        self.effects.claim_due |= self.has_tenant_spares() && !had_spares;
         self.fill_slots(now);
+    }
+
+    fn has_tenant_spares(&self) -> bool {
+        self.all_slots.tenant_spares() + self.transaction_slots.tenant_spares() > 0
     }
 
     fn review_capacity(&mut self, now: Instant) {

@@ -70,6 +70,7 @@ async fn claim(context: &Context, claim: &Claim) -> Result<()> {
         let came_along = std::mem::replace(&mut payloads, loaded);
         payloads.extend(came_along);
     }
+    context.wakeups.note_grants(&grants);
     let left_offers = grants.iter().any(|grant| grant.offer_again);
     slots.update(|scheduler, now| scheduler.admit(claim, grants, &payloads, now));
     if left_offers {

@@ -14,7 +14,7 @@ use crate::observe::deaths::announce_missing;
 use crate::plan::announce_release;
 use crate::queue::chunk::WorkerId;
 use crate::store::Result;
-use crate::store::maintenance::{Area, Search, Task, Unattended};
+use crate::store::maintenance::{Area, Search, Task, TurnCheck, Unattended};
 use crate::wakeup::pacing::ScanPacer;
 
 const MAX_IDLE_CONNECTION: Duration = Duration::from_secs(60);
@@ -25,6 +25,7 @@ pub(super) async fn run(mut service: Service) -> Ended {
     let mut duties = Duties::default();
     let started = Instant::now();
     let (mut orphans_at, mut sequences_at, mut pacer) = (started, started, ScanPacer::default());
+    let (mut turns_at, mut turn_check) = (started, TurnCheck::default());
     loop {
         service.heartbeat();
         let Some(worker) = service.slots.worker() else {
@@ -38,6 +39,10 @@ pub(super) async fn run(mut service: Service) -> Ended {
         if sequences_at <= began {
             sequences_at = began + service.settings.lease * LEASES_BETWEEN_SEQUENCE_CHECKS;
             check_sequences(&service).await;
+        }
+        if turns_at <= began {
+            turns_at = began + service.settings.lease / 2;
+            check_turns(&service, &mut duties, &mut turn_check).await;
         }
         let retry_in = duties.end_round();
         if changes > 0 || retry_in.is_some() {
@@ -223,6 +228,14 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
         // The round gathers these.
         Task::Suspects { .. } | Task::Revivable { .. } => 0,
     })
+}
+
+async fn check_turns(service: &Service, duties: &mut Duties, check: &mut TurnCheck) {
+    let check = service.store.maintenance.check_turns(check);
+    if let Some(lines @ 1..) = duties.attempt(service, "checking tenants' turns", 0, check).await {
+        tracing::info!(lines, "gave a turn to tenants' jobs that had none");
+        service.wakeups.anything_due();
+    }
 }
 
 async fn check_sequences(service: &Service) {

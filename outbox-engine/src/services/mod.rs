@@ -170,8 +170,13 @@ fn start_services(supervisor: &mut Supervisor, context: &Context) {
     supervisor.start("the record check", Ordinary, record_check::run);
     supervisor.start("the handlers' runtime", Ordinary, watchdog::probe_runtime);
     supervisor.start("polling", Ordinary, async move |service| service.wakeups.poll(relays).await);
-    if context.settings.listen && (relays || !uses_redis) {
-        supervisor.start("listening", Ordinary, async |service| service.wakeups.listen().await);
+    if context.settings.listen {
+        supervisor.start("listening", Ordinary, async move |service| {
+            if !relays {
+                service.wakeups.wait_for_turns().await;
+            }
+            service.wakeups.listen().await
+        });
     }
     if relays {
         supervisor.start("the relay", Ordinary, relay::run);

@@ -145,9 +145,10 @@ impl Leases {
 
     /// Frees these of the worker's chunks as they are stored, unless a claim after `through` took them.
     pub async fn release(&self, worker: WorkerId, through: i64, chunks: &[i64]) -> Result<u64> {
+        // Setting `due_at` gives each tenant its turn.
         let release = "UPDATE outbox_jobs
                        SET state = CASE WHEN crashes >= $3 THEN 'suspect' ELSE 'ready' END,
-                           owner = NULL, generation = NULL
+                           due_at = due_at, owner = NULL, generation = NULL
                        WHERE owner = $1 AND id IN (SELECT value FROM {each:$2}) AND generation <= $4";
         let mut released = 0;
         for chunks in chunks.chunks(RELEASE_BATCH) {
@@ -211,8 +212,8 @@ impl Leases {
                OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
                OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves
                           AND subscription_id NOT IN (SELECT id FROM outbox_paused) AND (
-                   EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
-                           AND state IN ('ready', 'running', 'suspect', 'missing'))
+                   EXISTS (SELECT 1 FROM outbox_jobs j WHERE subscription_id = h.subscription_id
+                           AND state IN ('ready', 'running', 'suspect', 'missing') AND NOT {tenant_paused:j})
                    OR EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
                               AND state = 'parked' AND needs = h.event_type AND needs_version <= h.version)
                    OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE protocol < $2)

@@ -13,6 +13,7 @@ use super::error::Result;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, Grant};
 use crate::queue::fan_out::Relayed;
+use crate::queue::look_ahead::{Survey, Window};
 use crate::queue::settle::{JobFence, Settlement};
 use crate::scheduler::payload::Payload;
 
@@ -22,8 +23,12 @@ pub(crate) type Payloads = HashMap<i64, Payload>;
 /// The hot path, by the rules in `crate::queue`.
 #[async_trait]
 pub(crate) trait JobQueue: Send + Sync {
-    /// Turns one batch of due events into jobs, in one transaction.
-    async fn relay(&self) -> Result<Relayed>;
+    /// Turns one batch of due events into jobs, in one transaction: the oldest, or if any are `chosen`
+    /// those of them that would overtake no event of their ordering key.
+    async fn relay(&self, chosen: &[i64]) -> Result<Relayed>;
+
+    /// Reads which groups some due events are of. It locks nothing.
+    async fn survey(&self, window: Window) -> Result<Survey>;
 
     /// One grant for each request, or none for a worker that has lost its lease. Some payloads may
     /// come along, to save a round trip.

@@ -58,8 +58,9 @@ impl Wakeups {
     }
 
     async fn poll_once(&self, makes_offers: bool) -> Result<()> {
-        if !self.subscriptions.is_empty() && !self.takes_offers() {
-            (self.on_jobs_due)(&self.store.queue.first_due(&self.subscriptions).await?);
+        let subscriptions = self.claimed_directly(&self.subscriptions);
+        if !subscriptions.is_empty() {
+            (self.on_jobs_due)(&self.store.queue.first_due(&subscriptions).await?);
         }
         if let Some(channel) = self.channel.as_ref().filter(|_| makes_offers)
             && channel.offers.rescan().await?

@@ -61,9 +61,7 @@ impl Wakeups {
     /// These subscriptions have new jobs.
     pub fn jobs_due(&self, subscriptions: &[i64]) {
         self.offers_due();
-        if !self.takes_offers() {
-            self.claim_now(subscriptions);
-        }
+        self.claim_now(&self.claimed_directly(subscriptions));
     }
 
     /// Any subscription may have new jobs, even ones that are older than its low watermark.

@@ -1,5 +1,8 @@
 //! With Redis: relays keep the head of each queue on offer, and workers claim only what is offered.
+//!
+//! A queue with tenants or priorities has no head to offer: turns decide, so it is claimed from SQL.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::Wakeups;
 use super::transport::{Transport, TransportError};
 use crate::observe::backoff::Backoff;
-use crate::queue::claim::Request;
+use crate::queue::claim::{Grant, Request};
 use crate::scheduler::lease::LeaseTiming;
 use crate::store::roles::Offers;
 
@@ -23,6 +26,9 @@ pub(super) struct OfferChannel {
     pub offers: Arc<dyn Offers>,
     pub offers_due: Notify,
     trust: Mutex<Trust>,
+    /// The subscriptions that take turns.
+    in_turn: Mutex<HashSet<i64>>,
+    turns_begun: Notify,
 }
 
 struct Trust {
@@ -42,7 +48,14 @@ impl OfferChannel {
             Backoff::new("using Redis (meanwhile jobs come straight from the database)", timing.0);
         // Taken to work until it fails, so that a start does not bypass it.
         let trust = Trust { is_watching: true, avoided_until: Instant::now(), backoff };
-        Self { transport, offers, offers_due: Notify::new(), trust: Mutex::new(trust) }
+        Self {
+            transport,
+            offers,
+            offers_due: Notify::new(),
+            trust: Mutex::new(trust),
+            in_turn: Mutex::default(),
+            turns_begun: Notify::new(),
+        }
     }
 
     pub fn works(&self) -> bool {
@@ -113,28 +126,60 @@ impl Wakeups {
         }
     }
 
+    /// Those of the subscriptions whose jobs come straight from the database now.
+    pub(super) fn claimed_directly(&self, subscriptions: &[i64]) -> Vec<i64> {
+        let Some(channel) = self.channel.as_ref().filter(|channel| channel.works()) else {
+            return subscriptions.to_vec();
+        };
+        let in_turn = channel.in_turn.lock();
+        subscriptions.iter().copied().filter(|id| in_turn.contains(id)).collect()
+    }
+
+    /// A subscription goes back to offers only once nothing is due, as it has thrown some away.
+    pub fn note_grants(&self, grants: &[Grant]) {
+        let Some(channel) = &self.channel else { return };
+        let mut in_turn = channel.in_turn.lock();
+        for grant in grants {
+            if grant.takes_turns && in_turn.insert(grant.subscription) {
+                channel.turns_begun.notify_one();
+            } else if !grant.takes_turns && grant.next_due != Some(Duration::ZERO) {
+                in_turn.remove(&grant.subscription);
+            }
+        }
+    }
+
+    /// Until then, Redis tells a worker that does not relay all that it needs to know.
+    pub async fn wait_for_turns(&self) {
+        if let Some(channel) = &self.channel {
+            channel.turns_begun.notified().await;
+        }
+    }
+
     /// While Redis works, narrows a claim's requests to the chunks on offer.
     pub async fn narrow_to_offers(&self, requests: Vec<Request>) -> Vec<Request> {
         let Some(channel) = self.channel.as_ref().filter(|channel| channel.works()) else {
             return requests;
         };
-        let (suspects, mut ordinary): (Vec<_>, Vec<_>) =
-            requests.into_iter().partition(Request::is_for_suspects);
+        let (direct, mut ordinary): (Vec<_>, Vec<_>) = (requests.into_iter())
+            .partition(|request| request.is_for_suspects() || request.is_for_spare_slots());
         let wanted: Vec<_> =
             ordinary.iter().map(|request| (request.subscription, request.jobs)).collect();
         if !wanted.is_empty() {
             match channel.transport.take(&wanted).await {
                 Ok(offers) => {
-                    let offered =
-                        ordinary.into_iter().zip(offers).filter(|(_, chunks)| !chunks.is_empty());
-                    ordinary = offered
-                        .map(|(request, chunks)| Request { offers: Some(chunks), ..request })
-                        .collect();
+                    let in_turn = channel.in_turn.lock();
+                    let narrow = |(request, chunks): (Request, Vec<i64>)| {
+                        if in_turn.contains(&request.subscription) {
+                            return Some(request);
+                        }
+                        (!chunks.is_empty()).then_some(Request { offers: Some(chunks), ..request })
+                    };
+                    ordinary = ordinary.into_iter().zip(offers).filter_map(narrow).collect();
                 }
                 Err(error) => _ = self.transport_failed(channel, error),
             }
         }
-        ordinary.extend(suspects);
+        ordinary.extend(direct);
         ordinary
     }
 }

@@ -1,5 +1,5 @@
 
--- Hands chunks to a worker, by the rules of the engine's `queue/limits.rs` and `queue/claim.rs`.
+-- Hands chunks to a worker, by the rules of the engine's `queue/backlog.rs`.
 -- `requests` has, for each subscription:
 --   jobs             how many the worker wants
 --   max_chunk        the longest chunk to hand out, and `max_keyed_chunk` the longest of one key
@@ -7,13 +7,16 @@
 --   since            the low watermark: none of its jobs is due before this
 --   offers           the only chunks to consider, when they come from Redis
 --   max_crashes      set to take from the suspects: those with at most this many crashes
+--   reserved         how many `low` and `normal` jobs go before those of a higher priority
+--   passed_over      set when it asks for spare slots: the tenants that get none
 -- Each subscription's chunks are followed by a row with no chunk, which tells when to ask again.
 -- If the jobs are few, a last row has their events `loaded`, which saves a round trip.
 CREATE FUNCTION outbox_v2_claim(
     sender bigint, worker bigint, claim_generation bigint, requests jsonb, with_details boolean
 ) RETURNS TABLE (
     subscription bigint, chunk bigint, chunk_events bigint[], keyed boolean, chunk_replay bigint,
-    chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint,
+    chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint, chunk_tenant text,
+    chunk_priority bigint, takes_turns boolean, has_concurrency boolean,
     max_attempts bigint, backoff bigint, backoffs text, timeout bigint,
     limited boolean, refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
@@ -23,13 +26,15 @@ AS $$
 DECLARE
     request record;
     options outbox_subscriptions;
-    waiting outbox_jobs;
+    has_tenant_rules boolean;
+    cutter outbox_v2_cutter;
     candidates refcursor;
+    pieces refcursor;
+    piece outbox_jobs;
     source_state text;
     allowed_jobs bigint;
     allowed_chunks bigint;
-    chunk_length integer;
-    take integer;
+    turn_jobs bigint;
     filling bigint;
     taken bigint;
     now_ns bigint;
@@ -47,10 +52,15 @@ BEGIN
 
     FOR request IN
         SELECT r.*, (SELECT s FROM outbox_subscriptions s WHERE s.id = r.subscription) AS options,
-               ARRAY(SELECT queue FROM outbox_paused_queues) AS paused_queues
+               ARRAY(SELECT queue FROM outbox_paused_queues) AS paused_queues,
+               (SELECT true FROM outbox_paused_tenants WHERE subscription_id IN (0, r.subscription) LIMIT 1)
+                   AS has_paused_tenants,
+               (SELECT true FROM outbox_turns
+                WHERE subscription_id = r.subscription AND subscription_id <> 0
+                  AND priority = ANY ('{1, 0, -1}') AND due_at >= r.since LIMIT 1) AS has_turns
         FROM jsonb_to_recordset(requests) AS r (
             subscription bigint, jobs bigint, max_chunk integer, max_keyed_chunk integer, batch jsonb,
-            since bigint, offers bigint[], max_crashes bigint)
+            since bigint, offers bigint[], max_crashes bigint, reserved jsonb, passed_over text[])
     LOOP
         options := request.options;
         subscription := request.subscription;
@@ -58,7 +68,12 @@ BEGIN
         backoff := options.backoff_ms;
         backoffs := options.backoff_list;
         timeout := options.timeout_ms;
-        limited := options.concurrency IS NOT NULL OR options.rate_step_ns IS NOT NULL;
+        has_concurrency := options.concurrency IS NOT NULL;
+        limited := coalesce(options.concurrency, options.rate_step_ns,
+                            options.tenant_concurrency, options.tenant_rate_step_ns) IS NOT NULL;
+        has_tenant_rules := request.has_paused_tenants IS TRUE
+                            OR coalesce(options.tenant_concurrency, options.tenant_rate_step_ns) IS NOT NULL;
+        takes_turns := has_tenant_rules OR request.has_turns IS TRUE;
         source_state := CASE WHEN request.max_crashes IS NULL THEN 'ready' ELSE 'suspect' END;
         allowed_jobs := request.jobs;
         allowed_chunks := request.jobs;
@@ -78,18 +93,20 @@ BEGIN
                 allowed_chunks := 0;
                 refused_ms := 5;
             END IF;
-            IF options.concurrency IS NOT NULL THEN
+            IF coalesce(options.concurrency, options.tenant_concurrency) IS NOT NULL THEN
                 filling := request.batch ->> 'call';
+            END IF;
+            IF options.concurrency IS NOT NULL THEN
                 SELECT least(allowed_chunks, options.concurrency - count(*) FILTER (WHERE call IS NULL)
                              - count(DISTINCT (owner, call)) FILTER (WHERE call IS NOT NULL))
                 INTO allowed_chunks
                 FROM outbox_jobs WHERE state = 'running' AND subscription_id = request.subscription
                   AND (owner = worker AND call = filling) IS NOT TRUE;
                 refused_ms := CASE WHEN allowed_chunks <= 0 THEN 50 END;
-                IF filling IS NOT NULL AND allowed_chunks > 0 THEN
-                    allowed_jobs := least(allowed_jobs, (request.batch ->> 'room')::bigint);
-                    allowed_chunks := allowed_jobs;
-                END IF;
+            END IF;
+            IF filling IS NOT NULL AND allowed_chunks > 0 THEN
+                allowed_jobs := least(allowed_jobs, (request.batch ->> 'room')::bigint);
+                allowed_chunks := allowed_jobs;
             END IF;
             IF options.rate_step_ns IS NOT NULL THEN
                 now_ns := at_ms * 1000000;
@@ -106,81 +123,70 @@ BEGIN
             END IF;
         END IF;
 
-        IF request.offers IS NULL THEN
+        cutter := (subscription, source_state, at_ms, worker, claim_generation, filling,
+                   CASE WHEN limited AND request.batch IS NULL THEN 1 ELSE request.max_chunk END,
+                   CASE WHEN limited AND request.batch IS NULL THEN 1 ELSE request.max_keyed_chunk END);
+        turn_jobs := greatest(cutter.max_keyed_chunk, (request.batch ->> 'room')::bigint);
+        IF request.offers IS NOT NULL THEN
+            OPEN candidates NO SCROLL FOR SELECT * FROM outbox_jobs
+                WHERE id = ANY (request.offers) AND owner IS NULL ORDER BY id FOR UPDATE SKIP LOCKED;
+        ELSIF NOT takes_turns THEN
+            IF request.passed_over IS NOT NULL THEN
+                allowed_jobs := CASE WHEN '' = ANY (request.passed_over) THEN 0 ELSE least(allowed_jobs, turn_jobs) END;
+            END IF;
             -- `state <> ''` lets the planner use the index of states, which is partial.
             OPEN candidates NO SCROLL FOR SELECT * FROM outbox_jobs
                 WHERE state = source_state AND state <> '' AND subscription_id = request.subscription
                   AND due_at BETWEEN request.since AND at_ms
                   AND (request.max_crashes IS NULL OR crashes <= request.max_crashes)
                 ORDER BY due_at, id FOR UPDATE SKIP LOCKED;
-        ELSE
-            OPEN candidates NO SCROLL FOR SELECT * FROM outbox_jobs
-                WHERE id = ANY (request.offers) AND owner IS NULL ORDER BY id FOR UPDATE SKIP LOCKED;
         END IF;
-        WHILE taken < allowed_jobs AND allowed_chunks > 0 OR request.offers IS NOT NULL LOOP
-            FETCH candidates INTO waiting;
+        IF NOT takes_turns THEN
+            OPEN pieces NO SCROLL FOR SELECT * FROM outbox_v2_cut(
+                cutter, candidates, allowed_jobs, allowed_chunks, request.offers IS NOT NULL);
+        ELSE
+            IF request.offers IS NOT NULL THEN
+                -- Turns decide, so the offers go back.
+                PERFORM FROM outbox_v2_cut(cutter, candidates, 0, 0, true);
+                offer_again := FOUND;
+            END IF;
+            PERFORM outbox_v2_add_plain_turn(subscription, request.since) WHERE request.max_crashes IS NULL;
+            OPEN pieces NO SCROLL FOR SELECT * FROM outbox_v2_take_turns(
+                cutter, options, has_tenant_rules, allowed_jobs, allowed_chunks, request.since, turn_jobs,
+                request.reserved, request.passed_over, request.max_crashes);
+        END IF;
+
+        LOOP
+            FETCH pieces INTO piece;
             EXIT WHEN NOT FOUND;
-            CONTINUE WHEN waiting.state <> source_state OR waiting.subscription_id <> request.subscription;
-            IF taken >= allowed_jobs OR allowed_chunks <= 0 OR waiting.due_at > at_ms THEN
-                -- An offer that is not taken up goes back, for another worker.
-                UPDATE outbox_jobs SET offered_at = NULL WHERE CURRENT OF candidates;
-                offer_again := true;
-                CONTINUE;
-            END IF;
-
-            keyed := waiting.ordering_key IS NOT NULL;
-            chunk_replay := waiting.replay;
-            chunk_relayed_at := waiting.relayed_at;
-            chunk_attempts := waiting.attempts;
-            chunk_crashes := waiting.crashes;
-            chunk_length := CASE WHEN limited AND request.batch IS NULL THEN 1
-                                 WHEN keyed THEN request.max_keyed_chunk ELSE request.max_chunk END;
-            take := least(waiting.size, allowed_jobs - taken,
-                          chunk_length * CASE WHEN keyed THEN 1 ELSE allowed_chunks END);
-            taken := taken + take;
-            taken_in_all := taken_in_all + take;
+            offer_again := offer_again OR request.offers IS NOT NULL AND piece.state = 'ready';
+            CONTINUE WHEN piece.state <> 'running';
+            taken := taken + piece.size;
+            taken_in_all := taken_in_all + piece.size;
             IF taken_in_all <= 32 THEN
-                few := few || waiting.events[1 : take];
+                few := few || piece.events;
             END IF;
-
-            chunk := waiting.id;
-            chunk_events := waiting.events[1 : least(chunk_length, take)];
-            UPDATE outbox_jobs SET state = 'running', owner = worker, generation = claim_generation,
-                                   call = filling, offered_at = NULL, events = chunk_events
-            WHERE CURRENT OF candidates;
-            allowed_chunks := allowed_chunks - 1;
+            chunk := piece.id;
+            chunk_events := piece.events;
+            keyed := piece.ordering_key IS NOT NULL;
+            chunk_tenant := piece.tenant;
+            chunk_priority := piece.priority;
+            chunk_replay := piece.replay;
+            chunk_relayed_at := piece.relayed_at;
+            chunk_attempts := piece.attempts;
+            chunk_crashes := piece.crashes;
             RETURN NEXT;
-
-            FOR start IN chunk_length .. take - 1 BY chunk_length LOOP
-                chunk := waiting.id + start;
-                chunk_events := waiting.events[start + 1 : least(start + chunk_length, take)];
-                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, state, owner, generation, call, relayed_at)
-                VALUES (chunk, subscription, chunk_events, waiting.first_event, waiting.last_event,
-                        waiting.due_at, waiting.crashes, waiting.replay, 'running', worker,
-                        claim_generation, filling, waiting.relayed_at);
-                allowed_chunks := allowed_chunks - 1;
-                RETURN NEXT;
-            END LOOP;
-
-            IF take < waiting.size THEN
-                INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
-                                         crashes, replay, relayed_at, ordering_key, state)
-                VALUES (waiting.id + take, subscription, waiting.events[take + 1 :], waiting.first_event,
-                        waiting.last_event, waiting.due_at, waiting.crashes, waiting.replay,
-                        waiting.relayed_at, waiting.ordering_key,
-                        CASE WHEN keyed THEN 'blocked' ELSE source_state END);
-                offer_again := offer_again OR request.offers IS NOT NULL AND NOT keyed;
-            END IF;
         END LOOP;
-        CLOSE candidates;
+        CLOSE pieces;
 
         IF taken > 0 AND options.rate_step_ns IS NOT NULL THEN
             UPDATE outbox_subscriptions
             SET rate_next_ns = options.rate_next_ns + taken * options.rate_step_ns
             WHERE id = request.subscription;
         END IF;
-        IF request.offers IS NULL THEN
+        IF takes_turns AND request.max_crashes IS NULL THEN
+            first_due := outbox_v2_first_turn(subscription, request.since);
+        ELSIF request.offers IS NULL THEN
             SELECT due_at INTO first_due FROM outbox_jobs
             WHERE state = source_state AND state <> '' AND subscription_id = request.subscription
               AND due_at >= request.since

@@ -1,7 +1,8 @@
 
 -- Marks for Redis those of the first `breadth` due chunks of each subscription that are not on offer.
 -- Once one offer is older than `again_ms`, all of that subscription's are made `afresh`, to replace
--- what Redis holds. The last row has no chunk, and tells when the first chunk is due.
+-- what Redis holds. The last row has no chunk, and tells when the first chunk is due. A subscription that
+-- takes turns is claimed straight from SQL, so a few offers do, to tell workers of that.
 CREATE FUNCTION outbox_v2_offer(breadth integer, again_ms bigint, since bigint)
 RETURNS TABLE (
     subscription bigint, chunk bigint, jobs bigint, afresh boolean, first_due bigint, at_ms bigint
@@ -22,7 +23,10 @@ BEGIN
         FROM outbox_subscriptions s, LATERAL (
             SELECT id, subscription_id, due_at, offered_at FROM outbox_jobs
             WHERE state = 'ready' AND subscription_id = s.id AND due_at >= since
-            ORDER BY due_at, id LIMIT breadth
+            ORDER BY due_at, id
+            LIMIT coalesce((SELECT 8 FROM outbox_turns
+                            WHERE subscription_id = s.id AND subscription_id <> 0
+                              AND priority = ANY ('{1, 0, -1}') AND due_at >= at_ms - 2000 LIMIT 1), breadth)
         ) AS head
         WHERE NOT s.paused AND s.queue NOT IN (SELECT queue FROM outbox_paused_queues)
     ) AS heads;

@@ -3,11 +3,12 @@
 -- no lock. They pin their plans to indexes, because a queue's statistics are always out of date.
 
 -- Turns one batch of due events into jobs, by the rules of the engine's `queue/fan_out.rs`.
--- `since` is the low watermark: no event that was due before it is pending.
+-- `since` is the low watermark: no event that was due before it is pending. It takes the oldest events, or
+-- the `chosen` ones if there are any.
 CREATE FUNCTION outbox_v2_relay(
-    sender bigint, batch integer, since float8,
+    sender bigint, batch integer, since float8, chosen bigint[],
     OUT relayed bigint, OUT more boolean, OUT subscriptions bigint[], OUT unhandled text[],
-    OUT next_in_ms bigint, OUT unsubscribed boolean
+    OUT next_in_ms bigint, OUT unsubscribed boolean, OUT keep_order boolean
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -15,7 +16,6 @@ AS $$
 DECLARE
     watermark timestamptz := to_timestamp(since);
     moment timestamptz;
-    keep_order boolean;
     has_patterns boolean;
     picked tid[];
     held_keys text[];
@@ -42,7 +42,10 @@ BEGIN
     END IF;
 
     moment := clock_timestamp();
-    LOOP
+    IF chosen <> '{}' THEN
+        picked := outbox_v2_pick_chosen(chosen, moment, keep_order);
+    END IF;
+    WHILE chosen = '{}' LOOP
         picked := ARRAY(
             SELECT ctid FROM outbox_events
             WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
@@ -126,36 +129,55 @@ BEGIN
             status = CASE WHEN allow_unhandled OR event_type IN (SELECT event_type FROM routes)
                           THEN 'dispatched' ELSE 'dead' END
         WHERE ctid = ANY (picked)
-        RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due
+        RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due,
+                  coalesce(tenant, '') COLLATE "C" AS tenant, coalesce(priority, 0)::smallint AS priority
     ), by_type AS (
-        SELECT event_type COLLATE "C" AS event_type, array_agg(id) AS events,
+        SELECT event_type COLLATE "C" AS event_type, tenant, priority, array_agg(id) AS events,
                min(id) AS first_event, max(id) AS last_event, bool_or(status = 'dead') AS has_dead
-        FROM marked GROUP BY 1
+        FROM marked GROUP BY 1, 2, 3
+    ), lines AS (
+        SELECT min(tenant) AS tenant, min(priority) AS priority, count(DISTINCT (tenant, priority)) > 1 AS are_mixed
+        FROM by_type
+    ), keyed AS NOT MATERIALIZED (
+        SELECT subscription_id, ordering_key COLLATE "C" AS ordering_key, tenant, priority, id, due
+        FROM marked JOIN routes USING (event_type) WHERE keep_order AND ordered
     ), groups AS (
-        SELECT subscription_id, NULL AS ordering_key, events, first_event, last_event
+        SELECT subscription_id, NULL::text COLLATE "C" AS ordering_key, tenant, priority, 1::bigint AS run, events,
+               first_event, last_event
         FROM by_type JOIN routes USING (event_type) WHERE NOT ordered
         UNION ALL
-        SELECT subscription_id, ordering_key COLLATE "default", events, first_event, last_event
-        FROM (SELECT subscription_id, ordering_key COLLATE "C" AS ordering_key,
-                     array_agg(id ORDER BY due, id) AS events,
-                     min(id) AS first_event, max(id) AS last_event
-              FROM marked JOIN routes USING (event_type) WHERE keep_order AND ordered GROUP BY 1, 2
-             ) AS by_key
+        SELECT subscription_id, ordering_key, (SELECT tenant FROM lines), (SELECT priority FROM lines), 1,
+               array_agg(id ORDER BY due, id), min(id), max(id)
+        FROM keyed WHERE keep_order AND NOT (SELECT are_mixed FROM lines) GROUP BY 1, 2
+        UNION ALL
+        -- A key's events are cut wherever their tenant or priority changes.
+        SELECT subscription_id, ordering_key, tenant, priority, run, array_agg(id ORDER BY due, id), min(id), max(id)
+        FROM (SELECT *, CASE WHEN ordering_key IS NULL THEN 1
+                             ELSE count(*) FILTER (WHERE begins_run) OVER of_key END AS run
+              FROM (SELECT *, (tenant, priority) IS DISTINCT FROM (lag(tenant) OVER of_key, lag(priority) OVER of_key)
+                              AS begins_run
+                    FROM keyed WINDOW of_key AS (PARTITION BY subscription_id, ordering_key ORDER BY due, id)) AS steps
+              WINDOW of_key AS (PARTITION BY subscription_id, ordering_key ORDER BY due, id)) AS runs
+        WHERE keep_order AND (SELECT are_mixed FROM lines) GROUP BY 1, 2, 3, 4, 5
     ), made AS (
-        INSERT INTO outbox_jobs
-            (subscription_id, ordering_key, events, first_event, last_event, due_at, relayed_at, state)
-        SELECT subscription_id, ordering_key, events[start : start + 199], first_event, last_event,
+        INSERT INTO outbox_jobs (subscription_id, ordering_key, tenant, priority, events, first_event, last_event,
+                                 due_at, relayed_at, state)
+        SELECT subscription_id, ordering_key, tenant, priority, events[start : start + 199], first_event, last_event,
                outbox_ms(moment), outbox_ms(moment),
                CASE WHEN ordering_key IS NULL THEN 'ready'
-                    WHEN start > 1 OR (SELECT true FROM outbox_jobs j
-                                       WHERE j.ordering_key = groups.ordering_key COLLATE "default"
-                                         AND j.subscription_id BETWEEN groups.subscription_id
-                                                                   AND groups.subscription_id
-                                       ORDER BY j.subscription_id DESC, j.id DESC LIMIT 1) THEN 'blocked'
+                    WHEN start > 1 OR run > 1 THEN 'blocked'
+                    WHEN (SELECT true FROM outbox_jobs j
+                          WHERE j.ordering_key = groups.ordering_key COLLATE "default"
+                            AND j.subscription_id BETWEEN groups.subscription_id AND groups.subscription_id
+                          ORDER BY j.subscription_id DESC, j.id DESC LIMIT 1) THEN 'blocked'
                     ELSE 'ready' END
         FROM groups, generate_series(1, cardinality(events), 200) AS start
-        ORDER BY start
-        RETURNING subscription_id
+        ORDER BY run, start, first_event
+        RETURNING id, subscription_id, tenant, priority, state
+    ), turns AS (
+        INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
+        SELECT subscription_id, tenant, priority, outbox_ms(clock_timestamp()), outbox_ms(moment) FROM made
+        WHERE state = 'ready' AND (tenant <> '' OR priority <> 0) GROUP BY 1, 2, 3 ORDER BY min(id)
     )
     SELECT (SELECT sum(cardinality(events)) FROM by_type),
            ARRAY(SELECT DISTINCT subscription_id FROM made),

@@ -1,7 +1,8 @@
 
 -- Records what became of a worker's jobs, by the rules of the engine's `queue/settle.rs`.
 -- `settlements` has, for each chunk: the jobs `leaving` it (all, if absent), those of them that are
--- `requeued` as chunks of their own, and whether this is the `last` word on the chunk.
+-- `requeued` as chunks of their own, whether this is the `last` word on the chunk, and whether its
+-- handler is `limited`.
 -- A chunk that is no longer the worker's is left alone, and saying the same twice changes nothing.
 -- `returned_to` is the earliest due time of the jobs that went back to their old places.
 CREATE FUNCTION outbox_v2_settle(sender bigint, worker bigint, settlements jsonb, OUT returned_to bigint)
@@ -15,6 +16,7 @@ DECLARE
     chunk outbox_jobs;
     members bigint[];
     place integer;
+    first_ready bigint;
     woken bigint[] := '{}';
 BEGIN
     IF settlements @> '[{"keyed": true}]' THEN
@@ -26,7 +28,7 @@ BEGIN
 
     FOR settlement IN
         SELECT * FROM jsonb_to_recordset(settlements)
-            AS s (chunk bigint, generation bigint, leaving bigint[], last boolean, requeued jsonb)
+            AS s (chunk bigint, generation bigint, leaving bigint[], last boolean, limited boolean, requeued jsonb)
     LOOP
         DELETE FROM outbox_jobs
         WHERE id = settlement.chunk AND owner = worker AND generation = settlement.generation
@@ -39,7 +41,8 @@ BEGIN
             CONTINUE WHEN NOT FOUND;
             IF settlement.last THEN
                 -- A job is unaccounted for, so an earlier write was undone.
-                UPDATE outbox_jobs SET state = 'ready', owner = NULL, generation = NULL WHERE id = chunk.id;
+                UPDATE outbox_jobs SET state = 'ready', due_at = due_at, owner = NULL, generation = NULL
+                WHERE id = chunk.id;
                 returned_to := least(returned_to, chunk.due_at);
                 CONTINUE;
             END IF;
@@ -51,6 +54,7 @@ BEGIN
 
         IF settlement.requeued IS NOT NULL THEN
             place := 0;
+            first_ready := NULL;
             FOR requeue IN
                 SELECT * FROM jsonb_to_recordset(settlement.requeued) AS r (
                     events bigint[], state text, attempts bigint, crashes bigint, delay_ms bigint,
@@ -61,7 +65,7 @@ BEGIN
                 CONTINUE WHEN members = '{}';
                 INSERT INTO outbox_jobs (id, subscription_id, events, first_event, last_event, due_at,
                                          attempts, crashes, ordering_key, state, error, needs,
-                                         needs_version, replay, relayed_at)
+                                         needs_version, replay, relayed_at, tenant, priority)
                 SELECT CASE WHEN chunk.ordering_key IS NOT NULL THEN chunk.id + place
                             ELSE nextval('outbox_jobs_id_seq') END,
                        chunk.subscription_id, members, min(member), max(member),
@@ -70,14 +74,33 @@ BEGIN
                        CASE WHEN chunk.ordering_key IS NOT NULL AND place > 0 THEN 'blocked'
                             ELSE requeue.state END,
                        coalesce(requeue.error, chunk.error), requeue.needs, requeue.needs_version,
-                       chunk.replay, chunk.relayed_at
+                       chunk.replay, chunk.relayed_at, chunk.tenant, chunk.priority
                 FROM unnest(members) AS member;
                 place := place + 1;
+                IF requeue.state = 'ready' THEN
+                    first_ready := least(first_ready, coalesce(outbox_now() + requeue.delay_ms, chunk.due_at));
+                END IF;
                 IF requeue.delay_ms IS NULL THEN
                     returned_to := least(returned_to, chunk.due_at);
                 END IF;
             END LOOP;
+            IF first_ready IS NOT NULL AND (chunk.tenant <> '' OR chunk.priority <> 0) THEN
+                INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
+                VALUES (chunk.subscription_id, chunk.tenant, chunk.priority,
+                        greatest(first_ready, outbox_now()), first_ready);
+            END IF;
             woken := array_remove(woken, chunk.subscription_id) || chunk.subscription_id;
+        END IF;
+
+        IF settlement.limited AND settlement.last THEN
+            -- The tenant may have been at its `tenant_concurrency`, so its lines get a turn now.
+            INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at)
+            SELECT chunk.subscription_id, chunk.tenant, level, outbox_now()
+            FROM unnest(ARRAY[1, 0, -1]::smallint[]) AS level
+            WHERE (SELECT tenant_concurrency IS NOT NULL FROM outbox_subscriptions WHERE id = chunk.subscription_id)
+              AND (SELECT true FROM outbox_turns
+                   WHERE subscription_id = chunk.subscription_id AND tenant = chunk.tenant AND priority = level
+                     AND due_at > outbox_now() - 2000 LIMIT 1);
         END IF;
 
         IF chunk.ordering_key IS NOT NULL AND settlement.last THEN

@@ -1,5 +1,5 @@
 
--- Every change to an existing table only touches the catalog, so its cost does not follow the rows.
+-- No change reads the events, so the cost does not follow their number. Two indexes read the chunks.
 
 -- The schema serves workers from protocol `max(coalesce(oldest_protocol, version))` on.
 ALTER TABLE outbox_migrations ADD COLUMN oldest_protocol bigint;
@@ -30,8 +30,8 @@ CREATE VIEW outbox_reserved_types (prefix, unhandled) AS
 VALUES ('bullmq:', 'no relay has registered the BullMQ queue '),
        ('outbox:', 'no handler can take the reserved type outbox:');
 
--- The one change that reads rows. It only speeds up `erase`, so it is left out where it would keep
--- publishers waiting. `doctor` then says how to add it.
+-- This index only speeds up `erase`, so it is left out where building it would keep publishers
+-- waiting. `doctor` then says how to add it.
 DO $$ BEGIN
     IF pg_relation_size('outbox_jobs') < 32 << 20 THEN
         CREATE INDEX outbox_jobs_wide ON outbox_jobs (last_event) WHERE last_event - first_event > 20000;

@@ -33,3 +33,29 @@ CREATE TABLE outbox_turns (
     priority        smallint NOT NULL,
     tenant          text NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+
+-- The predicates of the first two are always true. Each keeps the planner from choosing its index for
+-- the queries of the others.
+CREATE INDEX outbox_turns_due ON outbox_turns (subscription_id, priority, due_at, id) WHERE subscription_id <> 0;
+CREATE INDEX outbox_turns_line ON outbox_turns (subscription_id, tenant, priority, due_at)
+    WHERE tenant IS NOT NULL AND priority IS NOT NULL;
+CREATE INDEX outbox_turns_rate ON outbox_turns (subscription_id, tenant, due_at) WHERE rate_next_ns IS NOT NULL;
+-- A query that says `state || ''` can use only this index, and one that says `state` only that of states.
+CREATE INDEX outbox_jobs_line ON outbox_jobs (subscription_id, tenant, priority, due_at, id)
+    WHERE state || '' = 'ready';
+
+-- Whatever makes a stored chunk ready also sets its `due_at`, and so gives its line a turn. A claim sets
+-- none, and pays nothing for this. Whatever inserts a chunk has to add the turn itself.
+CREATE FUNCTION outbox_add_turn() RETURNS trigger LANGUAGE plpgsql
+AS $$
+BEGIN
+    INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
+    VALUES (NEW.subscription_id, NEW.tenant, NEW.priority,
+            greatest(NEW.due_at, outbox_ms(clock_timestamp())), NEW.due_at);
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER outbox_add_turn AFTER UPDATE OF due_at ON outbox_jobs
+    FOR EACH ROW WHEN (NEW.state = 'ready' AND (NEW.tenant <> '' OR NEW.priority <> 0))
+    EXECUTE FUNCTION outbox_add_turn();

@@ -32,3 +32,25 @@ CREATE TABLE outbox_turns (
     priority        INTEGER NOT NULL,
     tenant          TEXT NOT NULL
 );
+
+CREATE INDEX outbox_turns_due ON outbox_turns (subscription_id, priority, due_at);
+CREATE INDEX outbox_turns_line ON outbox_turns (subscription_id, tenant, priority, due_at);
+CREATE INDEX outbox_turns_rate ON outbox_turns (subscription_id, tenant) WHERE rate_next_ns IS NOT NULL;
+CREATE INDEX outbox_jobs_line ON outbox_jobs (subscription_id, tenant, priority, due_at, id)
+    WHERE state || '' = 'ready';
+
+CREATE TRIGGER outbox_add_turn_for_new AFTER INSERT ON outbox_jobs
+WHEN NEW.state = 'ready' AND (NEW.tenant <> '' OR NEW.priority <> 0)
+BEGIN
+    INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
+    VALUES (NEW.subscription_id, NEW.tenant, NEW.priority,
+            max(NEW.due_at, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)), NEW.due_at);
+END;
+
+CREATE TRIGGER outbox_add_turn AFTER UPDATE OF due_at ON outbox_jobs
+WHEN NEW.state = 'ready' AND (NEW.tenant <> '' OR NEW.priority <> 0)
+BEGIN
+    INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
+    VALUES (NEW.subscription_id, NEW.tenant, NEW.priority,
+            max(NEW.due_at, CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)), NEW.due_at);
+END;

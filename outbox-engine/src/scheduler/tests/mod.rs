@@ -5,3 +5,4 @@ mod neighbours;
 mod rates;
 mod simulation;
 mod slots;
+mod tenants;

@@ -1,15 +1,17 @@
 //! A scheduler with a fake clock, and a queue in memory that follows the rules.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use outbox_core::engine_api::EventId;
 
-use crate::convert::{millis, to_i64};
-use crate::queue::chunk::{ChunkIds, JobChunk, MAX_CHUNK_JOBS};
-use crate::queue::claim::{Claim, ClaimedChunk, Cutter, Grant, Policy, Request};
+use crate::convert::{duration, millis, to_i64};
+use crate::queue::backlog::{Demand, Taken, count_jobs};
+use crate::queue::chunk::{ChunkIds, JobChunk, MAX_CHUNK_JOBS, NORMAL};
+use crate::queue::claim::{Claim, Grant, Policy, Request};
 use crate::queue::limits::Limits;
+use crate::queue::memory_backlog::MemoryBacklog;
 use crate::queue::outcome::{NextState, Outcome, PerJob};
 use crate::queue::settle::{Requeue, Settlement};
 use crate::queue::state::JobState;
@@ -35,10 +37,14 @@ pub struct Handler {
     pub is_bad: fn(i64) -> bool,
     /// How the database answers the settlements of its jobs.
     pub refusal: Option<Refusal>,
-    limits: Limits,
-    waiting: VecDeque<JobChunk>,
+    /// Which tenants' calls never return.
+    pub hangs: fn(&str) -> bool,
+    pub limits: Limits,
+    backlog: MemoryBacklog,
     /// The time of each call, from the start of the simulation.
     pub starts: Vec<Duration>,
+    /// The tenant and the priority of each of them.
+    pub lines: Vec<(String, i64)>,
     /// Jobs that went back to the database. They are not handed out again.
     pub requeued: Vec<Requeue>,
 }
@@ -77,8 +83,10 @@ impl Simulation {
             call_time,
             is_bad: |_| false,
             refusal: None,
-            waiting: VecDeque::new(),
+            hangs: |_| false,
+            backlog: MemoryBacklog::default(),
             starts: Vec::new(),
+            lines: Vec::new(),
             requeued: Vec::new(),
         };
         let handlers: Vec<_> = handlers.into_iter().map(handler).collect();
@@ -112,12 +120,23 @@ impl Simulation {
         self.scheduler.hold_lease(WORKER, self.now() + lease, self.now());
     }
 
+    /// It is far past 0, which stands for a rate that was never used.
+    fn database_time(&self) -> i64 {
+        millis(self.elapsed + 3600 * SECOND)
+    }
+
     pub fn publish(&mut self, handler: usize, jobs: usize) {
+        self.publish_as(handler, "", NORMAL, jobs);
+    }
+
+    pub fn publish_as(&mut self, handler: usize, tenant: &str, priority: i64, jobs: usize) {
+        let now = self.database_time();
         let events: Vec<_> = (self.last_event + 1..).take(jobs).collect();
         self.last_event += to_i64(jobs);
         for events in events.chunks(MAX_CHUNK_JOBS) {
-            let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), 0);
-            self.handlers[handler].waiting.push_back(chunk);
+            let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), now);
+            let chunk = JobChunk { tenant: tenant.to_owned(), priority, ..chunk };
+            self.handlers[handler].backlog.add(chunk, now);
         }
         self.scheduler.expect(to_i64(handler), self.now());
     }
@@ -148,10 +167,13 @@ impl Simulation {
         } else if self.scheduler.start_call(slot, call.policy.timeout, now) {
             let handler = &mut self.handlers[call.handler];
             handler.starts.push(self.elapsed);
+            let chunk = &self.scheduler.in_flight().get(call.first().chunk).unwrap().claimed;
+            handler.lines.push((chunk.tenant.clone(), chunk.priority));
+            let takes = if (handler.hangs)(&chunk.tenant) { FOREVER } else { handler.call_time };
             let fails = call.jobs.iter().any(|job| (handler.is_bad)(job.payload.id().row));
             let outcome = if fails { Outcome::Failed("no".into()) } else { Outcome::Succeeded };
             let next = call.next_states(PerJob::All(outcome), 0.0);
-            self.running.insert(slot, (self.elapsed + handler.call_time, next));
+            self.running.insert(slot, (self.elapsed + takes, next));
         } else if let Some(next) =
             self.scheduler.finish_call(slot, &PerJob::All(NextState::Return), now)
         {
@@ -205,25 +227,19 @@ impl Simulation {
 
     fn grant(&mut self, claim: &Claim, request: &Request) -> Grant {
         let index = usize::try_from(request.subscription).unwrap();
-        let Handler { spec, limits, waiting, .. } = &mut self.handlers[index];
-        // The database's clock is far past 0, which stands for a rate that was never used.
-        let now_ms = millis(self.elapsed + 3600 * SECOND);
-        let (allowed, limited) = (limits.allow(request, now_ms), limits.is_limited());
-        let mut cutter = Cutter::new(claim, request, limited, allowed);
-        let mut chunks = Vec::new();
-        while cutter.jobs_wanted() > 0
-            && let Some(first) = waiting.pop_front()
-        {
-            for piece in cutter.cut(first) {
-                match piece.state {
-                    JobState::Running => chunks.push(ClaimedChunk::of(&piece)),
-                    _ => waiting.push_front(piece),
-                }
-            }
-        }
+        let now = self.database_time();
+        let Handler { spec, limits, backlog, .. } = &mut self.handlers[index];
+        let demand = Demand { claim, request, limits: *limits, now };
+        let Taken { chunks, takes_turns } = backlog.grant(demand);
+        // Only what waits is kept, so no `concurrency` is simulated.
+        backlog.chunks.retain(|_, chunk| chunk.state != JobState::Running);
         self.handler_of_chunk.extend(chunks.iter().map(|chunk| (chunk.id, index)));
-        let jobs = chunks.iter().map(|chunk| chunk.events.len()).sum();
-        limits.rate_next_ns = limits.rate_after(jobs, now_ms).unwrap_or(limits.rate_next_ns);
+        limits.rate_next_ns =
+            limits.rate_after(count_jobs(&chunks), now).unwrap_or(limits.rate_next_ns);
+        let next_due = match takes_turns {
+            true => backlog.turns.iter().map(|(.., turn)| turn.due_at).min(),
+            false => backlog.first_due(None),
+        };
         Grant {
             subscription: request.subscription,
             chunks,
@@ -232,11 +248,13 @@ impl Simulation {
                 backoff: spec.backoff,
                 backoff_list: Default::default(),
                 timeout: spec.timeout,
-                limited,
+                limited: limits.is_limited(),
+                has_concurrency: false,
             },
-            refused_for: allowed.refused_for,
-            next_due: waiting.front().map(|_| Duration::ZERO),
+            refused_for: demand.allowance().refused_for,
+            next_due: next_due.map(|due| duration(due - now)),
             offer_again: false,
+            takes_turns,
         }
     }
 }

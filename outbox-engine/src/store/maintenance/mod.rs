@@ -5,12 +5,14 @@ mod held;
 mod held_handlers;
 mod missing;
 mod routes;
+mod turns;
 
 use std::time::Duration;
 
 use serde::Deserialize;
 
 pub(crate) use held::Released;
+pub(crate) use turns::TurnCheck;
 
 use super::dead_letters::HANDLER_IS_LATE_BY;
 use super::error::Result;

@@ -15,6 +15,7 @@ use crate::queue::backoff::BackoffList;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
 use crate::queue::fan_out::Relayed;
+use crate::queue::look_ahead::{Group, Position, Survey, Window};
 use crate::queue::settle::Settlement;
 use crate::store::error::Result;
 use crate::store::events::EventRow;
@@ -32,15 +33,18 @@ struct RequestSince<'r> {
 
 #[async_trait]
 impl JobQueue for Postgres {
-    async fn relay(&self) -> Result<Relayed> {
+    async fn relay(&self, chosen: &[i64]) -> Result<Relayed> {
         let since = self.watermarks.lock().events(self.connections.failures());
-        let query = "SELECT * FROM outbox_v2_relay($1, $2::integer, $3)";
-        let parameters = [Int(self.sender), Int(to_i64(self.relay_batch.get())), Float(since)];
+        let query = "SELECT * FROM outbox_v2_relay($1, $2::integer, $3, $4)";
+        let batch = self.relay_batch.get();
+        let chosen = &chosen[..chosen.len().min(batch)];
+        let parameters = [Int(self.sender), Int(to_i64(batch)), Float(since), Ints(chosen)];
         let row = self.relay_batch.adjust(self.connections.fetch_one(query, &parameters)).await?;
         let relayed = Relayed {
             unsubscribed: or_default(&row, "unsubscribed")?,
             events: to_usize(or_default(&row, "relayed")?),
             more: or_default(&row, "more")?,
+            keeps_order: or_default(&row, "keep_order")?,
             subscriptions: or_default(&row, "subscriptions")?,
             unhandled: or_default(&row, "unhandled")?,
             next_due: row.try_get::<Option<i64>, _>("next_in_ms")?.map(duration),
@@ -49,6 +53,31 @@ impl JobQueue for Postgres {
             self.watermarks.lock().note_relayed();
         }
         Ok(relayed)
+    }
+
+    async fn survey(&self, window: Window) -> Result<Survey> {
+        let since = self.watermarks.lock().events(self.connections.failures());
+        let Position(due_us, id) = match window {
+            Window::After(position, _) => position,
+            Window::Oldest(_) | Window::Newest(_) => Position((since * 1e6) as i64, 0),
+        };
+        let query = "SELECT * FROM outbox_v2_survey($1, $2, $3, $4)";
+        let from_end = matches!(window, Window::Newest(_));
+        let parameters = [Int(due_us), Int(id), Int(to_i64(window.events())), Bool(from_end)];
+        let lossy = |text: Option<&[u8]>| String::from_utf8_lossy(text.unwrap_or_default()).into();
+        let mut survey = Survey::default();
+        for row in self.connections.fetch(query, &parameters).await? {
+            let group = Group {
+                event_type: lossy(stored_text(&row, "group_type")?),
+                tenant: lossy(stored_text(&row, "group_tenant")?),
+                priority: row.try_get("group_priority")?,
+            };
+            let events: Vec<i64> = row.try_get("events")?;
+            let end = Position(row.try_get("last_due_us")?, events.last().copied().unwrap_or(0));
+            (survey.end, survey.now_us) = (survey.end.max(end), row.try_get("now_us")?);
+            survey.groups.push((group, events));
+        }
+        Ok(survey)
     }
 
     async fn claim(&self, claim: &Claim, detail: Detail) -> Result<(Vec<Grant>, Payloads)> {
@@ -69,6 +98,8 @@ impl JobQueue for Postgres {
                     id,
                     events: row.try_get("chunk_events")?,
                     keyed: row.try_get("keyed")?,
+                    tenant: row.try_get("chunk_tenant")?,
+                    priority: row.try_get("chunk_priority")?,
                     replay: row.try_get("chunk_replay")?,
                     relayed_at: row.try_get("chunk_relayed_at")?,
                     attempts: row.try_get("chunk_attempts")?,
@@ -140,7 +171,8 @@ impl Postgres {
     fn grant(&self, request: &Request, chunks: Vec<ClaimedChunk>, row: &PgRow) -> Result<Grant> {
         let (first_due, now): (Option<i64>, i64) =
             (row.try_get("first_due")?, row.try_get("at_ms")?);
-        if !request.is_for_suspects() && request.offers.is_none() {
+        let takes_turns: bool = row.try_get("takes_turns")?;
+        if !request.is_for_suspects() && (request.offers.is_none() || takes_turns) {
             self.watermarks.lock().claims(request.subscription).end_scan(first_due, now);
         }
         Ok(Grant {
@@ -152,10 +184,12 @@ impl Postgres {
                 backoff_list: BackoffList::read(row.try_get("backoffs")?)?,
                 timeout: duration(row.try_get("timeout")?),
                 limited: row.try_get("limited")?,
+                has_concurrency: row.try_get("has_concurrency")?,
             },
             refused_for: row.try_get::<Option<i64>, _>("refused_ms")?.map(duration),
             next_due: first_due.map(|due| duration(due - now)),
             offer_again: row.try_get("offer_again")?,
+            takes_turns,
         })
     }
 }

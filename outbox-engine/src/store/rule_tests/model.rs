@@ -28,6 +28,11 @@ pub(super) fn key(event: i64) -> Option<String> {
     (event % 2 == 0).then(|| (event / 2 % KEYS).to_string())
 }
 
+/// The tenant and the priority of an event. They change within a key, now and then.
+pub(super) fn line(event: i64) -> (&'static str, i64) {
+    [("", 0), ("a", 0), ("b", 0), ("a", 1), ("", 0), ("a", 0), ("", -1)][(event / 11 % 7) as usize]
+}
+
 /// How a job that has spent these attempts ends this time.
 pub(super) fn random_ending(random: &mut Rng, attempts: i64) -> NextState {
     let (error, after) = ("no".to_owned(), Duration::ZERO);

@@ -7,11 +7,13 @@ use fastrand::Rng;
 use outbox_core::engine_api::AnyPool;
 use sqlx::{AssertSqlSafe, Executor};
 
-use super::model::{ATTEMPTS, Expected, Model, key, random_ending};
+use super::model::{ATTEMPTS, Expected, Model, key, line, random_ending};
 use super::snapshot::Snapshot;
+use crate::queue::backlog::Demand;
 use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{Claim, Filling, Grant, Request};
+use crate::queue::claim::{Claim, Filling, Grant, Request, Reserved};
 use crate::queue::fan_out::{DueEvent, Route, Routes};
+use crate::queue::limits::Limits;
 use crate::queue::outcome::{NextState, PerJob};
 use crate::queue::selector::Selector;
 use crate::queue::settle::Settlement;
@@ -41,7 +43,9 @@ pub(super) struct Walk {
     store: Store,
     registration: Registration,
     subscription: i64,
-    concurrency: Option<i64>,
+    /// Every other walk is of a program with neither tenants nor priorities.
+    has_tenants: bool,
+    limits: Limits,
     model: Model,
     stored: Snapshot,
     published: i64,
@@ -69,7 +73,8 @@ impl Walk {
                 uses_redis: false,
                 subscriptions: vec![(recorded.remove(0), true)],
             },
-            concurrency: None,
+            has_tenants: seed % 2 == 1,
+            limits: Limits::default(),
             model: Model::default(),
             stored: Snapshot::read(&store).await,
             published: 0,
@@ -94,10 +99,7 @@ impl Walk {
                     evicted.push(std::mem::replace(worker, self.register().await));
                 }
                 18 => self.revive().await,
-                19 => {
-                    let limit = self.random.bool().then(|| self.random.i64(1..40));
-                    self.set_concurrency(limit).await;
-                }
+                19 => self.change_limits().await,
                 _ => {
                     for late in &mut evicted {
                         self.work(late, false).await;
@@ -107,7 +109,7 @@ impl Walk {
             self.check_counts().await;
         }
 
-        self.set_concurrency(None).await;
+        self.set_limits(Limits::default()).await;
         self.work(&mut workers[1], true).await;
         self.revive().await;
         let worker = &mut workers[0];
@@ -134,6 +136,7 @@ impl Walk {
     async fn observe(&mut self, transitions: &[Transition]) -> Snapshot {
         let before = std::mem::replace(&mut self.stored, Snapshot::read(&self.store).await);
         self.stored.assert_reached(&before, transitions);
+        self.stored.assert_has_turns();
         before
     }
 
@@ -143,19 +146,44 @@ impl Walk {
         Worker { id: self.counter, in_flight: InFlight::default(), open: Vec::new() }
     }
 
-    async fn set_concurrency(&mut self, limit: Option<i64>) {
-        self.concurrency = limit;
-        let limit = limit.map_or("NULL".into(), |limit| limit.to_string());
-        self.execute(format!("UPDATE outbox_subscriptions SET concurrency = {limit}")).await;
+    async fn change_limits(&mut self) {
+        let (random, has_tenants) = (&mut self.random, self.has_tenants);
+        let limits = Limits {
+            concurrency: random.bool().then(|| random.i64(1..40)),
+            tenant_concurrency: (has_tenants && random.bool()).then(|| random.i64(1..6)),
+            // One start an hour, so that how long the test takes makes no difference.
+            tenant_rate_step_ns: (has_tenants && random.u8(..4) == 0).then_some(3_600_000_000_000),
+            has_paused_tenants: has_tenants && random.bool(),
+            ..Limits::default()
+        };
+        self.set_limits(limits).await;
+    }
+
+    async fn set_limits(&mut self, limits: Limits) {
+        self.limits = limits;
+        let [all, each, step] =
+            [limits.concurrency, limits.tenant_concurrency, limits.tenant_rate_step_ns]
+                .map(|limit| limit.map_or("NULL".into(), |limit| limit.to_string()));
+        self.execute(format!(
+            "UPDATE outbox_subscriptions
+             SET concurrency = {all}, tenant_concurrency = {each}, tenant_rate_step_ns = {step};
+             DELETE FROM outbox_paused_tenants;
+             INSERT INTO outbox_paused_tenants SELECT 'b', 0 WHERE {}",
+            limits.has_paused_tenants
+        ))
+        .await;
     }
 
     async fn publish(&mut self) {
         // Now and then, more than fit in one chunk.
         let count = if self.random.u8(..8) == 0 { 450 } else { self.random.i64(1..30) };
+        let line = |id| if self.has_tenants { line(id) } else { ("", 0) };
         let due = |id| DueEvent {
             id,
             event_type: "step".into(),
             ordering_key: key(id),
+            tenant: line(id).0.into(),
+            priority: line(id).1,
             allow_unhandled: false,
         };
         let events: Vec<_> = (self.published + 1..=self.published + count).map(due).collect();
@@ -163,14 +191,14 @@ impl Walk {
         self.model
             .0
             .extend(events.iter().map(|event| (event.id, Expected::Waiting { attempts: 0 })));
-        let row = |event: &DueEvent| match &event.ordering_key {
-            Some(key) => format!("('step', '0', '{key}')"),
-            None => "('step', '0', NULL)".into(),
+        let row = |DueEvent { ordering_key, tenant, priority, .. }: &DueEvent| {
+            let key = ordering_key.as_deref().unwrap_or_default();
+            format!("('step', '0', nullif('{key}', ''), nullif('{tenant}', ''), {priority})")
         };
         let rows = events.iter().map(row).collect::<Vec<_>>().join(",");
-        let insert = "INSERT INTO outbox_events (event_type, payload, ordering_key) VALUES";
+        let insert = "INSERT INTO outbox_events (event_type, payload, ordering_key, tenant, priority) VALUES";
         self.execute(format!("{insert} {rows}")).await;
-        assert_eq!(self.store.queue.relay().await.unwrap().events, events.len());
+        assert_eq!(self.store.queue.relay(&[]).await.unwrap().events, events.len());
 
         let (selector, subscription) = (Selector::new("step"), self.subscription);
         let routes = vec![Route { selector, subscription, ordered: true }];
@@ -186,17 +214,33 @@ impl Walk {
         let jobs = if max_crashes.is_some() { 1 } else { size() * 3 };
         let request = Request::new(self.subscription, jobs, size());
         let batch = (size() <= 2).then(|| Filling { call: size() as i64 % 2, room: size() });
-        let request = Request { max_keyed_chunk: size(), max_crashes, batch, ..request };
+        let reserved = Reserved { low: size() % 7, normal: size() % 2 };
+        let request = Request { max_keyed_chunk: size(), max_crashes, batch, reserved, ..request };
+        let passed_over = (size() == 1 && size() > 2).then(|| vec!["a".to_owned()]);
+        let request = Request { passed_over, ..request };
+        let now = self.make_turns_due().await;
         let claim = Claim { worker: worker.id, generation: self.counter, requests: vec![request] };
         let grant = self.send(&claim).await;
 
         let before = self.observe(&[Transition::Claim]).await;
-        self.stored.assert_same(&before.after_claim(&claim, self.concurrency));
+        let demand =
+            Demand { claim: &claim, request: &claim.requests[0], limits: self.limits, now };
+        let expected = before.after_claim(demand, &["b"][..self.limits.has_paused_tenants.into()]);
+        self.stored.assert_same(&expected);
+        self.stored.assert_same_turns(&expected);
         let taken = grant.chunks.iter().map(|chunk| chunk.events.len()).sum();
         assert!(taken <= jobs);
         grant.chunks.iter().for_each(|chunk| self.model.claim(chunk, worker.id));
         self.admit(worker, &claim, grant).await;
         taken
+    }
+
+    /// Takes the clock out of which turns are due, and returns the database's time.
+    async fn make_turns_due(&mut self) -> i64 {
+        let now: i64 = self.store.sql.scalar("SELECT {now} AS now", &[]).await.unwrap();
+        self.execute(format!("UPDATE outbox_turns SET due_at = {now} WHERE due_at > {now}")).await;
+        self.stored = Snapshot::read(&self.store).await;
+        now
     }
 
     async fn send(&self, claim: &Claim) -> Grant {
@@ -278,7 +322,7 @@ impl Walk {
         let insert =
             "INSERT INTO outbox_events (event_type, payload) VALUES ('step', '0'), ('step', '0')";
         self.execute(insert.into()).await;
-        self.store.queue.relay().await.unwrap();
+        self.store.queue.relay(&[]).await.unwrap();
         self.execute("UPDATE outbox_jobs SET due_at = due_at - 60000".into()).await;
         let requests = vec![Request::new(self.subscription, 2, 2)];
         let claim = Claim { worker: worker.id, generation: 0, requests };

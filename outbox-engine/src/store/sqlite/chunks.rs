@@ -16,7 +16,7 @@ macro_rules! select_chunks {
                  'ordering_key', j.ordering_key, 'due_at', j.due_at, 'attempts', j.attempts,
                  'crashes', j.crashes, 'owner', j.owner, 'generation', j.generation, 'replay', j.replay,
                  'error', j.error, 'needs', j.needs, 'needs_version', j.needs_version, 'call', j.call,
-                 'relayed_at', j.relayed_at) AS chunk ",
+                 'relayed_at', j.relayed_at, 'tenant', j.tenant, 'priority', j.priority) AS chunk ",
             $rest
         )
     };
@@ -45,12 +45,12 @@ pub(super) async fn write(tx: &mut SqliteSession<'_>, chunks: &[JobChunk]) -> Re
     let write = "
         REPLACE INTO outbox_jobs (id, subscription_id, state, events, first_event, last_event, ordering_key,
                                   due_at, attempts, crashes, owner, generation, replay, error, needs, needs_version,
-                                  call, relayed_at)
+                                  call, relayed_at, tenant, priority)
         SELECT value ->> 'id', value ->> 'subscription', value ->> 'state', value -> 'events', value ->> 'first_event',
                value ->> 'last_event', value ->> 'ordering_key', value ->> 'due_at', value ->> 'attempts',
                value ->> 'crashes', value ->> 'owner', value ->> 'generation', value ->> 'replay',
                value ->> 'error', value ->> 'needs', value ->> 'needs_version', value ->> 'call',
-               value ->> 'relayed_at'
+               value ->> 'relayed_at', value ->> 'tenant', value ->> 'priority'
         FROM json_each($1)";
     #[derive(serde::Serialize)]
     struct Row<'c> {

@@ -1,20 +1,17 @@
-//! A claim, by `queue::limits` and `queue::claim`.
+//! A claim, by `queue::backlog`.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::chunks::{self, select_chunks};
+use super::backlog::StoredBacklog;
 use super::connections::{Connections, SqliteSession};
-use crate::convert::{duration, to_i64};
+use crate::convert::duration;
+use crate::queue::backlog::{Demand, Taken, count_jobs};
 use crate::queue::backoff::BackoffList;
-use crate::queue::claim::{Claim, ClaimedChunk, Cutter, Grant, Policy, Request};
+use crate::queue::claim::{Claim, Grant, Policy, Request};
 use crate::queue::limits::Limits;
-use crate::queue::state::JobState;
 use crate::store::error::Result;
 use crate::store::sql::{Access, flag, values};
-
-/// How many waiting chunks are read at a time.
-const PAGE: usize = 32;
 
 #[derive(Deserialize)]
 struct Options {
@@ -28,6 +25,12 @@ struct Options {
     rate_next_ns: i64,
     #[serde(deserialize_with = "flag")]
     paused: bool,
+    tenant_concurrency: Option<i64>,
+    tenant_rate_step_ns: Option<i64>,
+    #[serde(deserialize_with = "flag")]
+    has_paused_tenants: bool,
+    #[serde(deserialize_with = "flag")]
+    has_turns: bool,
     now: i64,
 }
 
@@ -49,10 +52,12 @@ async fn grant(
     claim: &Claim,
     request: &Request,
 ) -> Result<Option<Grant>> {
-    let (subscription, state) = (request.subscription, request.source_state().name());
+    let subscription = request.subscription;
     let options = "
         SELECT attempts, backoff_ms, timeout_ms, concurrency, rate_step_ns, rate_next_ns, {now} AS now,
-               id IN outbox_paused AS paused, backoff_list,
+               id IN outbox_paused AS paused, backoff_list, tenant_concurrency, tenant_rate_step_ns,
+               EXISTS (SELECT 1 FROM outbox_paused_tenants WHERE subscription_id IN (0, $1)) AS has_paused_tenants,
+               EXISTS (SELECT 1 FROM outbox_turns WHERE subscription_id = $1) AS has_turns,
                CASE WHEN concurrency IS NULL THEN 0
                     ELSE (SELECT count(DISTINCT coalesce(owner || ' ' || call, id)) FROM outbox_jobs
                           WHERE state = 'running' AND subscription_id = $1
@@ -65,56 +70,39 @@ async fn grant(
     else {
         return Ok(None);
     };
-    let Options { paused, concurrency, running_calls, rate_step_ns, rate_next_ns, now, .. } =
-        options;
-    let limits = Limits { paused, concurrency, running_calls, rate_step_ns, rate_next_ns };
-    let allowance = limits.allow(request, now);
-
-    let mut cutter = Cutter::new(claim, request, limits.is_limited(), allowance);
-    let mut claimed = Vec::new();
-    while cutter.jobs_wanted() > 0 {
-        let due = select_chunks!(
-            "FROM outbox_jobs j
-             WHERE state = $1 AND subscription_id = $2 AND due_at <= $3 AND ($4 IS NULL OR crashes <= $4)
-             ORDER BY due_at, id LIMIT $5"
-        );
-        let page = to_i64(cutter.jobs_wanted().min(PAGE));
-        let due =
-            chunks::read(tx, due, values![state, subscription, now, request.max_crashes, page])
-                .await?;
-        if due.is_empty() {
-            break;
-        }
-        let pieces: Vec<_> = due.into_iter().flat_map(|waiting| cutter.cut(waiting)).collect();
-        chunks::write(tx, &pieces).await?;
-        claimed.extend(
-            pieces.iter().filter(|piece| piece.state == JobState::Running).map(ClaimedChunk::of),
-        );
-    }
-    let jobs = claimed.iter().map(|chunk| chunk.events.len()).sum();
-    if let Some(next) = limits.rate_after(jobs, now) {
+    let limits = Limits {
+        paused: options.paused,
+        concurrency: options.concurrency,
+        running_calls: options.running_calls,
+        rate_step_ns: options.rate_step_ns,
+        rate_next_ns: options.rate_next_ns,
+        tenant_concurrency: options.tenant_concurrency,
+        tenant_rate_step_ns: options.tenant_rate_step_ns,
+        has_paused_tenants: options.has_paused_tenants,
+    };
+    let demand = Demand { claim, request, limits, now: options.now };
+    let mut backlog = StoredBacklog { tx, demand, has_turns: options.has_turns };
+    let Taken { chunks, takes_turns } = demand.take_from(&mut backlog).await?;
+    let next_due = backlog.next_due(takes_turns).await?;
+    if let Some(next) = limits.rate_after(count_jobs(&chunks), demand.now) {
         let spend = "UPDATE outbox_subscriptions SET rate_next_ns = $2 WHERE id = $1";
         tx.execute(spend, values![subscription, next]).await?;
     }
 
-    #[derive(Deserialize)]
-    struct Next {
-        due_at: i64,
-    }
-    let next = "SELECT due_at FROM outbox_jobs WHERE state = $1 AND subscription_id = $2 ORDER BY due_at LIMIT 1";
-    let next = tx.fetch::<Next>(next, values![state, subscription]).await?.pop();
     Ok(Some(Grant {
         subscription,
-        chunks: claimed,
+        chunks,
         policy: Policy {
             attempts: options.attempts,
             backoff: duration(options.backoff_ms),
             backoff_list: BackoffList::read(options.backoff_list.as_deref())?,
             timeout: duration(options.timeout_ms),
             limited: limits.is_limited(),
+            has_concurrency: limits.concurrency.is_some(),
         },
-        refused_for: allowance.refused_for,
-        next_due: next.map(|next| duration(next.due_at - now)),
+        refused_for: demand.allowance().refused_for,
+        next_due: next_due.map(|due| duration(due - demand.now)),
         offer_again: false,
+        takes_turns,
     }))
 }

@@ -1,12 +1,14 @@
 //! SQLite. With one writer at a time, each step of the hot path reads rows, applies the rules of
 //! `crate::queue`, and writes the result, all under `BEGIN IMMEDIATE`.
 
+mod backlog;
 mod chunks;
 mod claim;
 mod connections;
 mod job_transaction;
 mod lease_files;
 mod load;
+mod look_ahead;
 mod pace;
 mod relay;
 mod settle;
@@ -31,6 +33,7 @@ use crate::convert::duration;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, Grant};
 use crate::queue::fan_out::Relayed;
+use crate::queue::look_ahead::{Survey, Window};
 use crate::queue::settle::{JobFence, Settlement};
 use connections::Connections;
 
@@ -66,8 +69,12 @@ pub(super) fn backend(pool: &SqlitePool, demands: Demands) -> Backend {
 
 #[async_trait]
 impl JobQueue for Sqlite {
-    async fn relay(&self) -> Result<Relayed> {
-        within(self.deadline, relay::relay(&self.connections)).await
+    async fn relay(&self, chosen: &[i64]) -> Result<Relayed> {
+        within(self.deadline, relay::relay(&self.connections, chosen)).await
+    }
+
+    async fn survey(&self, window: Window) -> Result<Survey> {
+        within(self.deadline, look_ahead::survey(&self.connections, window)).await
     }
 
     async fn claim(&self, claim: &Claim, _: Detail) -> Result<(Vec<Grant>, Payloads)> {

@@ -8,6 +8,7 @@ use sqlx::sqlite::SqliteRow;
 
 use super::chunks;
 use super::connections::{Connections, SqliteSession, text};
+use super::look_ahead::in_key_order;
 use crate::convert::{duration, to_i64};
 use crate::queue::chunk::JobChunk;
 use crate::queue::fan_out::{DueEvent, Relayed, Route, Routes, fan_out};
@@ -20,7 +21,7 @@ const BATCH: i64 = 2000;
 /// A chunk holds one ordering key, so it takes a larger batch to fill chunks.
 const ORDERED_BATCH: i64 = 16_000;
 
-pub(super) async fn relay(connections: &Connections) -> Result<Relayed> {
+pub(super) async fn relay(connections: &Connections, chosen: &[i64]) -> Result<Relayed> {
     #[derive(Deserialize)]
     struct Next {
         due_in: Option<i64>,
@@ -36,19 +37,20 @@ pub(super) async fn relay(connections: &Connections) -> Result<Relayed> {
         return Ok(Relayed { unsubscribed, next_due, ..Relayed::default() });
     }
     let mut tx = connections.open(Access::Write).await?;
-    let relayed = relay_batch(&mut tx).await?;
+    let relayed = relay_batch(&mut tx, chosen).await?;
     tx.end().await?;
     Ok(relayed)
 }
 
-async fn relay_batch(tx: &mut SqliteSession<'_>) -> Result<Relayed> {
+async fn relay_batch(tx: &mut SqliteSession<'_>, chosen: &[i64]) -> Result<Relayed> {
     let routes = read_routes(tx).await?;
-    let batch = if routes.routes.iter().any(|route| route.ordered) { ORDERED_BATCH } else { BATCH };
+    let keeps_order = routes.routes.iter().any(|route| route.ordered);
+    let batch = if keeps_order { ORDERED_BATCH } else { BATCH };
     let (now, mut ids) = chunks::now_and_new_ids(tx).await?;
-    let due = "SELECT id, event_type, ordering_key, allow_unhandled IS TRUE FROM outbox_events
-               WHERE status = 'pending' AND due_ms <= $1 ORDER BY due_ms, id LIMIT $2";
-    let rows = sqlx::query(due).bind(now).bind(batch).fetch_all(tx.connection()).await?;
-    let events = rows.iter().map(due_event).collect::<sqlx::Result<Vec<_>>>()?;
+    let events = match chosen {
+        [] => oldest_events(tx, now, batch).await?,
+        _ => chosen_events(tx, now, chosen, keeps_order).await?,
+    };
 
     let mut made = fan_out(&events, &routes, now, &mut ids);
     let busy = keys_with_jobs(tx, &made.chunks).await?;
@@ -80,10 +82,43 @@ async fn relay_batch(tx: &mut SqliteSession<'_>) -> Result<Relayed> {
         unsubscribed: false,
         events: events.len(),
         more,
+        keeps_order,
         subscriptions,
         unhandled,
         next_due: None,
     })
+}
+
+/// A query for [`due_event`].
+macro_rules! select_due {
+    ($rest:literal) => {
+        concat!(
+            "SELECT id, event_type, ordering_key, allow_unhandled IS TRUE, coalesce(tenant, ''),
+                    CAST(coalesce(priority, 0) AS INTEGER) FROM outbox_events ",
+            $rest
+        )
+    };
+}
+
+async fn oldest_events(tx: &mut SqliteSession<'_>, now: i64, most: i64) -> Result<Vec<DueEvent>> {
+    let due = select_due!("WHERE status = 'pending' AND due_ms <= $1 ORDER BY due_ms, id LIMIT $2");
+    let rows = sqlx::query(due).bind(now).bind(most).fetch_all(tx.connection()).await?;
+    Ok(rows.iter().map(due_event).collect::<sqlx::Result<_>>()?)
+}
+
+async fn chosen_events(
+    tx: &mut SqliteSession<'_>,
+    now: i64,
+    chosen: &[i64],
+    keeps_order: bool,
+) -> Result<Vec<DueEvent>> {
+    let chosen = if keeps_order { in_key_order(tx, chosen).await? } else { chosen.to_vec() };
+    let due = select_due!(
+        "WHERE id IN (SELECT value FROM json_each($2)) AND status || '' = 'pending' AND +due_ms <= $1
+         ORDER BY +due_ms, id"
+    );
+    let due = sqlx::query(due).bind(now).bind(serde_json::to_string(&chosen)?);
+    Ok(due.fetch_all(tx.connection()).await?.iter().map(due_event).collect::<sqlx::Result<_>>()?)
 }
 
 fn due_event(row: &SqliteRow) -> sqlx::Result<DueEvent> {
@@ -93,6 +128,8 @@ fn due_event(row: &SqliteRow) -> sqlx::Result<DueEvent> {
         event_type: text(row, 1)?,
         ordering_key: key.map(|key| String::from_utf8_lossy(key).into_owned()),
         allow_unhandled: row.try_get(3)?,
+        tenant: text(row, 4)?,
+        priority: row.try_get(5)?,
     })
 }
 

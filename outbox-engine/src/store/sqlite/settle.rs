@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::backlog::wake_tenants;
 use super::chunks::{self, select_chunks};
 use super::connections::Connections;
 use crate::queue::chunk::WorkerId;
@@ -22,11 +23,15 @@ pub(super) async fn settle(
     let stored: HashMap<_, _> = stored.iter().map(|chunk| (chunk.id, chunk)).collect();
 
     let (mut replaced, mut replacements, mut freed_keys) = (Vec::new(), Vec::new(), Vec::new());
+    let mut freed_tenants = Vec::new();
     for settlement in settlements {
         let Some(&chunk) = stored.get(&settlement.chunk) else { continue };
         let Some(settled) = rules::settle(chunk, worker, settlement, now, &mut ids) else {
             continue;
         };
+        if settlement.limited && settlement.last {
+            freed_tenants.push((chunk.subscription, chunk.tenant.as_str()));
+        }
         replaced.push(chunk.id);
         replacements.extend(settled.chunks);
         freed_keys.extend(settled.frees_key.then_some((chunk.subscription, &chunk.ordering_key)));
@@ -34,6 +39,7 @@ pub(super) async fn settle(
     let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM json_each($1))";
     tx.execute(delete, values![replaced.as_slice()]).await?;
     chunks::write(&mut tx, &replacements).await?;
+    wake_tenants(&mut tx, &freed_tenants).await?;
 
     if !freed_keys.is_empty() {
         let first_of_key = select_chunks!(

@@ -6,6 +6,7 @@ SELECT 'orphans', 0, 0, '', '' WHERE $6 AND EXISTS (
     SELECT 1 FROM outbox_jobs
     WHERE state = 'running' AND owner NOT IN (SELECT id FROM outbox_workers))
 UNION ALL
-SELECT 'suspects', subscription_id, min(crashes), '', '' FROM outbox_jobs
+SELECT 'suspects', subscription_id, min(crashes), '', '' FROM outbox_jobs j
 WHERE state = 'suspect' AND due_at <= {now} AND subscription_id NOT IN (SELECT id FROM outbox_paused)
+  AND NOT {tenant_paused:j}
 GROUP BY subscription_id
