@@ -21,7 +21,7 @@ const HOOKS: &str = env!("CARGO_BIN_EXE_fixture-hooks");
 async fn start_workers(outbox: &Outbox, count: usize) -> Result<Vec<Process>> {
     let mut workers = Vec::new();
     for _ in 0..count {
-        workers.push(outbox.worker(HOOKS).env("OUTBOX_LEASE", "3s").start().await?);
+        workers.push(outbox.worker(HOOKS).start().await?);
     }
     Ok(workers)
 }

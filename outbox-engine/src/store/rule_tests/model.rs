@@ -30,7 +30,7 @@ pub(super) fn key(event: i64) -> Option<String> {
 
 /// The tenant and the priority of an event. They change within a key, now and then.
 pub(super) fn line(event: i64) -> (&'static str, i64) {
-    [("", 0), ("a", 0), ("b", 0), ("a", 1), ("", 0), ("a", 0), ("", -1)][(event / 11 % 7) as usize]
+    [("", 0), ("a", 0), ("b", 0), ("a", 1), ("", 0), ("a", 0), ("", -1)][(event / 37 % 7) as usize]
 }
 
 /// How a job that has spent these attempts ends this time.

@@ -216,7 +216,8 @@ impl Walk {
         let batch = (size() <= 2).then(|| Filling { call: size() as i64 % 2, room: size() });
         let reserved = Reserved { low: size() % 7, normal: size() % 2 };
         let request = Request { max_keyed_chunk: size(), max_crashes, batch, reserved, ..request };
-        let passed_over = (size() == 1 && size() > 2).then(|| vec!["a".to_owned()]);
+        let passed_over =
+            (self.limits.concurrency.is_some() && size() == 1).then(|| vec!["a".to_owned()]);
         let request = Request { passed_over, ..request };
         let now = self.make_turns_due().await;
         let claim = Claim { worker: worker.id, generation: self.counter, requests: vec![request] };
