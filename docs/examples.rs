@@ -10,6 +10,8 @@ mod pages {
     struct Testing;
     #[doc = include_str!("timing.md")]
     struct Timing;
+    #[doc = include_str!("reactions.md")]
+    struct Reactions;
     #[doc = include_str!("history.md")]
     struct History;
     #[doc = include_str!("context.md")]

@@ -109,6 +109,15 @@ pub const fn batch_option(is_batch: bool) {
 
 #[doc(hidden)]
 #[track_caller]
+pub const fn death_for_each_event(need: Need, takes_batch: bool) {
+    if let Need::Death { is_batch } = need {
+        assert!(is_batch || !takes_batch, "a batch has a death for each event: take `Vec<Death>`");
+        assert!(takes_batch || !is_batch, "one event has one death: take `Death`");
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
 pub const fn one_transaction(need: Need, has_transaction: &mut bool) {
     if let Need::Transaction(_) = need {
         assert!(!*has_transaction, "a handler has one transaction: remove this argument");

@@ -7,11 +7,14 @@ pub use crate::event::{EventType, StoredEvent};
 pub use crate::event_id::{EventId, JobId};
 pub use crate::handler::argument::{Invocation, Need, States};
 pub use crate::handler::context::new_context;
+pub use crate::handler::death::new_death;
 pub use crate::handler::input::{Readable, explain_decoding};
 pub use crate::handler::middleware::BoxedMiddleware;
 pub use crate::handler::output::HandlerFuture;
 pub use crate::handler::raw_event::raw_event;
-pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule, registered};
+pub use crate::handler::registry::{
+    Batch, Handler, HandlerName, Rate, Reaction, Schedule, registered,
+};
 pub use crate::handler::running::{Emissions, invoke};
 pub use crate::handler::tick::TICK;
 pub use crate::lineage::Lineage;

@@ -55,9 +55,11 @@ mod unit_of_work;
 
 pub use connection::{Database, OpenTransaction};
 pub use event::DomainEvent;
-pub use handler::{Context, HandlerError, HandlerResult, Job, Middleware, RawEvent, State, Tick};
+pub use handler::{
+    Context, Death, HandlerError, HandlerResult, Job, Middleware, RawEvent, State, Tick,
+};
 pub use migrate::{MigrateError, Migration, migrate, migrations};
-pub use outbox_macros::{DomainEvent, EventSet, on_domain_event, on_schedule};
+pub use outbox_macros::{DomainEvent, EventSet, on_dead, on_domain_event, on_schedule};
 pub use priority::Priority;
 pub use publish::{
     Enqueue, Publish, PublishAll, PublishError, PublishRaw, Published, PublishedAll, Statement,
@@ -74,16 +76,17 @@ pub mod __private {
     pub use crate::event::{Derived, DomainEvent, EventType, StoredEvent};
     pub use crate::handler::HandlerError;
     pub use crate::handler::argument::Argument;
+    pub use crate::handler::death::ReactionArgument;
     pub use crate::handler::input::{Input, Readable, Subscribable, UpgradeFrom};
     pub use crate::handler::output::{Output, boxed};
-    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Schedule};
+    pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Reaction, Schedule};
     pub use crate::handler::tick::{ScheduleArgument, TICK};
     pub use inventory;
 
     pub mod check {
         pub use crate::check::{
-            batch_option, default_id, event_name, every_event_named, new_in_set, one_transaction,
-            previous_version, raw_for_pattern,
+            batch_option, death_for_each_event, default_id, event_name, every_event_named,
+            new_in_set, one_transaction, previous_version, raw_for_pattern,
         };
     }
 }

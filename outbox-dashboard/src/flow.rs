@@ -33,14 +33,19 @@ struct Frame {
 pub(super) async fn show(State(app): State<App>) -> Answer {
     let (handlers, emissions) = (app.admin.handlers().await?, app.admin.emissions().await?);
     let nodes = nodes(&handlers, &emissions);
+    let published = |node: &Node<'_>| {
+        let events =
+            node.next.iter().map(|&next| &nodes[next]).filter(|next| next.handler.is_none());
+        Vec::from_iter(events.map(|event| event.name))
+    };
     let rows = html! { @for node in &nodes { @if let Some(handler) = node.handler { tr {
         td { (trigger(handler)) }
         th scope="row" { (handler.id()) }
-        td { (node.next.iter().map(|&next| nodes[next].name).collect::<Vec<_>>().join(", ")) }
+        td { (published(node).join(", ")) }
     } } } };
     let content = html! {
         h1 { "Flow" }
-        p.quiet { "Which handler takes which event, and what each has been seen to publish in the last 30 days." }
+        p.quiet { "Which handler takes which event, and what each has been seen to publish in the last 30 days. A dotted line leads to a handler that takes another's dead jobs." }
         @if nodes.is_empty() {
             (empty("No handler is recorded yet", "The graph appears when a worker runs or migrates."))
         } @else {
@@ -66,6 +71,11 @@ fn nodes<'h>(handlers: &'h [HandlerInfo], emissions: &'h [Emission]) -> Vec<Node
         for name in handler.event_types().chain(handler.schedule()) {
             let taken = event(&mut nodes, name);
             nodes[taken].next.push(place);
+        }
+        if let Some(target) =
+            handlers.iter().position(|other| Some(other.id()) == handler.on_dead())
+        {
+            nodes[target].next.push(place);
         }
         for emission in emissions.iter().filter(|emission| emission.handler_id() == handler.id()) {
             let published = event(&mut nodes, emission.event_type());
@@ -155,7 +165,8 @@ fn draw(nodes: &[Node<'_>]) -> Markup {
             role="img" aria-label="Events and handlers, as the table below lists them" {
             marker #arrow viewBox="0 0 8 8" refX="7" refY="4" markerWidth="5" markerHeight="5" orient="auto" { path d="M0 0L8 4L0 8z" {} }
             @for (node, &frame) in nodes.iter().zip(&frames) { @for &next in &node.next {
-                path.edge.publishes[node.handler.is_some()] d=(edge(frame, frames[next])) marker-end="url(#arrow)" {}
+                @let is_death = node.handler.is_some() && nodes[next].handler.is_some();
+                path.edge.publishes[node.handler.is_some() && !is_death].dies[is_death] d=(edge(frame, frames[next])) marker-end="url(#arrow)" {}
             } }
             @for (node, Frame { x, y, width }) in nodes.iter().zip(&frames) {
                 @let name = format!("{:.LONGEST_LABEL$}", node.name);

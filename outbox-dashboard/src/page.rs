@@ -134,8 +134,11 @@ pub(super) fn badge(state: impl Display) -> Markup {
     html! { span.badge.(tone) { (state) } }
 }
 
-/// A handler's schedule, or else the event types that it takes.
+/// A handler's schedule, the handler whose dead jobs it takes, or else its event types.
 pub(super) fn trigger(handler: &HandlerInfo) -> String {
+    if let Some(target) = handler.on_dead() {
+        return format!("dead jobs of {target}");
+    }
     handler
         .schedule()
         .map_or_else(|| Vec::from_iter(handler.event_types()).join(", "), str::to_owned)

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use outbox_core::engine_api::StoredEvent;
 use parking_lot::Mutex;
 
-use crate::executor::{Executor, Supervisor};
+use crate::executor::{Executor, Served, Supervisor};
 use crate::plan::Plan;
 use crate::queue::chunk::{MAX_CHUNK_JOBS, WorkerId};
 use crate::queue::claim::{Claim, Filling, Request};
@@ -181,7 +181,11 @@ impl Session<'_> {
             calls[place] =
                 self.deliver(std::mem::take(&mut calls[place]), last_turn[&place] == turn).await?;
         }
-        self.store.queue.settle(self.worker, &self.in_flight.take_all_settlements()).await?;
+        let settlements = self.in_flight.take_all_settlements();
+        if self.executor.served.iter().any(Served::is_reaction) {
+            self.store.admin.discard_reacted_to(self.worker, &Vec::from_iter(&settlements)).await?;
+        }
+        self.store.queue.settle(self.worker, &settlements).await?;
         Ok(found_any)
     }
 

@@ -64,6 +64,7 @@ impl Plan {
             &self.recorded.served,
             self.dependencies.clone(),
             transactions,
+            store.reactions.clone(),
             self.settings.lease,
         )
     }

@@ -30,6 +30,12 @@ pub fn on_domain_event(options: TokenStream, item: TokenStream) -> TokenStream {
     handler::attribute(Options::on_events, options.into(), item.into()).into()
 }
 
+#[doc = include_str!("handler/reaction.md")]
+#[proc_macro_attribute]
+pub fn on_dead(options: TokenStream, item: TokenStream) -> TokenStream {
+    handler::attribute(Options::on_dead, options.into(), item.into()).into()
+}
+
 #[doc = include_str!("set/manual.md")]
 #[proc_macro_derive(EventSet, attributes(event_set))]
 pub fn derive_event_set(item: TokenStream) -> TokenStream {

@@ -40,6 +40,9 @@ mod pausing;
 mod plain_insert;
 mod publishing;
 mod raw_publishing;
+mod reaction_deploys;
+mod reaction_support;
+mod reactions;
 mod released;
 mod restores;
 mod retention;
@@ -114,6 +117,8 @@ fn main() -> std::process::ExitCode {
             plain_insert::CASES,
             publishing::CASES,
             raw_publishing::CASES,
+            reaction_deploys::CASES,
+            reactions::CASES,
             released::CASES,
             restores::CASES,
             retention::CASES,

@@ -6,6 +6,7 @@ mod old_commands;
 mod patterns;
 mod protocols;
 mod publishers;
+mod reactions;
 mod support;
 
 use std::process::ExitCode;
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
         env!("CARGO_BIN_EXE_fixture-standalone"),
         &[
             publishers::CASES,
+            reactions::CASES,
             migration::CASES,
             old_commands::CASES,
             protocols::CASES,

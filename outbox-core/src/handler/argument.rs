@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sqlx::Transaction;
 
-use super::{Context, HandlerError};
+use super::{Context, Death, HandlerError};
 use crate::connection::{AnyTransaction, Database, DatabaseKind};
 use crate::event::StoredEvent;
 
@@ -57,6 +57,8 @@ impl States {
 pub struct Invocation<'a> {
     /// One event, or a batch.
     pub events: &'a [Arc<StoredEvent>],
+    /// For a reaction, one for each event.
+    pub deaths: &'a [Death],
     pub handler_id: &'a str,
     /// The handler's part of the job id.
     pub job_name: &'a str,
@@ -85,6 +87,7 @@ pub enum Need {
     Nothing,
     State { type_id: fn() -> TypeId, type_name: fn() -> &'static str },
     Transaction(DatabaseKind),
+    Death { is_batch: bool },
 }
 
 #[diagnostic::on_unimplemented(

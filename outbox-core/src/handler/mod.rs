@@ -2,6 +2,7 @@
 
 pub(crate) mod argument;
 pub(crate) mod context;
+pub(crate) mod death;
 pub(crate) mod error;
 pub(crate) mod input;
 pub(crate) mod middleware;
@@ -14,6 +15,7 @@ mod unit_struct;
 
 pub use argument::State;
 pub use context::Context;
+pub use death::Death;
 pub use error::{HandlerError, HandlerResult};
 pub use middleware::{Job, Middleware};
 pub use raw_event::RawEvent;

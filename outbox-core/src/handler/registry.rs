@@ -17,6 +17,7 @@ pub struct Handler {
     /// For a handler of raw events: the names and patterns as written, with version `u32::MAX`.
     pub event_types: &'static [EventType],
     pub schedule: Option<Schedule>,
+    pub reaction: Option<Reaction>,
     pub queue: &'static str,
     pub attempts: u32,
     pub backoff: Duration,
@@ -51,6 +52,16 @@ pub enum HandlerName {
 pub struct Schedule {
     pub cron: &'static str,
     pub time_zone: &'static str,
+}
+
+/// What `#[on_dead]` says.
+#[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
+pub struct Reaction {
+    /// An id or alias of the handler whose dead jobs it takes.
+    pub target: &'static str,
+    /// Its success removes the dead job.
+    pub discards: bool,
 }
 
 /// At most `count` starts in each `per`.

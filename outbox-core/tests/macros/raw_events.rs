@@ -63,6 +63,7 @@ fn invocation<'a>(events: &'a [Arc<StoredEvent>], states: &'a States) -> Invocat
     let (handler_id, job_name) = ("id", "id");
     Invocation {
         events,
+        deaths: &[],
         handler_id,
         job_name,
         attempt: 1,

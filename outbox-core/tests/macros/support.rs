@@ -43,6 +43,7 @@ pub async fn call(
     let transaction = tx.map(AnyTransaction::Sqlite);
     let invocation = Invocation {
         events: &events,
+        deaths: &[],
         handler_id: id,
         job_name: id,
         attempt: 3,

@@ -47,7 +47,7 @@ impl Backfill<'_> {
         let subscriptions = subscriptions_of(&store, &handler).await?;
         let routed = subscriptions.iter().find(|found| found.routes > 0).ok_or_else(|| {
             invalid_input(format!(
-                "handler {handler:?} takes no events: it is retired, or runs on a schedule"
+                "handler {handler:?} takes no events: it is retired, takes dead jobs, or runs on a schedule"
             ))
         })?;
         let stopped = |error| {

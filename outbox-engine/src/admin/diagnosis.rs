@@ -27,6 +27,7 @@ impl Diagnosis {
         self.relay(status);
         self.queues(status);
         status.handlers().iter().for_each(|handler| self.handler(handler));
+        self.reactions(status.handlers());
         for streak in store.failure_streaks(FEW_FAILURES, STALE_STREAK).await? {
             self.streak(&streak, status);
         }
@@ -163,6 +164,21 @@ impl Diagnosis {
             }
         }
         self.otherwise("queues", "each has a worker");
+    }
+
+    /// A worker can check only the targets that are in its own program, and only as it starts.
+    fn reactions(&mut self, handlers: &[HandlerInfo]) {
+        let active = || handlers.iter().filter(|handler| !handler.is_retired());
+        for reaction in active() {
+            let Some(name) = reaction.on_dead() else { continue };
+            let flaw = match active().find(|target| target.id() == name) {
+                None => "which is retired or not recorded",
+                Some(target) if !reaction.can_react_to(target) => "but none of its event types",
+                Some(_) => continue,
+            };
+            let text = format!("{} takes the dead jobs of {name}, {flaw}", reaction.id());
+            self.add("handlers", Level::Warning, text, "correct its `on_dead`, or remove it");
+        }
     }
 
     fn handler(&mut self, handler: &HandlerInfo) {

@@ -21,7 +21,7 @@ pub(crate) enum Code {
 }
 
 impl Handler {
-    /// From the record that `#[on_domain_event]` or `#[on_schedule]` has left.
+    /// From the record that a handler's attribute has left.
     pub fn of_function(function: &'static Function) -> Self {
         let takes = function.event_types.iter().map(|event_type| Takes {
             selector: Selector::new(event_type.name),
@@ -34,6 +34,7 @@ impl Handler {
             location: function.location.into(),
             takes: takes.collect(),
             schedule: function.schedule,
+            reaction: function.reaction,
             queue: function.queue.into(),
             attempts: function.attempts,
             backoff: function.backoff,

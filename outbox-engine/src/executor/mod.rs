@@ -10,16 +10,17 @@ mod tenants;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use outbox_core::HandlerError;
 use outbox_core::engine_api::{
     AnyTransaction, BoxedMiddleware, Emissions, Invocation, States, StoredEvent, invoke,
 };
+use outbox_core::{Death, HandlerError};
 
 use crate::queue::outcome::{Needs, Outcome, PerJob};
 use crate::queue::settle::JobFence;
 use crate::queue::subscription::Subscription;
 use crate::scheduler::call::Call;
 use crate::store::StoreError;
+use crate::store::reactions::Reactions;
 use crate::store::roles::{Commit, JobTransaction, JobTransactions};
 use handler::Code;
 use panics::catch_panic;
@@ -57,6 +58,7 @@ pub(crate) struct Executor {
     pub served: Vec<Served>,
     dependencies: Dependencies,
     transactions: Arc<dyn JobTransactions>,
+    reactions: Reactions,
 }
 
 /// A subscription that this worker runs.
@@ -64,6 +66,14 @@ pub(crate) struct Served {
     pub subscription: Subscription,
     pub emissions: Emissions,
     target: Target,
+}
+
+/// What a call is about.
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    events: &'a [Arc<StoredEvent>],
+    /// For a reaction, one for each event.
+    deaths: &'a [Death],
 }
 
 enum Target {
@@ -76,6 +86,7 @@ impl Executor {
         served: &[(Subscription, Code)],
         dependencies: Dependencies,
         transactions: Arc<dyn JobTransactions>,
+        reactions: Reactions,
         lease: Duration,
     ) -> Self {
         let serve = |(subscription, code): &(Subscription, Code)| Served {
@@ -88,7 +99,7 @@ impl Executor {
                 }
             },
         };
-        Self { served: served.iter().map(serve).collect(), dependencies, transactions }
+        Self { served: served.iter().map(serve).collect(), dependencies, transactions, reactions }
     }
 
     /// `events` are those of the call's jobs, in order, less any that have been deleted.
@@ -117,21 +128,41 @@ impl Executor {
         {
             return PerJob::All(Outcome::Mixed(calls));
         }
-        match &call.fence {
-            None => {
-                supervisor.supervise(call.policy.timeout, self.invoke(call, events, None)).await
+        let mut deaths = Vec::new();
+        if served.is_reaction() {
+            match Box::pin(self.deaths(served, events)).await {
+                Ok(found) => deaths = found,
+                Err(outcome) => return PerJob::All(outcome),
             }
+        }
+        let input = Input { events, deaths: &deaths };
+        match &call.fence {
+            None => supervisor.supervise(call.policy.timeout, self.invoke(call, input, None)).await,
             // Boxed, so that the many calls without a transaction have a small future.
-            Some(fence) => Box::pin(self.in_transaction(call, events, fence, supervisor, begun))
+            Some(fence) => Box::pin(self.in_transaction(call, input, fence, supervisor, begun))
                 .await
                 .unwrap_or_else(|error| PerJob::All(Outcome::Interrupted(error.to_string()))),
         }
     }
 
+    async fn deaths(
+        &self,
+        reaction: &Served,
+        events: &[Arc<StoredEvent>],
+    ) -> Result<Vec<Death>, Outcome> {
+        let rows: Vec<i64> = events.iter().map(|event| event.id.row).collect();
+        let deaths = self.reactions.deaths(reaction.subscription.id, &rows).await;
+        let cause = "no death is recorded for this job: its event is being erased, or the job was \
+                     made before its handler had `on_dead`";
+        deaths
+            .map_err(|error| Outcome::Interrupted(error.to_string()))?
+            .ok_or_else(|| Outcome::Failed(cause.into()))
+    }
+
     async fn in_transaction(
         &self,
         call: &Call,
-        events: &[Arc<StoredEvent>],
+        input: Input<'_>,
         fence: &JobFence,
         supervisor: &impl Supervisor,
         begun: &mut Begun,
@@ -141,7 +172,7 @@ impl Executor {
             None => self.transactions.begin(fence).await?,
         };
         let started = Instant::now();
-        let work = self.invoke(call, events, Some(tx.lend()));
+        let work = self.invoke(call, input, Some(tx.lend()));
         let outcome = supervisor.supervise(call.policy.timeout, work).await;
         let ending = if supervisor.may_commit() && outcome == PerJob::All(Outcome::Succeeded) {
             tx.commit(fence).await.map(Some)
@@ -178,7 +209,7 @@ impl Executor {
     async fn invoke<'a>(
         &'a self,
         call: &'a Call,
-        events: &'a [Arc<StoredEvent>],
+        Input { events, deaths }: Input<'a>,
         transaction: Option<AnyTransaction<'a>>,
     ) -> PerJob<Outcome> {
         let Served { subscription, emissions, target } = &self.served[call.handler];
@@ -189,6 +220,7 @@ impl Executor {
             };
             let invocation = Invocation {
                 events,
+                deaths,
                 handler_id: &subscription.handler.id,
                 job_name: &subscription.job_name,
                 attempt: u32::try_from(call.first().attempt).unwrap_or(u32::MAX),
@@ -213,6 +245,10 @@ impl Executor {
 }
 
 impl Served {
+    pub fn is_reaction(&self) -> bool {
+        self.subscription.handler.reaction.is_some()
+    }
+
     /// What this build of the handler lacks to take these events.
     fn cannot_read(&self, events: &[Arc<StoredEvent>]) -> Option<Needs> {
         let can_read = |event: &StoredEvent| {

@@ -53,7 +53,7 @@ impl JobState {
 /// What changes a job's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Transition {
-    /// The relay, a backfill or a schedule's tick makes the job.
+    /// The relay, a backfill, a schedule's tick or another job's death makes the job.
     Create,
     /// The last worker of an older protocol has gone.
     Release,

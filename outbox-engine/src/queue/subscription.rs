@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::engine_api::{Batch, Rate, Schedule};
+use outbox_core::engine_api::{Batch, Rate, Reaction, Schedule};
 
 use super::selector::Selector;
 
@@ -17,6 +17,7 @@ pub(crate) struct HandlerSpec {
     pub location: String,
     pub takes: Vec<Takes>,
     pub schedule: Option<Schedule>,
+    pub reaction: Option<Reaction>,
     pub queue: String,
     pub attempts: u32,
     pub backoff: Duration,
@@ -57,6 +58,7 @@ impl HandlerSpec {
             aliases: Vec::new(),
             takes,
             schedule: None,
+            reaction: None,
             queue: "default".into(),
             attempts: 5,
             backoff: Duration::from_secs(5),
@@ -82,9 +84,11 @@ impl HandlerSpec {
         format!("{} ({})", self.id, self.location)
     }
 
-    /// The selectors that the relay makes its jobs for. A schedule's tick comes with its job.
+    /// The selectors that the relay makes its jobs for. A schedule's tick comes with its job, and a
+    /// reaction's job with a death.
     pub fn routed(&self) -> impl Iterator<Item = &Selector> {
-        self.takes.iter().filter(|_| self.schedule.is_none()).map(|takes| &takes.selector)
+        let is_routed = self.schedule.is_none() && self.reaction.is_none();
+        self.takes.iter().filter(move |_| is_routed).map(|takes| &takes.selector)
     }
 
     pub fn has_pattern(&self) -> bool {

@@ -72,6 +72,11 @@ impl SettleBatch {
         Self { worker, chunks: Vec::new(), settlements: Vec::new(), refused }
     }
 
+    /// Each settlement with its handler.
+    pub fn by_handler(&self) -> impl Iterator<Item = (usize, &Settlement)> {
+        self.chunks.iter().map(|&(_, handler)| handler).zip(&self.settlements)
+    }
+
     fn push(&mut self, chunk: (ChunkKey, usize), settlement: Settlement) {
         self.chunks.push(chunk);
         self.settlements.push(settlement);

@@ -72,11 +72,26 @@ impl Settler {
     }
 
     async fn settle(&self, batch: SettleBatch) {
-        let writing = self.service.store.queue.settle(batch.worker, &batch.settlements);
+        let writing = async {
+            self.discard_reacted_to(&batch).await?;
+            self.service.store.queue.settle(batch.worker, &batch.settlements).await
+        };
         match self.batch_size.adjust(writing).await {
             Ok(()) => self.confirm(&batch),
             Err(error) => self.refuse(batch, error).await,
         }
+    }
+
+    async fn discard_reacted_to(&self, batch: &SettleBatch) -> Result<(), StoreError> {
+        let Self { service, .. } = self;
+        let served = &service.slots.executor.served;
+        let of_reactions = batch.by_handler().filter(|&(handler, _)| served[handler].is_reaction());
+        let settlements = Vec::from_iter(of_reactions.map(|(_, settlement)| settlement));
+        if service.store.admin.discard_reacted_to(batch.worker, &settlements).await? {
+            // An ordering key may go on.
+            service.wakeups.anything_due();
+        }
+        Ok(())
     }
 
     fn confirm(&self, batch: &SettleBatch) {

@@ -8,7 +8,7 @@ use crate::executor::handler::{Code, Handler};
 use crate::store::registry::Refusal;
 use crate::{Error, ErrorKind};
 
-fn mistake(message: impl std::fmt::Display) -> Error {
+pub(super) fn mistake(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Handlers, message)
 }
 

@@ -1,6 +1,7 @@
 //! From what a program asks for to a [`Plan`]: checks, the migration, and recording the handlers.
 
 mod checks;
+mod reactions;
 mod recorder;
 
 use std::sync::Arc;

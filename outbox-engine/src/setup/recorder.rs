@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use outbox_core::engine_api::AnyPool;
 
-use super::checks;
+use super::{checks, linked_handlers, reactions};
 use crate::Error;
 use crate::admin::{announce_location, migrate, require_schema};
 use crate::executor::handler::Handler;
@@ -29,8 +29,25 @@ pub(super) struct Recorder {
 impl Recorder {
     /// Whether the worker runs this handler's jobs.
     pub fn serves(&self, handler: &Handler) -> bool {
-        let is_chosen = self.chosen.as_ref().is_none_or(|ids| ids.contains(&handler.spec.id));
-        handler.spec.sink.is_some() || is_chosen && self.settings.serves(&handler.spec.queue)
+        handler.spec.sink.is_some()
+            || self.is_chosen(handler) && self.settings.serves(&handler.spec.queue)
+    }
+
+    fn is_chosen(&self, handler: &Handler) -> bool {
+        self.chosen.as_ref().is_none_or(|ids| ids.contains(&handler.spec.id))
+    }
+
+    /// A test may leave out a reaction whose target it does not link.
+    async fn check_reactions(&self, store: &Store) -> Result<(), Error> {
+        let is_checked = |own: &&Handler| own.spec.reaction.is_some() && self.is_chosen(own);
+        let checked: Vec<&Handler> = self.handlers.iter().filter(is_checked).collect();
+        if checked.is_empty() {
+            return Ok(());
+        }
+        let sinks = self.handlers.iter().filter(|own| own.spec.sink.is_some()).cloned();
+        let linked = Vec::from_iter(linked_handlers().into_iter().chain(sinks).map(|own| own.spec));
+        let recorded = store.registry.names().await?;
+        checked.iter().try_for_each(|own| reactions::check(&own.spec, &linked, &recorded))
     }
 
     pub async fn record_handlers(&self, store: &Store) -> Result<Vec<Subscription>, Error> {
@@ -46,6 +63,7 @@ impl Recorder {
         if self.handlers.is_empty() {
             return Ok(Vec::new());
         }
+        self.check_reactions(store).await?;
         let specs: Vec<_> = self.handlers.iter().map(|handler| Arc::clone(&handler.spec)).collect();
         store.registry.record(service, &specs, take_over).await?.map_err(checks::explain)
     }

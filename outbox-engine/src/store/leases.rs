@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::dead_letters::{DeadJobRow, jobs_of};
 use super::error::{Result, require_protocol};
 use super::maintenance::BATCH;
+use super::reactions;
 use super::roles::{LeaseFiles, LeaseRenewal};
 use super::sql::{Access, Sql, values};
 use crate::convert::millis;
@@ -115,6 +116,7 @@ impl Leases {
                   WHERE s.id IS NULL
                      OR NOT retired AND successor_id IS NULL AND schedule IS NULL
                         AND s.id NOT IN (SELECT subscription_id FROM {all_routes} AS routes)
+                        AND s.id NOT IN (SELECT subscription_id FROM outbox_reactions)
                      OR EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
                         AND NOT EXISTS (SELECT 1 FROM outbox_worker_handlers WHERE worker_id = $1))";
         let own = registration.subscriptions.iter().map(|(own, _)| (own.id, &own.job_name));
@@ -197,6 +199,7 @@ impl Leases {
             CRASHES_TO_DIE - CRASHES_TO_ISOLATE
         );
         let (mut tx, batch) = self.sql.begin_batch("recovering orphans", BATCH).await?;
+        reactions::lock_their_keys(&mut tx).await?;
         let values = values![CRASHES_TO_SUSPECT, CRASHES_TO_DIE, error.as_str(), batch];
         let chunks: Vec<Option<i64>> = tx.column(recover, values).await?;
         let dead = jobs_of(&mut tx, &Vec::from_iter(chunks.iter().copied().flatten())).await?;

@@ -18,6 +18,7 @@ mod new_jobs;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod priority;
+pub(crate) mod reactions;
 pub(crate) mod registry;
 pub(crate) mod roles;
 #[cfg(all(test, feature = "postgres", feature = "sqlite"))]
@@ -67,6 +68,7 @@ pub(crate) struct Store {
     pub maintenance: maintenance::Maintenance,
     #[cfg(feature = "schedules")]
     pub schedules: schedules::Schedules,
+    pub reactions: reactions::Reactions,
     pub inbox: inbox::Inbox,
     pub activity: ActivityLog,
     pub admin: admin::AdminStore,
@@ -162,6 +164,7 @@ impl Store {
             maintenance: maintenance::Maintenance::new(sql.clone()),
             #[cfg(feature = "schedules")]
             schedules: schedules::Schedules::new(sql.clone()),
+            reactions: reactions::Reactions::new(sql.clone()),
             inbox: inbox::Inbox::new(sql.clone()),
             activity: ActivityLog::new(sql.clone()),
             sql,

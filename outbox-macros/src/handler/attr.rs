@@ -4,7 +4,7 @@ use proc_macro2::Ident;
 use syn::parse::ParseStream;
 use syn::{LitStr, Result};
 
-use super::{pattern, schedule};
+use super::{pattern, reaction, schedule};
 use crate::name::Name;
 use crate::option;
 use crate::private::Private;
@@ -46,9 +46,14 @@ pub enum Trigger {
         cron: String,
         time_zone: &'static str,
     },
+    /// The dead jobs of the handler that has this id.
+    Death {
+        target: LitStr,
+        discards: bool,
+    },
 }
 
-/// The arguments of `#[on_domain_event(…)]` or `#[on_schedule(…)]`, with defaults for those left out.
+/// The arguments of a handler's attribute, with defaults for those left out.
 pub struct Options {
     pub trigger: Trigger,
     pub id: Option<LitStr>,
@@ -88,6 +93,20 @@ impl Options {
             }
             _ if KNOWN_ON_SCHEDULE.iter().any(|known| key == known) => options.set(key, input),
             _ => Err(option::unknown(key, KNOWN_ON_SCHEDULE)),
+        })?;
+        Ok(options)
+    }
+
+    pub fn on_dead(input: ParseStream<'_>) -> Result<Self> {
+        let target = reaction::target(input)?;
+        let mut options = Self::defaults(Trigger::Death { target, discards: false });
+        option::each(input, |key| match &mut options.trigger {
+            Trigger::Death { discards, .. } if key == "discard" => {
+                *discards = option::flag(input, key)?;
+                Ok(())
+            }
+            _ if KNOWN.iter().any(|known| key == known) => options.set(key, input),
+            _ => Err(option::unknown(key, &[&["discard"], KNOWN].concat())),
         })?;
         Ok(options)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Attribute, Meta, ReturnType};
+use syn::{Attribute, LitStr, Meta, ReturnType};
 
 use super::attr::Trigger;
 use super::model::{Handler, conditions};
@@ -44,6 +44,7 @@ fn argument_trait(handler: &Handler<'_>) -> TokenStream {
     match handler.options.trigger {
         Trigger::Events(_) => quote!(#private::Argument<'_>),
         Trigger::Schedule { .. } => quote!(#private::ScheduleArgument<'_>),
+        Trigger::Death { .. } => quote!(#private::ReactionArgument<'_>),
     }
 }
 
@@ -51,8 +52,8 @@ fn checks(handler: &Handler<'_>) -> TokenStream {
     let Handler { options, event, arguments, .. } = handler;
     let private = &options.private;
     let mut checks = TokenStream::new();
+    let input = quote!(<#event as #private::Input>);
     if let Trigger::Events(names) = &options.trigger {
-        let input = quote!(<#event as #private::Input>);
         if let Some(pattern) = names.iter().find(|name| is_pattern(name)) {
             checks.extend(check(private, "raw_for_pattern", pattern, &quote!(#input::IS_RAW)));
         } else {
@@ -62,8 +63,17 @@ fn checks(handler: &Handler<'_>) -> TokenStream {
             let every = check(private, "every_event_named", &names.last(), &lists);
             checks.extend(quote!(if !#input::IS_RAW { #(#each)* #every }));
         }
-        if let Some(key) = &options.batch_key {
-            checks.extend(check(private, "batch_option", key, &quote!(#input::IS_BATCH)));
+    }
+    if let Some(key) = &options.batch_key {
+        checks.extend(check(private, "batch_option", key, &quote!(#input::IS_BATCH)));
+    }
+    if let Trigger::Death { .. } = options.trigger {
+        let kind = argument_trait(handler);
+        for argument in arguments {
+            let (conditions, ty) = (conditions(argument), &argument.ty);
+            let both = quote!(<#ty as #kind>::NEED, #input::IS_BATCH);
+            let check = check(private, "death_for_each_event", ty, &both);
+            checks.extend(quote!(#(#conditions)* #check));
         }
     }
     if options.id.is_none() {
@@ -86,24 +96,31 @@ fn checks(handler: &Handler<'_>) -> TokenStream {
 /// The fields of the record that say what the handler is called for.
 fn trigger(Handler { options, event, .. }: &Handler<'_>) -> TokenStream {
     let (private, none) = (&options.private, quote!(::core::option::Option::None));
-    match &options.trigger {
-        Trigger::Events(names) => {
-            let (size, wait) = (options.batch_size, duration(options.batch_wait));
-            let batch = optional(Some(quote!(#private::Batch { size: #size, wait: #wait })));
-            quote! {
-                event_types: if <#event as #private::Input>::IS_RAW {
-                    &[#(#private::EventType { name: #names, version: ::core::primitive::u32::MAX }),*]
-                } else {
-                    <#event as #private::Input>::EVENT_TYPES
-                },
-                batch: if <#event as #private::Input>::IS_BATCH { #batch } else { #none },
-                schedule: #none,
-            }
+    let of_events = |raw_names: &[LitStr], reaction: Option<TokenStream>| {
+        let (size, wait) = (options.batch_size, duration(options.batch_wait));
+        let batch = optional(Some(quote!(#private::Batch { size: #size, wait: #wait })));
+        let reaction = optional(reaction);
+        quote! {
+            event_types: if <#event as #private::Input>::IS_RAW {
+                &[#(#private::EventType { name: #raw_names, version: ::core::primitive::u32::MAX }),*]
+            } else {
+                <#event as #private::Input>::EVENT_TYPES
+            },
+            batch: if <#event as #private::Input>::IS_BATCH { #batch } else { #none },
+            schedule: #none,
+            reaction: #reaction,
         }
+    };
+    match &options.trigger {
+        Trigger::Events(names) => of_events(names, None),
+        Trigger::Death { target, discards } => of_events(
+            &[LitStr::new("*", Span::call_site())],
+            Some(quote!(#private::Reaction { target: #target, discards: #discards })),
+        ),
         Trigger::Schedule { cron, time_zone } => {
             let schedule = quote!(#private::Schedule { cron: #cron, time_zone: #time_zone });
             let schedule = optional(Some(schedule));
-            quote!(event_types: &[#private::TICK], batch: #none, schedule: #schedule,)
+            quote!(event_types: &[#private::TICK], batch: #none, schedule: #schedule, reaction: #none,)
         }
     }
 }

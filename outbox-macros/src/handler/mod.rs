@@ -1,4 +1,4 @@
-//! `#[on_domain_event]` and `#[on_schedule]`.
+//! `#[on_domain_event]`, `#[on_dead]` and `#[on_schedule]`.
 
 use proc_macro2::TokenStream;
 use syn::parse::{ParseStream, Parser};
@@ -8,6 +8,7 @@ pub mod attr;
 mod expand;
 mod model;
 mod pattern;
+mod reaction;
 mod schedule;
 mod valid;
 

@@ -46,7 +46,9 @@ impl<'a> Handler<'a> {
             Error::new(signature.paren_token.span.join(), message)
         };
         let event = match options.trigger {
-            Trigger::Events(_) => Some(&*arguments.next().ok_or_else(no_event)?.ty),
+            Trigger::Events(_) | Trigger::Death { .. } => {
+                Some(&*arguments.next().ok_or_else(no_event)?.ty)
+            }
             Trigger::Schedule { .. } => None,
         };
         Ok(Self {

@@ -8,12 +8,12 @@ use super::attr::{Options, Trigger};
 use super::model::{self, Function};
 
 pub fn check(options: &Options, function: &Function) -> Result<()> {
-    check_aliases(options)?;
+    check_names(options)?;
     check_kind(&function.signature)?;
-    check_arguments(&function.signature, matches!(options.trigger, Trigger::Events(_)))
+    check_arguments(&function.signature, !matches!(options.trigger, Trigger::Schedule { .. }))
 }
 
-fn check_aliases(options: &Options) -> Result<()> {
+fn check_names(options: &Options) -> Result<()> {
     let mut names: Vec<_> = options.id.iter().map(|id| id.value()).collect();
     for alias in &options.aliases {
         let name = alias.value();
@@ -22,7 +22,12 @@ fn check_aliases(options: &Options) -> Result<()> {
         }
         names.push(name);
     }
-    Ok(())
+    match &options.trigger {
+        Trigger::Death { target, .. } if names.contains(&target.value()) => {
+            refuse(target, "this is the handler's own name: write the id of the one whose jobs die")
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_kind(signature: &Signature) -> Result<()> {

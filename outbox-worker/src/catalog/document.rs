@@ -34,6 +34,11 @@ pub(super) struct Subscriber {
     pub events: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schedule: Option<String>,
+    /// The handler whose dead jobs it takes. `events` are then the types of those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_dead: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub discard: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenant_concurrency: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -51,6 +56,8 @@ impl Subscriber {
             schedule: handler
                 .schedule
                 .map(|schedule| format!("{} {}", schedule.cron, schedule.time_zone)),
+            on_dead: handler.reaction.map(|reaction| reaction.target.into()),
+            discard: handler.reaction.is_some_and(|reaction| reaction.discards),
             tenant_concurrency: handler.tenant_concurrency,
             tenant_rate: (handler.tenant_rate)
                 .map(|rate| phrases::rate(Duration::from_nanos(rate.step_ns().unsigned_abs()))),
@@ -68,6 +75,9 @@ impl Subscriber {
 
     /// Its own names and patterns, and then the types among `channels` that those patterns match.
     pub fn receives<'s>(&'s self, channels: &'s BTreeSet<&str>) -> Vec<&'s str> {
+        if self.on_dead.is_some() {
+            return Vec::new();
+        }
         let mut received: Vec<&str> = self.events.iter().map(String::as_str).collect();
         for &name in channels {
             if !is_pattern(name) && !received.contains(&name) && self.takes(name) {
@@ -83,7 +93,8 @@ pub(super) fn channel_names(
     described: &Described,
     handlers: &[&Handler],
 ) -> BTreeSet<&'static str> {
-    let listeners = handlers.iter().filter(|handler| handler.schedule.is_none());
+    let listeners =
+        handlers.iter().filter(|handler| handler.schedule.is_none() && handler.reaction.is_none());
     let subscribed = listeners.flat_map(|handler| handler.event_types).map(|event| event.name);
     described.events.iter().map(|(record, _)| record.name).chain(subscribed).collect()
 }
@@ -119,7 +130,7 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
             }),
         );
     }
-    let (mut operations, mut schedules) = (Map::new(), Vec::new());
+    let (mut operations, mut schedules, mut reactions) = (Map::new(), Vec::new(), Vec::new());
     for subscriber in handlers.iter().map(|handler| Subscriber::of(handler)) {
         // An operation has one channel.
         let received = subscriber.receives(&names);
@@ -136,9 +147,11 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
         }
         if subscriber.schedule.is_some() {
             schedules.push(subscriber);
+        } else if subscriber.on_dead.is_some() {
+            reactions.push(subscriber);
         }
     }
-    json!({
+    let mut document = json!({
         "asyncapi": "3.0.0",
         "info": { "title": title, "version": "1" },
         "defaultContentType": "application/json",
@@ -146,7 +159,12 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
         "operations": operations,
         "components": { "messages": messages, "schemas": described.definitions },
         "x-schedules": schedules,
-    })
+    });
+    // Left out if empty, so that a catalog from before there were any stays up to date.
+    if !reactions.is_empty() {
+        document["x-reactions"] = json!(reactions);
+    }
+    document
 }
 
 /// What a check needs of a document.
@@ -164,6 +182,8 @@ impl Catalog {
             components: Components,
             #[serde(rename = "x-schedules")]
             schedules: Vec<Subscriber>,
+            #[serde(rename = "x-reactions", default)]
+            reactions: Vec<Subscriber>,
         }
         #[derive(Deserialize)]
         struct Operation {
@@ -177,7 +197,7 @@ impl Catalog {
         }
         let version = document["asyncapi"].as_str().unwrap_or_default();
         ensure!(version.starts_with("3."), "it is not the AsyncAPI 3 that `catalog` prints");
-        let Document { operations, components, schedules } =
+        let Document { operations, components, schedules, reactions } =
             Document::deserialize(document).context("it is not as `catalog` printed it")?;
         Ok(Self {
             messages: components.messages.into_values().collect(),
@@ -185,6 +205,7 @@ impl Catalog {
                 .into_values()
                 .map(|operation| operation.handler)
                 .chain(schedules)
+                .chain(reactions)
                 .collect(),
             definitions: components.schemas,
         })

@@ -15,6 +15,15 @@ pub(crate) fn mermaid(described: &Described, handlers: &[&Handler]) -> String {
         let received = handler.receives(&events);
         let taken = events.iter().enumerate().filter(|(_, name)| received.contains(name));
         lines.extend(taken.map(|(event, _)| format!("e{event} --> h{place}")));
+        if let Some(target) = &handler.on_dead {
+            let is_target =
+                |other: &&Handler| other.id() == *target || other.aliases.contains(&&**target);
+            let source = match handlers.iter().position(is_target) {
+                Some(other) => format!("h{other}"),
+                None => format!("d{place}[\"{}\"]", label(target).replace('"', "#34;")),
+            };
+            lines.push(format!("{source} -. dead .-> h{place}"));
+        }
         if let Some(schedule) = handler.schedule {
             lines.push(format!("s{place}>\"{}\"] -.-> h{place}", label(&schedule)));
         }

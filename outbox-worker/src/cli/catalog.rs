@@ -30,7 +30,7 @@ pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()>
     let committed = read(&file).with_context(unreadable)?;
     let breaks =
         breaks(&Catalog::read(&committed).with_context(unreadable)?, &Catalog::read(&current)?);
-    let up_to_date = ["channels", "operations", "components", "x-schedules"]
+    let up_to_date = ["channels", "operations", "components", "x-schedules", "x-reactions"]
         .iter()
         .all(|part| committed[part] == current[part]);
     let result =

@@ -68,7 +68,11 @@ pub(super) async fn handlers(admin: &Admin, output: Output) -> anyhow::Result<()
                 workers += ", paused";
             }
             let event_types = Vec::from_iter(handler.event_types()).join(",");
-            let trigger = handler.schedule().unwrap_or(&event_types);
+            let deaths = handler.on_dead().map(|target| {
+                let discards = if handler.discards() { ", which it discards" } else { "" };
+                format!("dead jobs of {target}{discards}")
+            });
+            let trigger = handler.schedule().or(deaths.as_deref()).unwrap_or(&event_types);
             let services = match handler.shared_with() {
                 [] => handler.service().to_owned(),
                 others => format!("{}, shared with {}", handler.service(), others.join(", ")),

@@ -31,6 +31,7 @@
 
 mod builder;
 mod context;
+mod death;
 mod failure;
 mod raw_event;
 
@@ -47,6 +48,7 @@ use sqlx::Pool;
 
 pub use builder::TestBuilder;
 pub use context::ContextBuilder;
+pub use death::DeathBuilder;
 pub use failure::Failure;
 pub use raw_event::RawEventBuilder;
 

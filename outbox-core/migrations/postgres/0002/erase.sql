@@ -110,6 +110,8 @@ BEGIN
         -- An empty chunk that a worker holds keeps its key's place, until the worker settles it.
         UPDATE outbox_jobs SET error = NULL WHERE id = ANY (chunks) AND size = 0;
     END LOOP;
+    -- Last, as a job may have died while this waited for its chunk.
+    DELETE FROM outbox_deaths WHERE event_id = ANY (gone);
 END
 $$;
 

@@ -12,6 +12,7 @@ BEGIN
     LOOP
         EXECUTE format('GRANT %s ON outbox_handler_names, outbox_handler_services, outbox_held_routes, '
                        'outbox_held_handlers, outbox_protocol_2_handlers, outbox_paused_by_operator, '
+                       'outbox_reactions, outbox_active_reactions, outbox_deaths, '
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_paused_tenants, outbox_turns, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);

@@ -16,12 +16,15 @@ DECLARE
     members bigint[];
     place integer;
     woken bigint[] := '{}';
+    has_deaths boolean := settlements @> '[{"requeued": [{"state": "dead"}]}]';
 BEGIN
-    IF settlements @> '[{"keyed": true}]' THEN
+    IF has_deaths OR settlements @> '[{"keyed": true}]' THEN
+        -- A death may add to the keys of a reaction, as `reactions.sql` says.
         PERFORM outbox_v2_lock_keys(ARRAY(
             SELECT subscription_id FROM outbox_jobs WHERE id = ANY (ARRAY(
                 SELECT s.chunk FROM jsonb_to_recordset(settlements) AS s (chunk bigint, keyed boolean)
-                WHERE s.keyed))));
+                WHERE s.keyed))
+            UNION ALL SELECT subscription_id FROM outbox_active_reactions WHERE has_deaths AND ordered));
     END IF;
 
     FOR settlement IN

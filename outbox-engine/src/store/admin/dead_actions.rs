@@ -25,11 +25,11 @@ pub(crate) enum DeadAction {
 }
 
 #[derive(Deserialize)]
-struct Chunk {
-    id: i64,
-    subscription_id: i64,
-    ordering_key: Option<String>,
-    size: i64,
+pub(super) struct Chunk {
+    pub id: i64,
+    pub subscription_id: i64,
+    pub ordering_key: Option<String>,
+    pub size: i64,
     error: Option<String>,
 }
 
@@ -129,7 +129,7 @@ impl AdminStore {
 }
 
 /// Needs [`Tx::lock_keys`].
-async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<()> {
+pub(super) async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk]) -> Result<()> {
     let ids: Vec<i64> = chunks.iter().map(|chunk| chunk.id).collect();
     if action == DeadAction::Retry {
         let reset_attempts = "UPDATE outbox_jobs SET attempts = 0, crashes = 0 WHERE id IN (SELECT value FROM {each:$1})";
@@ -168,7 +168,7 @@ pub(super) async fn unblock_keys(tx: &mut Tx<'_>, keys: BTreeSet<(i64, &str)>) -
 }
 
 /// Gives a dead job a chunk of its own, in the same place.
-async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
+pub(super) async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk>> {
     #[derive(Deserialize)]
     struct Holder {
         #[serde(flatten)]

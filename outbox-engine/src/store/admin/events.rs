@@ -192,7 +192,7 @@ struct Subscriber {
     paused: bool,
     #[serde(deserialize_with = "flag")]
     held: bool,
-    /// The job's, if it has a row; else `discarded`, or `routed` since `due_at`.
+    /// The job's, if it has a row; else `discarded`, `reacted`, or `routed` since `due_at`.
     state: String,
     attempts: i64,
     error: Option<String>,
@@ -205,7 +205,7 @@ impl Subscriber {
         match self.state.as_str() {
             "routed" if event.status != EventStatus::Dispatched => JobState::NotRelayed,
             "routed" if details.processed_at < Some(self.due_at) => JobState::SubscribedLater,
-            "routed" => JobState::Done,
+            "routed" | "reacted" => JobState::Done,
             "discarded" => JobState::Discarded,
             "running" => JobState::Running,
             "dead" | "missing" => JobState::Dead,
@@ -301,6 +301,8 @@ async fn read_details(
         FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
                      coalesce(backfilled_from, since) AS due_at, '' AS tenant
               FROM {all_routes} AS r WHERE event_type = $2 OR {matches:r,$2}
+              UNION ALL
+              SELECT 1, subscription_id, 'reacted', 0, NULL, 0, '' FROM outbox_deaths WHERE event_id = $1
               UNION ALL
               SELECT 2, subscription_id, 'discarded', 0, NULL, 0, '' FROM outbox_discards WHERE event_id = $1
               UNION ALL

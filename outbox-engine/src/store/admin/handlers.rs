@@ -51,6 +51,15 @@ record! {
         waits_for_upgrade: bool => bool,
         /// Its cron expression and time zone, if it runs on a schedule.
         schedule: Option<String> => Option<&str>,
+        /// The id of the handler whose dead jobs it takes, if it has `#[on_dead]`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        on_dead: Option<String> => Option<&str>,
+        /// Whether its success discards that handler's dead job.
+        #[serde(deserialize_with = "flag", skip_serializing_if = "std::ops::Not::not")]
+        discards: bool => bool,
+        /// The types of the dead jobs that it takes, joined by commas, or `*`.
+        #[serde(skip_serializing)]
+        reaction_types: Option<String>,
         /// How many of one tenant's jobs may run at once, if that is limited.
         #[serde(skip_serializing_if = "Option::is_none")]
         tenant_concurrency: Option<u32> => Option<u32>,
@@ -132,7 +141,14 @@ impl HandlerInfo {
         self.retrying > self.paused_retrying
     }
 
-    /// The event types and patterns that it takes, in order of name.
+    /// Whether a dead job of `target` could be of a type that this reaction takes.
+    pub(crate) fn can_react_to(&self, target: &Self) -> bool {
+        let mut types = self.reaction_types.iter().flat_map(|types| types.split(','));
+        types.any(|own| own == "*" || target.on_dead.is_some() || target.takes(own))
+    }
+
+    /// The event types and patterns that it takes, in order of name. None if it has a schedule, or
+    /// takes another handler's dead jobs.
     pub fn event_types(&self) -> impl Iterator<Item = &str> {
         self.event_type.split_terminator(',')
     }

@@ -8,6 +8,11 @@ SELECT handler_id AS id, queue, service, retired, sink,
        tenant_concurrency, tenant_rate_step_ns,
        missing_since IS NOT NULL AS missing, s.id IN (SELECT id FROM outbox_paused_by_operator) AS paused,
        schedule || ' ' || time_zone AS schedule,
+       (SELECT min(coalesce(t.handler_id, target)) FROM outbox_reactions r
+        LEFT JOIN outbox_handler_ids n ON n.name = target LEFT JOIN outbox_subscriptions t ON t.id = n.subscription_id
+        WHERE r.subscription_id = s.id) AS on_dead,
+       s.id IN (SELECT subscription_id FROM outbox_reactions WHERE discards) AS discards,
+       (SELECT string_agg(event_type, ',') FROM outbox_reactions WHERE subscription_id = s.id) AS reaction_types,
        (SELECT coalesce(string_agg(event_type, ',' ORDER BY event_type), '') FROM {all_routes} AS r
         WHERE subscription_id = s.id AND NOT dropped) AS event_type,
        (SELECT count(DISTINCT worker_id) FROM outbox_worker_handlers

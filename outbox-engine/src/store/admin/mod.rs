@@ -13,6 +13,7 @@ mod handlers;
 mod outcome;
 mod pause;
 mod postgres_checks;
+mod reacted;
 mod record;
 mod schema;
 mod status;

@@ -72,7 +72,10 @@ impl Maintenance {
                 {skip_locked})";
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
+        let deaths = "DELETE FROM outbox_deaths WHERE event_id > $1 AND event_id <= $2
+                      AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         tx.execute(delete, values![after, last, retention]).await?;
+        tx.execute(deaths, values![after, last]).await?;
         tx.execute(discards, values![after, last]).await?;
         tx.commit().await?;
         Ok(Some(last))

@@ -2,6 +2,7 @@
 
 use super::{BATCH, Maintenance};
 use crate::store::error::Result;
+use crate::store::reactions;
 use crate::store::sql::values;
 
 impl Maintenance {
@@ -29,6 +30,10 @@ impl Maintenance {
                     WHERE id IN (SELECT id FROM outbox_jobs
                                  WHERE state = 'parked' AND subscription_id = $1 AND needs = $2
                                  LIMIT $3 {skip_locked})";
-        self.sql.write_batch(fail, values![subscription, event_type], BATCH).await
+        let (mut tx, batch) = self.sql.begin_batch("failing unrouted jobs", BATCH).await?;
+        reactions::lock_their_keys(&mut tx).await?;
+        let chunks = tx.execute(fail, values![subscription, event_type, batch]).await?;
+        tx.commit().await?;
+        Ok(chunks)
     }
 }

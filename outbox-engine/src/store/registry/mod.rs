@@ -1,6 +1,7 @@
 //! Recording handlers as subscriptions.
 
 mod holds;
+mod reactions;
 mod repair;
 mod routes;
 mod services;
@@ -89,6 +90,7 @@ impl Registry {
         let saved = recorded.save_options(&mut tx, &entries).await?;
         users.save(&mut tx, service, &saved).await?;
         add_names(&mut tx, &saved, &ids).await?;
+        reactions::save(&mut tx, &saved).await?;
         let merged = merge(&mut tx, &saved).await?;
         let subscriptions = with_merged(&mut tx, &saved).await?;
         holds::update(&mut tx).await?;
@@ -208,7 +210,11 @@ async fn drop_doubled_jobs(tx: &mut Tx<'_>, merged: &[i64]) -> Result<()> {
                 SELECT 1 FROM outbox_events e, outbox_subscriptions s, {all_routes} AS r
                 WHERE e.id = member.value AND s.id = outbox_jobs.subscription_id
                   AND r.subscription_id = s.successor_id AND r.since < {ms:processed_at}
-                  AND (r.event_type = e.event_type OR {matches:r,e.event_type})))";
+                  AND (r.event_type = e.event_type OR {matches:r,e.event_type}))
+              AND NOT EXISTS (
+                SELECT 1 FROM outbox_deaths d, outbox_subscriptions s
+                WHERE d.event_id = member.value AND s.id = outbox_jobs.subscription_id
+                  AND d.subscription_id = s.successor_id))";
     tx.lock_keys(merged).await?;
     write_rows(tx, delete, merged).await
 }

@@ -27,7 +27,8 @@ pub(super) async fn settle(
         let Some(settled) = rules::settle(chunk, worker, settlement, now, &mut ids) else {
             continue;
         };
-        replaced.push(chunk.id);
+        // One that is written over stays until then, so that a reaction's new job finds it in its key.
+        replaced.extend(settled.chunks.iter().all(|new| new.id != chunk.id).then_some(chunk.id));
         replacements.extend(settled.chunks);
         freed_keys.extend(settled.frees_key.then_some((chunk.subscription, &chunk.ordering_key)));
     }

@@ -34,6 +34,12 @@ SELECT 'parked', subscription_id, version, event_type, '' FROM mine WHERE serves
     WHERE state = 'parked' AND subscription_id = mine.subscription_id AND needs = mine.event_type
       AND needs_version <= mine.version)
 UNION ALL
+-- A reaction that has come to take raw events.
+SELECT DISTINCT 'parked', r.subscription_id, mine.version, j.needs, ''
+FROM outbox_reactions r JOIN mine ON mine.subscription_id = r.subscription_id AND mine.event_type = r.event_type
+JOIN outbox_jobs j ON j.state = 'parked' AND j.subscription_id = r.subscription_id
+WHERE serves AND r.event_type = '*' AND j.needs_version <= mine.version
+UNION ALL
 SELECT 'dropped', subscription_id, 0, event_type, '' FROM outbox_routes r
 WHERE dropped AND subscription_id IN (SELECT subscription_id FROM mine) AND NOT EXISTS (
     SELECT 1 FROM outbox_worker_handlers
@@ -44,3 +50,5 @@ FROM (SELECT DISTINCT subscription_id, needs FROM outbox_jobs WHERE state = 'par
 WHERE NOT EXISTS (
     SELECT 1 FROM {all_routes} AS r
     WHERE r.subscription_id = j.subscription_id AND (r.event_type = j.needs OR {matches:r,j.needs}))
+  AND NOT EXISTS (SELECT 1 FROM outbox_reactions r
+                  WHERE r.subscription_id = j.subscription_id AND r.event_type IN (j.needs, '*'))
