@@ -121,7 +121,7 @@ async fn a_reaction_of_another_service_runs_and_shows(outbox: &Outbox) -> Result
         outbox.cli(["backfill", "--handler", "once.undo", "--since", "1h"]).refusal().await?;
     assert_mentions(&backfill, &["takes dead jobs"]);
     let (_process, site) = dashboard(outbox.cli(["dashboard"])).await?;
-    assert_mentions(&site.get("/flow").await?.body, &["dead jobs of once", "edge dies"]);
+    assert_mentions(&site.get("flow").await?.text, &["dead jobs of once", "edge dies"]);
 
     let catalog =
         async |args: &[&str]| outbox.command(AUDITED).args(["catalog"]).args(args).output().await;
