@@ -101,7 +101,8 @@ async fn a_backlog_waits_for_the_last_old_worker_and_is_parted_by_tenant(
         &outbox.cli(["doctor"]).output().await?.stdout,
         &["hold.limited needs protocol 2"],
     );
-    assert_eq!((payloads.lock().len(), oldest_protocol(outbox).await?), (0, 1));
+    assert_eq!(oldest_protocol(outbox).await?, 1);
+    assert!(payloads.lock().is_empty());
 
     // With the queue paused, the chunks can be seen as the release leaves them.
     admin.pause(Target::queue("hold")).await?;
@@ -113,7 +114,10 @@ async fn a_backlog_waits_for_the_last_old_worker_and_is_parted_by_tenant(
         database.texts(chunks).await?,
         ["a 2 ready", "b 1 blocked", "a 1 blocked", "a 2 ready", " 1 ready"]
     );
-    assert_eq!(oldest_protocol(outbox).await?, 2);
+    // A claim gives the pieces of a chunk the ids after its own.
+    let overlaps =
+        "outbox_jobs one, outbox_jobs next WHERE next.id > one.id AND next.id < one.id + one.size";
+    assert_eq!((database.count(overlaps).await?, oldest_protocol(outbox).await?), (0, 2));
 
     admin.resume(Target::queue("hold")).await?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);

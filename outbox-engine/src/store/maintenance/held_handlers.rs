@@ -17,13 +17,12 @@ struct Member {
     chunk: i64,
     #[serde(deserialize_with = "flag")]
     keyed: bool,
-    place: i64,
     event: i64,
     tenant: String,
     priority: i64,
 }
 
-/// A chunk, the place in it of the piece's first job, and the piece's tenant, priority and events.
+/// A chunk, what the piece adds to its id, and the piece's tenant, priority and events.
 type Piece<'m> = (i64, i64, &'m str, i64, Vec<i64>);
 
 impl Maintenance {
@@ -80,7 +79,7 @@ async fn release_batch(tx: &mut Tx<'_>, subscription: i64, batch: i64) -> Result
 /// Cuts the chunks so that each piece has one tenant and one priority. Needs [`Tx::lock_keys`].
 async fn part_by_tenant(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<()> {
     let members = "
-        SELECT j.id AS chunk, j.ordering_key IS NOT NULL AS keyed, member.key AS place, member.value AS event,
+        SELECT j.id AS chunk, j.ordering_key IS NOT NULL AS keyed, member.value AS event,
                coalesce(CAST(e.tenant AS text), '') AS tenant, CAST(coalesce(e.priority, 0) AS bigint) AS priority
         FROM outbox_jobs j CROSS JOIN {each:j.events} AS member LEFT JOIN outbox_events e ON e.id = member.value
         WHERE j.id IN (SELECT value FROM {each:$1}) ORDER BY j.id, member.key";
@@ -117,12 +116,18 @@ async fn part_by_tenant(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<()> {
 /// The pieces of one chunk. In a key's chunk only neighbours share a piece, which keeps the order.
 fn pieces_of(members: &[Member]) -> Vec<Piece<'_>> {
     let mut pieces: Vec<Piece<'_>> = Vec::new();
-    for &Member { chunk, keyed, place, event, ref tenant, priority } in members {
+    for &Member { chunk, keyed, event, ref tenant, priority } in members {
         let mut open = pieces.iter_mut().rev().take(if keyed { 1 } else { usize::MAX });
         match open.find(|piece| (piece.2, piece.3) == (tenant.as_str(), priority)) {
             Some((.., events)) => events.push(event),
-            None => pieces.push((chunk, place, tenant, priority, vec![event])),
+            None => pieces.push((chunk, 0, tenant, priority, vec![event])),
         }
+    }
+    // A claim may cut a piece again, so each needs as many free ids as it has jobs.
+    let mut earlier_jobs = 0;
+    for (_, offset, .., events) in &mut pieces {
+        *offset = earlier_jobs;
+        earlier_jobs += to_i64(events.len());
     }
     pieces
 }
