@@ -15,6 +15,7 @@ pub const TABLES: &str = "
     CREATE TABLE facts (id bigint NOT NULL, kind text NOT NULL, account bigint NOT NULL,
                         version bigint NOT NULL);
     CREATE TABLE accounts (id bigint PRIMARY KEY, version bigint NOT NULL);
+    CREATE TABLE reactions (reaction text NOT NULL, id bigint NOT NULL);
     CREATE TABLE bookings (id bigint NOT NULL);
     CREATE TABLE receipts (id bigint NOT NULL);";
 

@@ -166,10 +166,28 @@ fn mix(run: &mut Evidence) {
     for (kind, id) in Kind::MIXED.into_iter().zip(10..) {
         run.facts.push(Fact { id, kind, account: 0, version: 2 });
         run.stored_events += 1;
+        if kind == Kind::Doomed {
+            run.reactions.extend(outbox_chaos::checker::REACTIONS.map(|name| (name.into(), id)));
+        }
         let step = if kind == Kind::Doomed { Failed } else { Succeeded };
         run.journal.extend(kind.handlers().iter().map(|&handler| entry(handler, step, 1, id)));
     }
     run.dead.push(Doomed::ERROR.into());
+}
+
+#[test]
+fn each_death_and_nothing_else_has_one_reaction() {
+    let spoilers: [fn(&mut Evidence); 3] = [
+        |run| drop(run.reactions.pop()),
+        |run| run.reactions.extend_from_within(..1),
+        |run| run.reactions.push(("refund".into(), 1)),
+    ];
+    for spoil in spoilers {
+        flags(&[Violation::ReactionCount], |run| {
+            mix(run);
+            spoil(run);
+        });
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod handlers;
 mod mixed;
+mod reactions;
 
 type Database = sqlx::Sqlite;
 

@@ -100,6 +100,8 @@ pub struct Evidence {
     pub bookings: Vec<i64>,
     /// The rows that the follow-up's `tx` handler wrote.
     pub receipts: Vec<i64>,
+    /// The rows that the handlers of `on_dead` wrote: which one, and for which event.
+    pub reactions: Vec<(String, i64)>,
     /// How many events the outbox holds, follow-ups included.
     pub stored_events: usize,
     /// The error of each dead event and job.
@@ -138,6 +140,7 @@ impl Evidence {
             journal: Journal::read(journal)?,
             bookings: column(database.rows("SELECT id FROM bookings").await?),
             receipts: column(database.rows("SELECT id FROM receipts").await?),
+            reactions: database.rows("SELECT reaction, id FROM reactions").await?,
             stored_events: stored_events.try_into()?,
             dead: column(database.rows(dead).await?),
             backlog: backlog(database).await?,

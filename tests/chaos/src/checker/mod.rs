@@ -2,11 +2,13 @@
 
 mod evidence;
 mod progress;
+mod reactions;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use evidence::{Evidence, Fact, Kind, backlog};
 pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
+pub use reactions::REACTIONS;
 
 use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
@@ -34,6 +36,8 @@ pub enum Violation {
     Dead,
     /// That handler's jobs are not all dead, each once and with its error.
     DeathCount,
+    /// A job that died does not have its reaction's effect exactly once, or another job has one.
+    ReactionCount,
     /// A healthy handler had work and finished none for long, with no fault to blame.
     Stalled,
     /// The backlog did not drain.
@@ -101,6 +105,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
         verdict.flag(Violation::EventCount, || format!("{stored} are stored, {due} committed"));
     }
     verdict.check_deaths(evidence);
+    verdict.check_reactions(evidence);
     for (state, count) in &evidence.backlog {
         verdict.flag(Violation::Stuck, || format!("{count} {state}"));
     }
