@@ -46,7 +46,8 @@ pub(super) async fn write(tx: &mut SqliteSession<'_>, chunks: &[JobChunk]) -> Re
         REPLACE INTO outbox_jobs (id, subscription_id, state, events, first_event, last_event, ordering_key,
                                   due_at, attempts, crashes, owner, generation, replay, error, needs, needs_version,
                                   call, relayed_at)
-        SELECT value ->> 'id', value ->> 'subscription', value ->> 'state', value -> 'events', value ->> 'first_event',
+        SELECT value ->> 'id', value ->> 'subscription', value ->> 'state', value -> 'events',
+               coalesce(value ->> 'first_event', (SELECT first_event FROM outbox_jobs WHERE id = value ->> 'id'), 0),
                value ->> 'last_event', value ->> 'ordering_key', value ->> 'due_at', value ->> 'attempts',
                value ->> 'crashes', value ->> 'owner', value ->> 'generation', value ->> 'replay',
                value ->> 'error', value ->> 'needs', value ->> 'needs_version', value ->> 'call',
@@ -56,12 +57,13 @@ pub(super) async fn write(tx: &mut SqliteSession<'_>, chunks: &[JobChunk]) -> Re
     struct Row<'c> {
         #[serde(flatten)]
         chunk: &'c JobChunk,
-        first_event: i64,
+        /// An empty chunk keeps the one it had, which is how a reaction's `discard` finds its event.
+        first_event: Option<i64>,
         last_event: i64,
     }
     let rows = chunks.iter().map(|chunk| Row {
         chunk,
-        first_event: chunk.events.iter().copied().min().unwrap_or(0),
+        first_event: chunk.events.iter().copied().min(),
         last_event: chunk.events.iter().copied().max().unwrap_or(0),
     });
     let rows = serde_json::to_string(&rows.collect::<Vec<_>>())?;
