@@ -240,6 +240,6 @@ async fn the_test_kit_runs_reactions(outbox: &Outbox) -> Result<()> {
     });
     assert_eq!(seen.by("charge"), ["fail", "ok"]);
     assert_eq!(released(outbox).await?, ["fail"]);
-    assert_eq!(outbox.status().await?.jobs, JobCounts::NONE);
+    assert!(outbox.dead_jobs().await?.is_empty());
     Ok(())
 }
