@@ -12,8 +12,17 @@ use crate::report::{Figure, Report, percentile, readable};
 use crate::{Options, Scenario};
 
 /// These need more than the other revision's benchmark programs, or are not in every revision.
-const NOT_COMPARABLE: [Scenario; 5] =
-    [Scenario::Features, Scenario::Pages, Scenario::Bullmq, Scenario::Compile, Scenario::Migrate];
+const NOT_COMPARABLE: [Scenario; 9] = [
+    Scenario::Bursts,
+    Scenario::Hangs,
+    Scenario::FullTenant,
+    Scenario::Tenants,
+    Scenario::Features,
+    Scenario::Pages,
+    Scenario::Bullmq,
+    Scenario::Compile,
+    Scenario::Migrate,
+];
 const DEFAULT_SCENARIOS: [Scenario; 3] = [Scenario::Drain, Scenario::Latency, Scenario::Publish];
 
 pub fn run(options: &Options, revision: &str, their_program: &Path) -> Result<()> {

@@ -4,9 +4,11 @@
 
 mod compare;
 mod lab;
+mod probes;
 mod report;
 mod rivals;
 mod scenarios;
+mod work;
 mod worker;
 mod workload;
 
@@ -29,6 +31,10 @@ enum Scenario {
     Batches,
     Order,
     Fairness,
+    Bursts,
+    Hangs,
+    FullTenant,
+    Tenants,
     Idle,
     Sqlite,
     Writers,
@@ -56,6 +62,9 @@ struct Options {
     /// The sizes of the drain
     #[arg(long, value_delimiter = ',', default_value = "50000,500000")]
     events: Vec<usize>,
+    /// How many events a burst has, and how many jobs wait in a full tenant
+    #[arg(long, default_value_t = 1_000_000)]
+    waiting: usize,
     /// How long the steady load lasts
     #[arg(long, default_value_t = 10)]
     minutes: usize,

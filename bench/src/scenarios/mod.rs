@@ -6,10 +6,12 @@ mod drain;
 mod idle;
 mod latency;
 mod migrate;
+mod neighbours;
 mod order;
 mod pages;
 mod publish;
 mod steady;
+mod tenants;
 mod writers;
 
 use anyhow::Result;
@@ -18,6 +20,7 @@ use crate::lab::Lab;
 use crate::report::Report;
 use crate::rivals::{Rivals, figure};
 use crate::{Options, Scenario};
+use neighbours::Neighbours;
 
 pub async fn run(
     scenario: Scenario,
@@ -34,6 +37,8 @@ pub async fn run(
             | Scenario::Payloads
             | Scenario::Pages
             | Scenario::Migrate
+            | Scenario::Bursts
+            | Scenario::Hangs
     );
     let setups = &options.setups;
     for _ in 0..if is_long { 1 } else { options.rounds } {
@@ -84,6 +89,18 @@ pub async fn run(
             Scenario::Batches => drain::batches(lab, setups, report).await?,
             Scenario::Order => order::measure(lab, setups, report).await?,
             Scenario::Fairness => drain::fairness(lab, setups, report).await?,
+            Scenario::Bursts => {
+                neighbours::measure(lab, setups, Neighbours::Healthy, options.waiting, report)
+                    .await?;
+            }
+            Scenario::Hangs => {
+                neighbours::measure(lab, setups, Neighbours::Hanging, options.waiting, report)
+                    .await?;
+            }
+            Scenario::FullTenant => {
+                tenants::full_tenant(lab, setups, options.waiting, report).await?
+            }
+            Scenario::Tenants => tenants::drain(lab, setups, &options.events, report).await?,
             Scenario::Backlog => drain::backlog(lab, setups, report).await?,
             Scenario::Payloads => drain::payloads(lab, setups, report).await?,
             Scenario::Idle => idle::measure(lab, setups, report).await?,
