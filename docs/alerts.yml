@@ -28,7 +28,9 @@ groups:
         annotations: { summary: "{{ $labels.handler }} is {{ $value | humanizeDuration }} behind" }
 
       - alert: OutboxHandlerWithoutWorker
-        expr: max by (handler) (outbox_handler_backlog) > 0 and max by (handler) (outbox_handler_workers) == 0
+        expr: >
+          max by (handler) (outbox_handler_backlog - outbox_handler_paused_backlog) > 0
+          and max by (handler) (outbox_handler_workers) == 0
         for: 5m
         labels: { severity: page }
         annotations: { summary: "{{ $labels.handler }} has jobs and no worker" }

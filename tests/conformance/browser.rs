@@ -1,6 +1,7 @@
 //! The dashboard in Chromium. The scripts in `tests/node` do the asserting.
 
 use crate::support::*;
+use crate::tenant_commands::publish_for;
 
 cases![
     an_operator_mends_a_dead_job_by_keyboard: postgres_alone needs_chromium,
@@ -32,12 +33,16 @@ async fn an_operator_mends_a_dead_job_by_keyboard(outbox: &Outbox) -> Result<()>
 }
 
 async fn pages_are_accessible_in_light_and_dark_and_on_a_phone(outbox: &Outbox) -> Result<()> {
+    for (tenant, jobs) in [("acme", 3), (HOSTILE, 2), (&"long".repeat(128), 1)] {
+        publish_for(outbox, tenant, labels(jobs).into_iter().map(Script::new).map(Mail)).await?;
+    }
     kill_a_hostile_job(outbox).await?;
+    outbox.cli(["pause", "--tenant", "acme", "--handler", "mail"]).run().await?;
     let _worker = outbox.worker(WORKER).start().await?;
     let (_server, site) = dashboard(outbox.cli(["dashboard"])).await?;
     let event = outbox.only_dead_job().await?.event_id;
     let mut browser = outbox.node("looks.js").args([site.url, event]).spawn()?;
-    for page in ["overview", "flow", "events", "event", "dead", "workers"] {
+    for page in ["overview", "flow", "events", "event", "dead", "workers", "tenant"] {
         browser.wait_for_log(&format!("{page} looks right")).await?;
     }
     browser.wait().await?.success().map(drop)

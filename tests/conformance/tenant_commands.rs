@@ -1,16 +1,18 @@
 //! `status`, `pause`, `resume` and `dead` for one tenant, and how tenants show in `doctor` and the dashboard.
 
-use outbox_core::{DomainEvent, Priority, publish};
+use outbox_core::{DomainEvent, Priority, RawEvent, on_domain_event, publish, publish_raw};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::doctor::{examine, said};
+use crate::in_process::{Running, builder};
 use crate::support::*;
 
 cases![
     a_paused_tenant_waits_beside_the_others_until_it_is_resumed: dispatch,
     a_tenant_is_paused_for_some_handlers_alone: dispatch slow,
-    a_paused_tenants_jobs_are_no_lag,
+    a_paused_tenants_jobs_are_no_lag_and_no_metric_names_a_tenant,
+    a_tenant_at_its_own_limit_is_no_lag: slow,
     status_lists_the_largest_backlogs_and_counts_one_tenant,
     dead_letters_are_listed_retried_and_discarded_by_tenant: dispatch slow,
     a_tenant_stays_text_in_terminals_pages_and_addresses: slow,
@@ -103,7 +105,9 @@ async fn a_tenant_is_paused_for_some_handlers_alone(outbox: &Outbox) -> Result<(
     Ok(())
 }
 
-async fn a_paused_tenants_jobs_are_no_lag(outbox: &Outbox) -> Result<()> {
+async fn a_paused_tenants_jobs_are_no_lag_and_no_metric_names_a_tenant(
+    outbox: &Outbox,
+) -> Result<()> {
     publish_for(outbox, "a", [Mail(Script::new("a"))]).await?;
     outbox.worker(WORKER).drain().await?;
     make_jobs_two_hours_old(outbox).await?;
@@ -113,13 +117,58 @@ async fn a_paused_tenants_jobs_are_no_lag(outbox: &Outbox) -> Result<()> {
     let mail = handler(outbox, "mail").await?;
     let figures = ["lag_ms", "oldest_ms", "backlog", "paused_backlog"].map(|name| &mail[name]);
     assert_eq!(json!(figures), json!([0, null, 1, 1]));
-    let _worker = outbox.worker(WORKER).env("OUTBOX_QUEUE", "mail").start().await?;
+    publish_for(outbox, "busy-tenant", [Mail(Script::new("b"))]).await?;
+    let (_worker, site) = monitored(outbox.worker(WORKER).env("OUTBOX_QUEUE", "mail")).await?;
     let report = examine(outbox.cli(["doctor"])).await?;
     assert_eq!((&report["healthy"], &*said(&report, "handlers", "warning")), (&json!(true), ""));
     assert_mentions(
         &said(&report, "tenants", "warning"),
         &["every handler", "`resume --tenant a`"],
     );
+
+    let mut metrics = String::new();
+    wait_until("the metrics", async || {
+        metrics = site.get("metrics").await?.text;
+        Ok(metrics.contains("outbox_handler_paused_backlog{handler=\"mail\"} 1\n")
+            && metrics.contains("outbox_attempts_total{handler=\"mail\",outcome=\"done\"} 1\n"))
+    })
+    .await?;
+    assert!(!metrics.contains("busy-tenant") && !metrics.contains("\"a\""), "{metrics}");
+    Ok(())
+}
+
+#[on_domain_event("lag.due", id = "lag.full", queue = "lag", tenant_concurrency = 1)]
+async fn hang(_: RawEvent) {
+    std::future::pending().await
+}
+
+#[on_domain_event("lag.due", id = "lag.slow", queue = "lag", tenant_rate = "1/h")]
+async fn run_rarely(_: RawEvent) {}
+
+async fn a_tenant_at_its_own_limit_is_no_lag(outbox: &Outbox) -> Result<()> {
+    let ids = ["lag.full", "lag.slow"];
+    let worker = Running::start(builder(outbox, &ids).shutdown_grace(Duration::ZERO)).await?;
+    let mut tx = outbox.database().begin().await?;
+    for _ in 0..3 {
+        publish_raw(tx.open(), "lag.due", "{}").tenant("a").await?;
+    }
+    tx.commit().await?;
+    wait_until("a call of each handler", async || {
+        let tenant = &status(outbox).await?["tenants"][0];
+        Ok(tenant["backlog"] == 5 && tenant["running"] == 1)
+    })
+    .await?;
+    make_jobs_two_hours_old(outbox).await?;
+    for id in ids {
+        assert!(handler(outbox, id).await?["lag_ms"].as_u64() < Some(3_600_000), "{id}");
+    }
+
+    // Once the limits would let them start, the same jobs do wait for a worker.
+    worker.stop().await?;
+    outbox.database().execute("UPDATE outbox_turns SET due_at = due_at - 7200000").await?;
+    for id in ids {
+        assert!(handler(outbox, id).await?["lag_ms"].as_u64() > Some(3_600_000), "{id}");
+    }
     Ok(())
 }
 

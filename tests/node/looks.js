@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import axe from "axe-core";
 import { address, inBrowser } from "./browser.js";
 
-const paths = ["overview", "flow", "events", `event?id=${process.argv[3]}`, "dead", "workers"];
+const paths = ["overview", "flow", "events", `event?id=${process.argv[3]}`, "dead", "workers", "tenant?tenant=acme"];
 const folder = process.env.TEST_SCREENSHOTS;
 
 await inBrowser(async (page) => {

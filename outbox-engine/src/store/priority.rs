@@ -11,11 +11,7 @@ pub(crate) struct StoredPriority(Option<i64>);
 
 impl StoredPriority {
     pub fn get(self) -> Priority {
-        match self.0.unwrap_or(0) {
-            1.. => Priority::High,
-            0 => Priority::Normal,
-            ..0 => Priority::Low,
-        }
+        Priority::from_column(self.0.unwrap_or(0))
     }
 }
 
