@@ -42,6 +42,11 @@ async fn full(
     ready(Ok(())).await
 }
 
+#[outbox_core::on_dead("strict", discard, ordered, batch_size = 10)]
+async fn reacting(_: Vec<Changed>, _: Vec<outbox_core::Death>, _: &mut Transaction<'_, Postgres>) {
+    ready(()).await;
+}
+
 #[on_domain_event("account.changed")]
 #[deprecated = "kept until its jobs are done"]
 async fn retiring(_: Changed) {
