@@ -59,12 +59,12 @@ impl DatabaseKind {
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
                     "schema" "advisory" "relay" "offer" "claim" "load" "settle" "sequences" "erase"
-                    "locks" "tables" "tenants" "protocol_1" "holds" "notify" "grants"),
+                    "locks" "tables" "tenants" "windows" "debounce" "protocol_1" "holds" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]
             Self::Sqlite => &[
                 migration!(1, "sqlite/0001": "tables"),
-                migration!(2, "sqlite/0002": "tables" "tenants" "protocol_1" "holds" "offsets"),
+                migration!(2, "sqlite/0002": "tables" "tenants" "windows" "protocol_1" "holds" "offsets"),
             ],
         }
     }

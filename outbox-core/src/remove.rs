@@ -4,8 +4,7 @@ use crate::connection::AnyConnection;
 use crate::{DomainEvent, OpenTransaction, PublishError};
 
 /// Deletes the event of type `E` that has this dedupe key, unless its jobs have been made. That
-/// frees the key. Returns whether there was such an event. One that has its jobs keeps its key for as
-/// long as it is kept, so name each occasion: the cart, and not its owner.
+/// frees the key. Returns whether there was such an event.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -15,13 +14,21 @@ use crate::{DomainEvent, OpenTransaction, PublishError};
 /// # async fn example(pool: sqlx::PgPool) -> anyhow::Result<()> {
 /// use outbox_core::{cancel, publish};
 ///
-/// // Each visit puts the reminder off by another hour, until it has been sent.
+/// let mut tx = pool.begin().await?;
+/// publish(&mut tx, &CartAbandoned).dedupe_key("cart:7").delay(Duration::from_secs(3600)).await?;
+/// tx.commit().await?;
+///
+/// // The cart is paid for in time.
 /// let mut tx = pool.begin().await?;
 /// cancel::<CartAbandoned>(&mut tx, "cart:7").await?;
-/// publish(&mut tx, &CartAbandoned).dedupe_key("cart:7").delay(Duration::from_secs(3600)).await?;
 /// tx.commit().await?;
 /// # Ok(()) }
 /// ```
+///
+/// An event that has its jobs keeps its key: for as long as it is kept, or for its
+/// [`dedupe_for`](crate::Publish::dedupe_for). So cancelling and publishing again is no way to put an
+/// event off with each change, as it would run once and then drop the rest. That is what
+/// [`debounce`](crate::Publish::debounce) is for. A debounced event has no dedupe key to cancel it by.
 pub async fn cancel<E: DomainEvent>(
     transaction: &mut dyn OpenTransaction,
     dedupe_key: impl Into<String>,

@@ -77,17 +77,19 @@ pub(super) async fn show(State(app): State<App>, Query(Search { q }): Query<Sear
     let (caused_by, caused) = (details.caused_by(), details.caused());
     let unlisted = details.caused_total().saturating_sub(caused.len() as u64);
     let text = |value: Option<&str>| value.map(|value| html! { (value) });
+    let ended = if event.status() == EventStatus::Superseded { "Superseded" } else { "Relayed" };
     let facts = [
         ("Id", Some(html! { (event.event_id()) })),
         ("Error", text(details.last_error())),
         ("Version", Some(html! { (details.version()) })),
         ("Published", Some(time(event.created_at()))),
         ("Due", (details.due_at() > event.created_at()).then(|| time(details.due_at()))),
-        ("Relayed", details.processed_at().map(time)),
+        (ended, details.processed_at().map(time)),
         ("Tenant", event.tenant().map(tenant_link)),
         ("Priority", text(unusual_priority(event.priority()))),
         ("Key", event.key().map(|key| html! { a href=(link("events", [("q", key)])) { (key) } })),
         ("Dedupe key", text(details.dedupe_key())),
+        ("Debounce key", text(details.debounce_key())),
         ("Correlation", text(details.correlation_id())),
         ("Caused by", text(event.causation_id())),
         ("Headers", text(details.headers())),

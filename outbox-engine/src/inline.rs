@@ -119,6 +119,7 @@ impl InlineWorker {
         }
         store.leases.deregister(session.worker).await?;
         TestSupport::of(&store).remove_extra_wait().await?;
+        TestSupport::of(&store).free_dedupe_keys().await?;
         if is_busy {
             let cause = "handlers publish in a circle, or one key has that many jobs";
             return Err(Error::new(

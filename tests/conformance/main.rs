@@ -15,6 +15,8 @@ mod costs;
 mod dashboard;
 mod database_url;
 mod dead_causes;
+mod debounce;
+mod dedupe_for;
 mod doctor;
 mod embedding;
 mod environment;
@@ -90,6 +92,8 @@ fn main() -> std::process::ExitCode {
             dashboard::CASES,
             database_url::CASES,
             dead_causes::CASES,
+            debounce::CASES,
+            dedupe_for::CASES,
             doctor::CASES,
             embedding::CASES,
             environment::CASES,

@@ -7,6 +7,7 @@ mod patterns;
 mod protocols;
 mod publishers;
 mod support;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
             protocols::CASES,
             patterns::CASES,
             held_handlers::CASES,
+            windows::CASES,
         ],
     )
 }

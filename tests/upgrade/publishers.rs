@@ -115,6 +115,9 @@ async fn the_released_grants_are_enough_after_the_migration(outbox: &Outbox) -> 
     let mut tx = app.begin().await?;
     outbox_core::publish(&mut tx, &PostgresTx(Script::new("posted"))).await?;
     outbox_core::publish(&mut tx, &Once(Script::new("dies").then(Step::Fail("no".into())))).await?;
+    let (event, life) = (Optional(Script::new("")), std::time::Duration::from_millis(1));
+    outbox_core::publish(&mut tx, &event).debounce("key", life).await?;
+    outbox_core::publish(&mut tx, &event).dedupe_key("key").dedupe_for(life).await?;
     tx.commit().await?;
     let worker = outbox.worker(NEW_WORKER).env("OUTBOX_QUEUE", "default,fixture.postgres_tx");
     let drained = as_role("worker", worker).drain().await?;

@@ -57,7 +57,7 @@ pub fn enqueue<'c, T: Serialize + ?Sized>(
 
 /// A job about to be written. Made by [`enqueue`].
 ///
-/// All but the two keys and the tenant are BullMQ's job options. One that is not set is taken from the relay's
+/// All but the keys, `dedupe_for` and the tenant are BullMQ's job options. One that is not set is taken from the relay's
 /// settings for the queue, or else is BullMQ's default.
 #[must_use = "nothing is enqueued until this is awaited"]
 pub struct Enqueue<'c> {
@@ -72,6 +72,12 @@ impl Enqueue<'_> {
     /// That is no error: see [`Published::is_duplicate`]. A key has 1 to 512 bytes.
     pub fn dedupe_key(mut self, key: impl Into<String>) -> Self {
         self.row = self.row.and_then(|row| row.with_dedupe_key(key.into()));
+        self
+    }
+
+    /// Gives the dedupe key a life of its own, as [`Publish::dedupe_for`](crate::Publish::dedupe_for) does.
+    pub fn dedupe_for(mut self, life: Duration) -> Self {
+        self.envelope.windows.dedupe_for = Some(life);
         self
     }
 

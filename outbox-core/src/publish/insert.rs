@@ -14,7 +14,7 @@ use crate::event_id::EventId;
 /// envelope's.
 macro_rules! extended_columns {
     () => {
-        ", tenant, priority"
+        ", tenant, debounce_key, priority, debounce_ms, debounce_max_ms, dedupe_ms"
     };
 }
 pub(super) use extended_columns;
@@ -127,9 +127,10 @@ async fn execute(
         };
     }
     macro_rules! extend {
-        ($query:expr) => {
-            $query.bind(envelope.priority as i16)
-        };
+        ($query:expr) => {{
+            let [quiet, at_most, dedupe_for] = envelope.windows.columns();
+            $query.bind(envelope.priority as i16).bind(quiet).bind(at_most).bind(dedupe_for)
+        }};
     }
     macro_rules! run {
         ($query:expr, $connection:expr) => {
@@ -179,19 +180,19 @@ async fn execute(
                 .bind(&row.ordering_key),
                 [row] => {
                     let query = match is_extended {
-                        true => postgres!(extended_columns!(), "$9, $10, $11, $12, $13", "$11"),
+                        true => postgres!(extended_columns!(), "$9, $10, $11, $12, $13, $14, $15, $16, $17", "$11"),
                         false => postgres!("", "$9, $10, $11", "$11"),
                     };
                     let query = query.bind(&row.payload).bind(&row.ordering_key).bind(&row.dedupe_key);
-                    if is_extended { extend!(query.bind(envelope.tenant_of(row))) } else { query }
+                    if is_extended { extend!(query.bind(envelope.tenant_of(row)).bind(&row.debounce_key)) } else { query }
                 }
                 _ => {
                     let column = |of: fn(&Row) -> Option<&str>| rows.iter().map(of).collect::<Vec<_>>();
                     let query = match (is_extended, dedupes) {
                         (true, _) => postgres!(
                             extended_columns!(),
-                            "*, $13 FROM unnest($9, $10, $11, $12) \
-                             AS given (payload, ordering_key, dedupe_key, tenant)",
+                            "*, $14, $15, $16, $17 FROM unnest($9, $10, $11, $12, $13) \
+                             AS given (payload, ordering_key, dedupe_key, tenant, debounce_key)",
                             "given.dedupe_key"
                         ),
                         (false, true) => postgres!(
@@ -207,7 +208,7 @@ async fn execute(
                         .bind(column(|row| row.dedupe_key.as_deref()));
                     if is_extended {
                         let tenants: Vec<_> = rows.iter().map(|row| envelope.tenant_of(row)).collect();
-                        extend!(query.bind(tenants))
+                        extend!(query.bind(tenants).bind(column(|row| row.debounce_key.as_deref())))
                     } else {
                         query
                     }
@@ -231,9 +232,13 @@ async fn execute(
             }
             let query = if is_extended {
                 let rows = json_rows(rows, |row| {
-                    (&row.payload, &row.ordering_key, &row.dedupe_key, envelope.tenant_of(row))
+                    let tenant = envelope.tenant_of(row);
+                    (&row.payload, &row.ordering_key, &row.dedupe_key, tenant, &row.debounce_key)
                 })?;
-                extend!(sqlite!(extended_columns!(), ", value ->> 3, $10").bind(rows))
+                extend!(
+                    sqlite!(extended_columns!(), ", value ->> 3, value ->> 4, $10, $11, $12, $13")
+                        .bind(rows)
+                )
             } else {
                 let rows =
                     json_rows(rows, |row| (&row.payload, &row.ordering_key, &row.dedupe_key))?;

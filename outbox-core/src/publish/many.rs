@@ -39,7 +39,7 @@ where
     PublishAll {
         connection: transaction.connection(),
         envelope: Envelope::of::<E>(),
-        events: events.into_iter().map(|event| (event, None)).collect(),
+        events: events.into_iter().map(|event| (event, Keys::default())).collect(),
     }
 }
 
@@ -48,33 +48,62 @@ where
 pub struct PublishAll<'c, 'e, E> {
     connection: AnyConnection<'c>,
     envelope: Envelope,
-    events: Vec<(&'e E, Option<String>)>,
+    events: Vec<(&'e E, Keys)>,
+}
+
+#[derive(Default)]
+struct Keys {
+    dedupe: Option<String>,
+    debounce: Option<String>,
+}
+
+impl Keys {
+    fn put_on(self, mut row: Row) -> Result<Row, String> {
+        if let Some(key) = self.dedupe {
+            row = row.with_dedupe_key(key)?;
+        }
+        if let Some(key) = self.debounce {
+            row = row.with_debounce_key(key)?;
+        }
+        Ok(row)
+    }
 }
 
 impl<E> PublishAll<'_, '_, E> {
     /// Gives each event a dedupe key, as [`Publish::dedupe_key`](crate::Publish::dedupe_key) does.
     /// Of two events with one key, the first is written.
     pub fn dedupe_key<K: Into<String>>(mut self, mut key_of: impl FnMut(&E) -> K) -> Self {
-        for (event, key) in &mut self.events {
-            *key = Some(key_of(event).into());
+        for (event, keys) in &mut self.events {
+            keys.dedupe = Some(key_of(event).into());
         }
+        self
+    }
+
+    /// Debounces each event by its key, as [`Publish::debounce`](crate::Publish::debounce) does.
+    /// Of two events with one key, the second supersedes the first.
+    pub fn debounce<K: fmt::Display>(
+        mut self,
+        mut key_of: impl FnMut(&E) -> K,
+        quiet: Duration,
+    ) -> Self {
+        for (event, keys) in &mut self.events {
+            keys.debounce = Some(key_of(event).to_string());
+        }
+        self.envelope.windows.quiet = Some(quiet);
         self
     }
 
     envelope_options!();
 }
 
-fn encode<E>(events: Vec<(&E, Option<String>)>) -> Result<Vec<Row>, String>
+fn encode<E>(events: Vec<(&E, Keys)>) -> Result<Vec<Row>, String>
 where
     E: DomainEvent + Serialize,
 {
     let mut rows = Vec::with_capacity(events.len());
     let mut total_bytes = 0;
-    for (index, (event, dedupe_key)) in events.into_iter().enumerate() {
-        let row = match dedupe_key {
-            Some(key) => Row::new(event).and_then(|row| row.with_dedupe_key(key)),
-            None => Row::new(event),
-        };
+    for (index, (event, keys)) in events.into_iter().enumerate() {
+        let row = Row::new(event).and_then(|row| keys.put_on(row));
         let row = row.map_err(|reason| format!("at index {index}: {reason}"))?;
         total_bytes += row.payload.len();
         if total_bytes > MAX_TOTAL_BYTES {

@@ -12,6 +12,7 @@ mod payload;
 mod raw;
 mod row;
 mod statement;
+mod windows;
 
 pub use enqueue::{Enqueue, enqueue};
 pub use error::PublishError;

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use super::options::{envelope_options, single_options};
+use super::options::{debounce_option, envelope_options, single_options};
 use super::row::{Due, Envelope, Row};
 use super::{PublishError, PublishFuture, insert};
 use crate::connection::AnyConnection;
@@ -54,6 +54,7 @@ pub struct Publish<'c> {
 
 impl Publish<'_> {
     single_options!();
+    debounce_option!();
     envelope_options!();
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::options::{envelope_options, single_options};
+use super::options::{debounce_option, envelope_options, single_options};
 use super::row::{Due, Envelope, MAX_KEY_BYTES, Row};
 use super::{PublishError, PublishFuture, Published, insert, payload};
 use crate::connection::AnyConnection;
@@ -114,6 +114,7 @@ impl PublishRaw<'_> {
     }
 
     single_options!();
+    debounce_option!();
     envelope_options!();
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::windows::Windows;
 use super::{PublishError, payload};
 use crate::handler::running;
 use crate::lineage::Lineage;
@@ -13,19 +14,20 @@ use crate::{DomainEvent, Priority};
 pub(super) const MAX_KEY_BYTES: usize = 512;
 const MAX_HEADER_BYTES: usize = 8 << 10;
 /// Keeps every due time within the years that both databases can store.
-const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+pub(super) const MAX_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub(super) struct Row {
     pub payload: String,
     pub ordering_key: Option<String>,
     pub dedupe_key: Option<String>,
+    pub debounce_key: Option<String>,
     /// What the event's `#[domain_event(tenant)]` field names. Never empty.
     own_tenant: Option<String>,
 }
 
 impl Row {
     pub fn of_payload(payload: String) -> Self {
-        Self { payload, ordering_key: None, dedupe_key: None, own_tenant: None }
+        Self { payload, ordering_key: None, dedupe_key: None, debounce_key: None, own_tenant: None }
     }
 
     pub fn new<E: DomainEvent + Serialize>(event: &E) -> Result<Self, String> {
@@ -48,6 +50,14 @@ impl Row {
             return Err("the dedupe key is empty, which would drop every later event".into());
         }
         Ok(Self { dedupe_key: Some(key), ..self })
+    }
+
+    pub fn with_debounce_key(self, key: String) -> Result<Self, String> {
+        check_key("debounce key", &key)?;
+        if key.is_empty() {
+            return Err("the debounce key is empty: name what the burst is about".into());
+        }
+        Ok(Self { debounce_key: Some(key), ..self })
     }
 }
 
@@ -79,6 +89,7 @@ pub(super) struct Envelope {
     /// What `.tenant()` was given. The inherited one is in the lineage.
     pub tenant: Option<String>,
     pub priority: Priority,
+    pub windows: Windows,
 }
 
 impl Envelope {
@@ -104,6 +115,7 @@ impl Envelope {
             lineage: Lineage::default(),
             tenant: None,
             priority: Priority::Normal,
+            windows: Windows::default(),
         }
     }
 
@@ -116,7 +128,9 @@ impl Envelope {
     /// Whether the rows need a column that the first schema lacks. The others go without those
     /// columns, so that they can be published before the migration.
     pub fn is_extended(&self, rows: &[Row]) -> bool {
-        self.priority != Priority::Normal || rows.iter().any(|row| self.tenant_of(row).is_some())
+        self.priority != Priority::Normal
+            || self.windows != Windows::default()
+            || rows.iter().any(|row| self.tenant_of(row).is_some())
     }
 
     /// Refuses options that are past their limits, or contradict each other or a row.
@@ -127,7 +141,7 @@ impl Envelope {
                 _ => self.refuse(format!("at index {index}: {reason}")),
             })?;
         }
-        Ok(())
+        self.windows.check(self.due, rows).map_err(|reason| self.refuse(reason))
     }
 
     fn check_tenant(&self, row: &Row) -> Result<(), String> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::PublishError;
 use super::insert::{extended_columns, skip_duplicates, skip_postgres_duplicates};
-use super::options::envelope_options;
+use super::options::{debounce_option, envelope_options};
 use super::row::{Due, Envelope, Row};
 use crate::{Context, DomainEvent, Priority};
 
@@ -45,14 +45,15 @@ const POSTGRES: Dialect = dialect!(
     "SELECT $1::text, $2::text, $3::text, $4::text, $5::text, $6::text, $7::text, $8::text::boolean, \
      $9::text::integer, coalesce(clock_timestamp() + make_interval(secs => $10::text::float8), \
      to_timestamp($11::text::float8))",
-    ", $12::text, $13::text::smallint",
+    ", $12::text, $13::text, $14::text::smallint, $15::text::bigint, $16::text::bigint, \
+     $17::text::bigint",
     "",
     skip_postgres_duplicates!("$1::text", "$4::text")
 );
 const SQLITE: Dialect = dialect!(
     "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, strftime('%Y-%m-%d %H:%M:%f', \
      coalesce((julianday('now') - 2440587.5) * 86400 + ?10, ?11 + 0), 'unixepoch')",
-    ", ?12, CAST(?13 AS INTEGER)",
+    ", ?12, ?13, ?14 + 0, ?15 + 0, ?16 + 0, ?17 + 0",
     ")",
     skip_duplicates!()
 );
@@ -87,6 +88,7 @@ impl StatementBuilder {
         self
     }
 
+    debounce_option!();
     envelope_options!();
 
     /// The statement for Postgres. It refuses what `publish` refuses.
@@ -107,8 +109,11 @@ impl StatementBuilder {
         let rows = std::slice::from_ref(&row);
         envelope.check(rows)?;
         let ([plain, deduping], more_values) = if envelope.is_extended(rows) {
-            let tenant = envelope.tenant_of(&row).map(str::to_owned);
-            (dialect.extended, vec![tenant, Some((envelope.priority as i16).to_string())])
+            let texts = [envelope.tenant_of(&row).map(str::to_owned), row.debounce_key];
+            let numbers =
+                [Some(envelope.priority as i64)].into_iter().chain(envelope.windows.columns());
+            let numbers = numbers.map(|number| number.map(|number| number.to_string()));
+            (dialect.extended, texts.into_iter().chain(numbers).collect())
         } else {
             (dialect.usual, Vec::new())
         };

@@ -6,6 +6,8 @@
 pub(crate) mod backoff;
 pub(crate) mod chunk;
 pub(crate) mod claim;
+#[cfg(test)]
+pub(crate) mod debounce;
 pub(crate) mod fan_out;
 pub(crate) mod handler_ids;
 pub(crate) mod inbox;

@@ -160,6 +160,7 @@ fn duty_of(task: &Task) -> (&'static str, i64) {
         Task::Parked { id, .. } => ("freeing parked jobs", id),
         Task::Dropped { id, .. } => ("dropping a route", id),
         Task::Unrouted { id, .. } => ("failing the jobs of a dropped route", id),
+        Task::Expired => ("freeing dedupe keys", 0),
         Task::Orphans | Task::Suspects { .. } | Task::Revivable { .. } => {
             ("recovering a dead worker's jobs", 0)
         }
@@ -181,6 +182,8 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
             }
             evicted.into()
         }
+        // Only a full batch counts as a change, or a trickle of keys would leave the service no rest.
+        Task::Expired => maintenance.free_dedupe_keys().await?.into(),
         Task::Orphans => {
             let recovered = leases.recover_orphans().await?;
             for job in recovered.dead {

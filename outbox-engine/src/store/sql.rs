@@ -7,6 +7,7 @@
 //! | `{now}` | the database's time in milliseconds |
 //! | `{ms:x}`, `{timestamp:x}` | a timestamp as milliseconds, and the reverse; `{timestamp}` is now |
 //! | `{is_due}` | an event's time has come |
+//! | `{is_pruned}` | an event is past its retention, and its row is only kept for its dedupe key |
 //! | `{due}`, `{due_ms}` | when an event is due: as its index has it, and as milliseconds |
 //! | `{each:x}` | a table of (`key`, `value`) from a chunk's events, or from a bound list of ids |
 //! | `{json_rows:x}` | a table whose `value` is each element of a bound JSON array |
@@ -159,6 +160,9 @@ fn spell_alike(word: &str, argument: &str) -> Option<String> {
                  OR ({argument}.tenant, {argument}.subscription_id)
                     IN (SELECT tenant, subscription_id FROM outbox_paused_tenants)))"
         )),
+        ("is_pruned", _) => Some(
+            "(dedupe_ms IS NOT NULL AND processed_at IS NULL AND status || '' = 'dispatched')".into(),
+        ),
         ("all_routes", _) => Some(
             "(SELECT event_type, subscription_id, since, backfilled_from, dropped, prefix FROM outbox_routes
               UNION ALL

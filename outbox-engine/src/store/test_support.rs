@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Store;
 use super::error::Result;
+use super::maintenance::FREE_KEYS;
 use super::sql::{Access, Sql, values};
 use crate::convert::millis;
 
@@ -37,11 +38,26 @@ impl<'s> TestSupport<'s> {
         for sql in [
             "UPDATE outbox_events SET created_at = {earlier:created_at}, available_at = {earlier:available_at}
              WHERE status = 'pending'",
+            "UPDATE outbox_events SET created_at = {earlier:created_at}
+             WHERE status <> 'pending' AND dedupe_ms IS NOT NULL",
             "UPDATE outbox_jobs SET due_at = CASE WHEN due_at > $1 THEN due_at - $1 ELSE 0 END",
+            "UPDATE outbox_debounces SET due_at = {earlier:due_at}, deadline = {earlier:deadline}",
+            "UPDATE outbox_dedupe_expiries SET expires_at = expires_at - $1",
         ] {
             tx.execute(sql, values![millis(by)]).await?;
         }
-        tx.commit().await
+        tx.commit().await?;
+        self.free_dedupe_keys().await
+    }
+
+    /// Frees every dedupe key that a worker would have freed by now.
+    pub async fn free_dedupe_keys(&self) -> Result<()> {
+        let expired = "SELECT event_id FROM outbox_dedupe_expiries WHERE expires_at <= {now}";
+        let events: Vec<i64> = self.sql.column(expired, &[]).await?;
+        if !events.is_empty() {
+            self.sql.write(FREE_KEYS, values![events.as_slice()]).await?;
+        }
+        Ok(())
     }
 
     pub async fn dead_rows(&self) -> Result<Vec<i64>> {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::arguments::EventAction;
 use super::output::{Output, indented, inert, table};
-use crate::admin::{Admin, EventDetails, EventSummary};
+use crate::admin::{Admin, EventDetails, EventStatus, EventSummary};
 use outbox_engine::phrases::{readable_json, timestamp, unusual_priority};
 
 /// JSON goes in as it was stored, digit for digit, and anything else as a string.
@@ -55,6 +55,7 @@ async fn show(admin: &Admin, id: &str, output: Output) -> anyhow::Result<()> {
 fn describe(details: &EventDetails) -> String {
     let (event, handlers) = (details.summary(), details.handlers());
     let (caused_by, caused) = (details.caused_by(), details.caused());
+    let ended = if event.status() == EventStatus::Superseded { "superseded" } else { "relayed" };
     let facts = [
         ("event", Some(event.event_id().to_owned())),
         ("type", Some(format!("{}, version {}", event.event_type(), details.version()))),
@@ -62,11 +63,12 @@ fn describe(details: &EventDetails) -> String {
         ("error", details.last_error().map(str::to_owned)),
         ("published", Some(timestamp(event.created_at()))),
         ("due", (details.due_at() > event.created_at()).then(|| timestamp(details.due_at()))),
-        ("relayed", details.processed_at().map(timestamp)),
+        (ended, details.processed_at().map(timestamp)),
         ("tenant", event.tenant().map(str::to_owned)),
         ("priority", unusual_priority(event.priority()).map(str::to_owned)),
         ("key", event.key().map(str::to_owned)),
         ("dedupe key", details.dedupe_key().map(str::to_owned)),
+        ("debounce key", details.debounce_key().map(str::to_owned)),
         ("correlation", details.correlation_id().map(str::to_owned)),
         ("caused by", event.causation_id().map(str::to_owned)),
         ("headers", details.headers().map(str::to_owned)),

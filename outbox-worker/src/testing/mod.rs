@@ -97,7 +97,7 @@ impl<DB: Database> TestOutbox<DB> {
         unit_of_work(&self.pool, work).await.map_err(|error| Error::new(ErrorKind::Database, error))
     }
 
-    /// Every committed event of this type, handled or not and due or not, oldest first.
+    /// Every committed event of this type, be it handled, not yet due or superseded, oldest first.
     pub async fn published<E: DomainEvent + DeserializeOwned>(&self) -> Result<Vec<E>, Error> {
         self.worker.events_of_type(E::NAME).await?.iter().map(|event| decode(event)).collect()
     }
@@ -151,8 +151,8 @@ impl<DB: Database> TestOutbox<DB> {
         Ok(self.worker.run_until_idle().await?.into_iter().map(Failure).collect())
     }
 
-    /// Moves the outbox's clock on, over delays, backoff and schedules, and runs nothing. The
-    /// system's clock and the database's stay as they are. At most 50 years in all.
+    /// Moves the outbox's clock on, over delays, backoff, schedules, debounces and `dedupe_for`, and
+    /// runs nothing. The system's clock and the database's stay as they are. At most 50 years in all.
     ///
     /// Ticks that one call skips over count as missed, so only the latest gets a job.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {

@@ -8,6 +8,7 @@
 --   1            protocol 1, for the jobs of any key        the holders of all below
 --   4            whoever revives dead events
 --   3            the relay whose turn it is, to keep order
+--   7            the relay that sorts debounced events into bursts
 --   -id          whoever adds to, or takes from, the jobs of that subscription's keys
 
 -- Keeps other recorders out, of both protocols. Relays go on.

@@ -14,6 +14,7 @@ BEGIN
                        'outbox_held_handlers, outbox_protocol_2_handlers, outbox_paused_by_operator, '
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_paused_tenants, outbox_turns, '
+                       'outbox_debounces, outbox_dedupe_expiries, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
     END LOOP;
     FOR granted IN
@@ -27,6 +28,7 @@ BEGIN
             'outbox_v2_first_due', 'outbox_v2_load', 'outbox_v2_settle', 'outbox_v2_finish',
             'outbox_v2_lock_registry', 'outbox_v2_lock_routes', 'outbox_v2_lock_revival',
             'outbox_v2_lock_keys', 'outbox_v2_chunks_near', 'outbox_v2_remove_jobs', 'outbox_sequences_behind',
+            'outbox_v2_debounce', 'outbox_v2_join_bursts',
             'outbox_require_protocol', 'outbox_hold_jobs']
         LOOP
             EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', object, granted.role);

@@ -25,6 +25,8 @@ BEGIN
            CASE WHEN status <> 'pending'
                 THEN outbox_ms(least(greatest(processed_at, 'epoch'), '9999-01-01')) END
     FROM (SELECT *, octet_length(e.payload)::bigint + coalesce(octet_length(headers), 0) AS size
-          FROM outbox_events e WHERE e.id = ANY (ids)) AS e;
+          FROM outbox_events e WHERE e.id = ANY (ids)
+            -- A row that is only kept for its dedupe key is no event.
+            AND (dedupe_ms IS NULL OR processed_at IS NOT NULL OR status <> 'dispatched')) AS e;
 END
 $$;

@@ -76,6 +76,12 @@ BEGIN
         picked := ARRAY(SELECT DISTINCT unnest(kept || picked));
     END IF;
 
+    IF picked <> '{}' AND EXISTS (SELECT FROM outbox_debounces) THEN
+        -- Should that take out a whole batch, the next one is still due at once.
+        SELECT passed, more OR again, CASE WHEN more OR again THEN 0 END
+        INTO picked, more, next_in_ms FROM outbox_v2_debounce(picked, moment);
+    END IF;
+
     IF NOT more THEN
         SELECT ceil(least(date_part('epoch', greatest(available_at, created_at))
                           - date_part('epoch', moment), 3600) * 1000)

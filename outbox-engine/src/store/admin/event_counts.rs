@@ -27,7 +27,7 @@ record! {
     pub struct EventCounts {
         /// Events that wait for the relay, or for their time.
         pending: i64 => u64,
-        /// Events whose jobs were made.
+        /// Events whose jobs were made, and those that were superseded.
         dispatched: i64 => u64,
         /// Events that no handler takes.
         dead: i64 => u64,
@@ -143,7 +143,7 @@ async fn sample(tx: &mut Tx<'_>, tenant: Option<&str>) -> Result<Option<EventCou
     let ids: Vec<i64> =
         (0..SAMPLES).map(|part| first + part * step + random.i64(0..step)).collect();
     let found = "SELECT count(*) FILTER (WHERE status = 'pending') * $2 / $3 AS pending,
-                        count(*) FILTER (WHERE status = 'dispatched') * $2 / $3 AS dispatched,
+                        count(*) FILTER (WHERE status IN ('dispatched', 'superseded')) * $2 / $3 AS dispatched,
                         count(*) FILTER (WHERE status = 'dead') * $2 / $3 AS dead
                  FROM outbox_events WHERE id IN (SELECT value FROM {each:$1})
                    AND (CAST($4 AS text) IS NULL OR tenant = $4)";

@@ -20,7 +20,8 @@ const MAX_CAUSED: i64 = 100;
 macro_rules! summary {
     ($rest:literal) => {
         concat!(
-            "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type, status,
+            "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
+                    CASE WHEN {is_pruned} THEN 'pruned' ELSE status END AS status,
                     {ms:created_at} AS created_at, CAST(ordering_key AS text) AS key,
                     nullif(CAST(tenant AS text), '') AS tenant, CAST(priority AS bigint) AS priority,
                     CAST(causation_id AS text) AS causation_id ",
@@ -38,6 +39,10 @@ states! {
         Dispatched = "dispatched",
         /// No handler takes it.
         Dead = "dead",
+        /// It was debounced, and a later event of its burst runs in its place.
+        Superseded = "superseded",
+        /// It is past its retention, and only its dedupe key lives on. The column has `dispatched`.
+        Pruned = "pruned",
         /// A value that this release never writes, and never relays.
         #[serde(other)]
         Unknown = "unknown",
@@ -47,7 +52,7 @@ states! {
 states! {
     /// How far one handler is with one event.
     pub enum JobState {
-        /// The event is pending or dead, so there is no job.
+        /// The event is pending, dead or superseded, so there is no job.
         NotRelayed = "not relayed",
         /// The handler was recorded after the event was relayed, so there is no job.
         SubscribedLater = "subscribed later",
@@ -113,12 +118,14 @@ record! {
         version: i64 => i64,
         /// When it is or was due for the relay.
         due_at: Moment => SystemTime,
-        /// When it was relayed, or found dead.
+        /// When it was relayed, found dead or superseded.
         processed_at: Option<Moment> => Option<SystemTime>,
         /// Why it is dead.
         last_error: Option<String> => Option<&str>,
         /// Its dedupe key.
         dedupe_key: Option<String> => Option<&str>,
+        /// Its debounce key.
+        debounce_key: Option<String> => Option<&str>,
         /// Its correlation id.
         correlation_id: Option<String> => Option<&str>,
         /// Its headers as stored, which need not be JSON.
@@ -178,6 +185,7 @@ struct Details {
     processed_at: Option<Moment>,
     last_error: Option<String>,
     dedupe_key: Option<String>,
+    debounce_key: Option<String>,
     correlation_id: Option<String>,
     headers: Option<String>,
     payload: String,
@@ -278,7 +286,7 @@ async fn summaries(
 }
 
 async fn by_id(tx: &mut Tx<'_>, id: EventId) -> Result<Option<EventSummary>> {
-    let sql = summary!("FROM outbox_events WHERE id = $1 AND nonce = $2");
+    let sql = summary!("FROM outbox_events WHERE id = $1 AND nonce = $2 AND NOT {is_pruned}");
     Ok(summaries(tx, sql, values![id.row, id.nonce]).await?.pop())
 }
 
@@ -288,7 +296,7 @@ async fn read_details(
     max_chars: i32,
 ) -> Result<EventDetails> {
     let details = "
-        SELECT version, {due_ms} AS due_at, {ms:processed_at} AS processed_at, last_error, headers,
+        SELECT version, {due_ms} AS due_at, {ms:processed_at} AS processed_at, last_error, headers, debounce_key,
                CAST(dedupe_key AS text) AS dedupe_key, CAST(correlation_id AS text) AS correlation_id,
                substr(payload, 1, CAST($2 AS integer)) AS payload, octet_length(payload) AS payload_bytes
         FROM outbox_events WHERE id = $1";
@@ -342,6 +350,7 @@ async fn read_details(
         processed_at: details.processed_at,
         last_error: details.last_error,
         dedupe_key: details.dedupe_key,
+        debounce_key: details.debounce_key,
         correlation_id: details.correlation_id,
         headers: details.headers,
         payload: details.payload,

@@ -20,6 +20,8 @@ pub enum Outcome {
     DeadEvent,
     /// No such event is kept. It was cancelled or erased, is past its retention, or has not committed.
     Gone,
+    /// The event was debounced, and a later one of its burst runs in its place.
+    Superseded,
 }
 
 pub(crate) enum EventProgress {
@@ -53,10 +55,11 @@ impl AdminStore {
                 SELECT subscription_id, state, attempts, error FROM outbox_jobs j
                 WHERE first_event <= $1 AND last_event >= $1 AND $1 IN (SELECT value FROM {each:j.events})
             ) AS found ON TRUE LEFT JOIN outbox_subscriptions s ON s.id = found.subscription_id
-            WHERE e.id = $1 AND e.nonce = $2 ORDER BY handler_id";
+            WHERE e.id = $1 AND e.nonce = $2 AND NOT {is_pruned} ORDER BY handler_id";
         let rows: Vec<Row> = self.sql.read(jobs, values![event.row, event.nonce]).await?;
         match rows.first().map(|row| row.status) {
-            None => return Ok(EventProgress::Ended(Outcome::Gone)),
+            None | Some(EventStatus::Pruned) => return Ok(EventProgress::Ended(Outcome::Gone)),
+            Some(EventStatus::Superseded) => return Ok(EventProgress::Ended(Outcome::Superseded)),
             Some(EventStatus::Dead) => return Ok(EventProgress::Ended(Outcome::DeadEvent)),
             Some(EventStatus::Pending | EventStatus::Unknown) => return Ok(EventProgress::Pending),
             Some(EventStatus::Dispatched) => {}

@@ -11,6 +11,25 @@ use crate::store::dead_letters::REVIVE;
 use crate::store::error::Result;
 use crate::store::sql::values;
 
+/// Ends a statement with the events after `$1` and up to `$2` that are over, have no job left and meet
+/// the condition. `IS TRUE` makes it a lookup in a hash table, where a join might be a nested loop.
+macro_rules! past_retention {
+    ($statement:literal, $condition:literal) => {
+        concat!(
+            $statement,
+            " id > $1 AND id <= $2 AND id IN (
+                SELECT id FROM outbox_events WHERE id > $1 AND id <= $2 AND (id IN (
+                    SELECT id FROM outbox_events
+                    WHERE id > $1 AND id <= $2 AND status IN ('dispatched', 'superseded') AND ",
+            $condition,
+            " EXCEPT
+                    SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
+                    WHERE j.first_event <= $2 AND j.last_event > $1)) IS TRUE
+                {skip_locked})"
+        )
+    };
+}
+
 impl Maintenance {
     /// Revives the oldest batch of the events that died as unhandled, each type since its time. They
     /// join the order at its end. All types go together, as one handler may keep an order across them.
@@ -40,7 +59,8 @@ impl Maintenance {
 
     /// Deletes, of the next batch of events after `after`, those that are past retention and have no
     /// job left. Returns where to go on, or `None` once it has reached younger events. Those that
-    /// another transaction has locked are left for the next pass.
+    /// another transaction has locked are left for the next pass. One whose dedupe key lives on loses
+    /// all but its keys.
     ///
     /// It walks the primary key, as an index of processing times would cost every relayed event.
     pub async fn prune(&self, retention: Duration, after: i64) -> Result<Option<i64>> {
@@ -60,19 +80,30 @@ impl Maintenance {
         let Some(last): Option<i64> = last.into_iter().next().flatten() else {
             return tx.commit().await.map(|()| None);
         };
-        // `IS TRUE` makes it a lookup in a hash table, where a join might be a nested loop.
-        let delete = "
-            DELETE FROM outbox_events WHERE id > $1 AND id <= $2 AND id IN (
-                SELECT id FROM outbox_events WHERE id > $1 AND id <= $2 AND (id IN (
-                    SELECT id FROM outbox_events
-                    WHERE id > $1 AND id <= $2 AND status = 'dispatched' AND {ms:processed_at} <= {now} - $3
-                    EXCEPT
-                    SELECT member.value FROM outbox_jobs j, {each:j.events} AS member
-                    WHERE j.first_event <= $2 AND j.last_event > $1)) IS TRUE
+        let delete = past_retention!(
+            "DELETE FROM outbox_events WHERE",
+            "({ms:processed_at} <= {now} - $3 OR {is_pruned})
+             AND (dedupe_ms IS NULL OR dedupe_key IS NULL OR {ms:created_at} + dedupe_ms < {now})"
+        );
+        // The status stays and the time goes, so that every release's `cancel`, `backfill` and pruner
+        // leave the row alone. The ordering key and the tenant stay for `erase`.
+        let keep_only_keys = past_retention!(
+            "UPDATE outbox_events SET payload = 'null', headers = NULL, correlation_id = NULL,
+                                      causation_id = NULL, processed_at = NULL
+             WHERE EXISTS (SELECT 1 FROM outbox_dedupe_expiries) AND",
+            "{ms:processed_at} <= {now} - $3 AND dedupe_ms IS NOT NULL"
+        );
+        // What `erase` and the relays of protocol 1 have left behind.
+        let debounces = "
+            DELETE FROM outbox_debounces WHERE event_id > $1 AND event_id <= $2 AND event_id IN (
+                SELECT event_id FROM outbox_debounces WHERE event_id > $1 AND event_id <= $2
+                  AND coalesce((SELECT status FROM outbox_events WHERE id = event_id), '') <> 'pending'
                 {skip_locked})";
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         tx.execute(delete, values![after, last, retention]).await?;
+        tx.execute(keep_only_keys, values![after, last, retention]).await?;
+        tx.execute(debounces, values![after, last]).await?;
         tx.execute(discards, values![after, last]).await?;
         tx.commit().await?;
         Ok(Some(last))

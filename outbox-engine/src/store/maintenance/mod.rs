@@ -1,5 +1,6 @@
 //! Maintenance that any worker may do, and several may do at once.
 
+mod dedupe_keys;
 mod events;
 mod held;
 mod held_handlers;
@@ -10,6 +11,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+#[cfg(feature = "testing")]
+pub(super) use dedupe_keys::FREE_KEYS;
 pub(crate) use held::Released;
 
 use super::dead_letters::HANDLER_IS_LATE_BY;
@@ -77,6 +80,8 @@ pub(crate) enum Task {
         #[serde(rename = "name")]
         event_type: String,
     },
+    /// The life of some dedupe keys has ended.
+    Expired,
     /// Events that died as unhandled have a handler now.
     Revivable {
         #[serde(rename = "name")]

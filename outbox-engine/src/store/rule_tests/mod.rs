@@ -1,5 +1,7 @@
 //! Holds both stores to the rules in `crate::queue`, on seeded random walks.
 
+#[cfg(feature = "testing")]
+mod bursts;
 mod model;
 mod snapshot;
 mod walk;

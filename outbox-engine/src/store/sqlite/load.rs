@@ -23,7 +23,9 @@ const LOAD: &str = "
            CASE WHEN status <> 'pending'
                 THEN coalesce(CAST(round(unixepoch(processed_at, 'subsec') * 1000) AS INTEGER), 0) END
     FROM (SELECT e.*, octet_length(payload) + coalesce(octet_length(headers), 0) AS size
-          FROM json_each($1) CROSS JOIN outbox_events e ON e.id = value)";
+          FROM json_each($1) CROSS JOIN outbox_events e ON e.id = value
+          -- A row that is only kept for its dedupe key is no event.
+          WHERE dedupe_ms IS NULL OR processed_at IS NOT NULL OR status <> 'dispatched')";
 
 pub(super) async fn load(
     connections: &Connections,
