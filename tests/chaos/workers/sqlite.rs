@@ -2,6 +2,7 @@
 
 mod handlers;
 mod mixed;
+mod windows;
 
 type Database = sqlx::Sqlite;
 
