@@ -6,6 +6,7 @@ mod held;
 mod held_handlers;
 mod missing;
 mod routes;
+mod turns;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use serde::Deserialize;
 #[cfg(feature = "testing")]
 pub(super) use dedupe_keys::FREE_KEYS;
 pub(crate) use held::Released;
+pub(crate) use turns::TurnCheck;
 
 use super::dead_letters::HANDLER_IS_LATE_BY;
 use super::error::Result;
