@@ -8,7 +8,7 @@ use outbox_worker::admin::Outcome;
 use outbox_worker::testing::TestOutbox;
 use serde::{Deserialize, Serialize};
 
-use crate::in_process::{Shared, admin};
+use crate::in_process::{Running, Shared, admin, builder};
 use crate::support::*;
 
 cases![
@@ -16,7 +16,7 @@ cases![
     contradictions_are_refused_with_the_reason,
     the_last_to_commit_wins_and_no_publisher_waits: postgres_only,
     a_burst_is_erased_by_its_ordering_key_and_not_cancelled,
-    a_burst_larger_than_a_relays_batch_runs_once: slow,
+    a_burst_of_many_batches_runs_once_and_holds_up_no_other_event: postgres_only slow,
     the_test_kit_moves_over_the_quiet_time_and_the_deadline,
 ];
 
@@ -198,28 +198,6 @@ async fn a_burst_is_erased_by_its_ordering_key_and_not_cancelled(outbox: &Outbox
     Ok(())
 }
 
-async fn a_burst_larger_than_a_relays_batch_runs_once(outbox: &Outbox) -> Result<()> {
-    let events: Vec<_> = labels(6000).iter().map(|label| basic(label)).collect();
-    let mut last = outbox.database().begin().await?;
-    // On Postgres the relay meets this one first, though all the others commit before it.
-    let is_early = outbox.database().pick(true, false);
-    if is_early {
-        publish(last.open(), &basic("last")).debounce(7, BRIEF).await?;
-        let mut tx = outbox.database().begin().await?;
-        publish_all(tx.open(), &events).debounce(|_| 7, HOUR).await?;
-        tx.commit().await?;
-    } else {
-        publish_all(last.open(), &events).debounce(|_| 7, HOUR).await?;
-        publish(last.open(), &basic("last")).debounce(7, BRIEF).await?;
-    }
-    last.commit().await?;
-
-    let _workers = tokio::try_join!(outbox.worker(WORKER).start(), outbox.worker(WORKER).start())?;
-    outbox.settled().await?;
-    assert_eq!(outbox.journal().labels("basic")?, ["last"]);
-    Ok(())
-}
-
 #[derive(Serialize, Deserialize, DomainEvent)]
 #[domain_event("debounce.edited")]
 struct Edited(u32);
@@ -248,5 +226,29 @@ async fn the_test_kit_moves_over_the_quiet_time_and_the_deadline(outbox: &Outbox
         assert_eq!(*seen.lock(), [2, 4]);
         assert_eq!(kit.published::<Edited>().await?.len(), 5);
     });
+    Ok(())
+}
+
+async fn a_burst_of_many_batches_runs_once_and_holds_up_no_other_event(
+    outbox: &Outbox,
+) -> Result<()> {
+    // The relay meets this one first, though all the others commit before it.
+    let mut last = outbox.database().begin().await?;
+    publish(last.open(), &Edited(0)).debounce(7, BRIEF).await?;
+    let (mut tx, edits) =
+        (outbox.database().begin().await?, Vec::from_iter((1..20_000).map(Edited)));
+    publish_all(tx.open(), &edits).debounce(|_| 7, HOUR).await?;
+    publish(tx.open(), &Optional(Script::new("bystander"))).await?;
+    tx.commit().await?;
+    last.commit().await?;
+
+    let seen = Shared::<Vec<u32>>::default();
+    let worker = Running::start(builder(outbox, &["debounce.index"]).state(seen.clone())).await?;
+    outbox.settled().await?;
+    worker.stop().await?;
+    assert_eq!(*seen.lock(), [0]);
+    let sorted_later = "outbox_events WHERE status = 'superseded' AND processed_at > (
+                            SELECT processed_at FROM outbox_events WHERE event_type = 'fixture.optional')";
+    assert!(outbox.database().count(sorted_later).await? > 5000);
     Ok(())
 }

@@ -128,3 +128,11 @@ pub(crate) struct Relayed {
     pub unhandled: Vec<String>,
     pub next_due: Option<std::time::Duration>,
 }
+
+impl Relayed {
+    /// Whether the batch was full and got somewhere. One of debounced events may have relayed none,
+    /// and then says that the next is due at once.
+    pub fn is_behind(&self) -> bool {
+        self.more && (self.events > 0 || self.next_due.is_some_and(|due| due.is_zero()))
+    }
+}

@@ -41,7 +41,7 @@ pub(super) async fn run(service: Service) -> Ended {
                 "no handler is recorded yet; events wait until a worker runs or migrates"
             );
         }
-        if relayed.more && relayed.events > 0 {
+        if relayed.is_behind() {
             if look_ahead_from <= started {
                 let sweeps = sweeps.get_or_insert_with(|| Sweeps::new(started));
                 match relay.look_ahead(sweeps, started.elapsed(), relayed.keeps_order).await {

@@ -107,7 +107,7 @@ async fn relay_and_compare(store: &Store, model: &Model) {
         #[serde(deserialize_with = "sql::ids")]
         events: Vec<i64>,
     }
-    while store.queue.relay().await.unwrap().more {}
+    while store.queue.relay(&[]).await.unwrap().more {}
     let statuses: Vec<String> =
         store.sql.column("SELECT status FROM outbox_events ORDER BY id", &[]).await.unwrap();
     assert_eq!(statuses, Vec::from_iter((1..=model.published).map(|event| model.status(event))));
