@@ -124,10 +124,11 @@ async fn a_time_takes_each_form_of_offset(outbox: &Outbox) -> Result<()> {
 async fn a_short_offset_keeps_every_column(outbox: &Outbox) -> Result<()> {
     let database = outbox.database();
     let others = "SELECT name FROM pragma_table_info('outbox_events')
-                  WHERE name NOT IN ('id', 'created_at', 'available_at')";
+                  WHERE name NOT IN ('id', 'created_at', 'available_at', 'debounce_key')";
     let columns = database.texts(others).await?;
-    let values =
-        Vec::from_iter((1..=columns.len()).map(|place| (100 + place).to_string())).join(", ");
+    let value = |(name, number)| if name == "priority" { "1".into() } else { format!("{number}") };
+    let values = columns.iter().map(String::as_str).zip(1_000_000..).map(value);
+    let values = Vec::from_iter(values).join(", ");
     let columns = columns.join(", ");
     // The second time, its dedupe key is taken.
     for _ in 0..2 {
@@ -136,6 +137,11 @@ async fn a_short_offset_keeps_every_column(outbox: &Outbox) -> Result<()> {
     }
     assert_eq!(database.count("outbox_events").await?, 1);
     assert_eq!(database.count(&format!("outbox_events WHERE ({columns}) = ({values})")).await?, 1);
+
+    let debounced = "'2100-01-01T14:00+0200', 'e', '0', 'key', 1";
+    let columns = "available_at, event_type, payload, debounce_key, debounce_ms";
+    let refusal = insert(outbox, columns, debounced).await.err().context("it was written")?;
+    assert_mentions(&refusal.to_string(), &["debounce_key_excludes"]);
     Ok(())
 }
 
