@@ -15,6 +15,7 @@ pub const TABLES: &str = "
     CREATE TABLE facts (id bigint NOT NULL, kind text NOT NULL, account bigint NOT NULL,
                         version bigint NOT NULL);
     CREATE TABLE accounts (id bigint PRIMARY KEY, version bigint NOT NULL);
+    CREATE TABLE reactions (reaction text NOT NULL, id bigint NOT NULL);
     CREATE TABLE editor (edits bigint NOT NULL);
     INSERT INTO editor VALUES (0);
     CREATE TABLE edits (id bigint NOT NULL, document bigint NOT NULL, is_draft bigint NOT NULL);
