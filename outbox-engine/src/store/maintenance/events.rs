@@ -102,7 +102,7 @@ impl Maintenance {
         let discards = "DELETE FROM outbox_discards WHERE event_id > $1 AND event_id <= $2
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         let deaths = "DELETE FROM outbox_deaths WHERE event_id > $1 AND event_id <= $2
-                      AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
+                      AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id AND NOT {is_pruned})";
         tx.execute(delete, values![after, last, retention]).await?;
         tx.execute(keep_only_keys, values![after, last, retention]).await?;
         tx.execute(debounces, values![after, last]).await?;
