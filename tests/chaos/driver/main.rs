@@ -15,7 +15,6 @@ mod stage;
 mod trials;
 mod troubles;
 mod upgrade;
-mod windows;
 mod worker;
 mod workload;
 

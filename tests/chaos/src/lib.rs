@@ -4,4 +4,3 @@ pub mod checker;
 pub mod database;
 pub mod events;
 pub mod journal;
-pub mod windows;

@@ -3,7 +3,6 @@
 mod handlers;
 mod mixed;
 mod reactions;
-mod windows;
 
 type Database = sqlx::Postgres;
 

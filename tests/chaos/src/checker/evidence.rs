@@ -4,7 +4,6 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::progress::Timeline;
-use super::windows::Windows;
 use crate::database::Connection;
 use crate::journal::{Entry, Handler, Journal};
 
@@ -113,8 +112,6 @@ pub struct Evidence {
     pub before_audit: Option<HashSet<i64>>,
     /// What the driver saw as time passed.
     pub timeline: Timeline,
-    /// The side load of debounces and dedupe keys, which the other fields leave out.
-    pub windows: Windows,
 }
 
 impl Evidence {
@@ -137,9 +134,7 @@ impl Evidence {
         let dead = "
             SELECT coalesce(last_error, '') FROM outbox_events WHERE status = 'dead'
             UNION ALL SELECT coalesce(error, '') FROM outbox_jobs WHERE state IN ('dead', 'missing')";
-        let stored_events = database
-            .number("SELECT count(*) FROM outbox_events WHERE event_type NOT LIKE 'window.%'")
-            .await?;
+        let stored_events = database.number("SELECT count(*) FROM outbox_events").await?;
         Ok(Self {
             facts,
             journal: Journal::read(journal)?,
@@ -151,7 +146,6 @@ impl Evidence {
             backlog: backlog(database).await?,
             before_audit: None,
             timeline: Timeline::default(),
-            windows: Windows::gather(database, journal).await?,
         })
     }
 }
