@@ -15,6 +15,7 @@ mod stage;
 mod trials;
 mod troubles;
 mod upgrade;
+mod windows;
 mod worker;
 mod workload;
 

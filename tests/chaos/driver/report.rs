@@ -49,6 +49,8 @@ impl Report {
         row("  repeats outside a transaction", verdict.repeats);
         row("planned failures", verdict.planned_failures);
         row("planned deaths", verdict.planned_deaths);
+        row("debounced events superseded", verdict.superseded);
+        row("duplicates within a key's life", verdict.duplicates);
         row("tx effects", self.effects);
         row("tx calls undone by a fault", verdict.undone_transactions);
         row("violations", verdict.violations.values().map(|cases| cases.count).sum());

@@ -23,6 +23,7 @@ use crate::report::{Report, Times};
 use crate::stage::Stage;
 use crate::trials::trials;
 use crate::upgrade::Upgrade;
+use crate::windows::publish_windows;
 use crate::workload::Workload;
 
 const PUBLISHERS: u8 = 3;
@@ -50,8 +51,9 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     stage.recorder.enter("among the random faults");
     let play = async {
         let started = Instant::now();
-        let (publishing, (faulting, landed), upgrade) = tokio::try_join!(
+        let (publishing, (), (faulting, landed), upgrade) = tokio::try_join!(
             publish(plan, &mut publishers, &deploying),
+            publish_windows(plan, &stage.publishers_url, random.fork()),
             inflict(plan, &schedule, &stage, &deploying),
             deploy
         )?;

@@ -16,6 +16,11 @@ pub const TABLES: &str = "
                         version bigint NOT NULL);
     CREATE TABLE accounts (id bigint PRIMARY KEY, version bigint NOT NULL);
     CREATE TABLE reactions (reaction text NOT NULL, id bigint NOT NULL);
+    CREATE TABLE editor (edits bigint NOT NULL);
+    INSERT INTO editor VALUES (0);
+    CREATE TABLE edits (id bigint NOT NULL, document bigint NOT NULL, is_draft bigint NOT NULL);
+    CREATE TABLE alerts (id bigint NOT NULL, topic bigint NOT NULL, life_ms bigint NOT NULL,
+                         is_written bigint NOT NULL, began_ms bigint NOT NULL, ended_ms bigint NOT NULL);
     CREATE TABLE bookings (id bigint NOT NULL);
     CREATE TABLE receipts (id bigint NOT NULL);";
 

@@ -4,3 +4,4 @@ pub mod checker;
 pub mod database;
 pub mod events;
 pub mod journal;
+pub mod windows;

@@ -3,6 +3,7 @@
 mod handlers;
 mod mixed;
 mod reactions;
+mod windows;
 
 type Database = sqlx::Postgres;
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::progress::Timeline;
+use super::windows::Windows;
 use crate::database::Connection;
 use crate::journal::{Entry, Handler, Journal};
 
@@ -112,6 +113,8 @@ pub struct Evidence {
     pub before_audit: Option<HashSet<i64>>,
     /// What the driver saw as time passed.
     pub timeline: Timeline,
+    /// The side load of debounces and dedupe keys, which the other fields leave out.
+    pub windows: Windows,
 }
 
 impl Evidence {
@@ -134,7 +137,9 @@ impl Evidence {
         let dead = "
             SELECT coalesce(last_error, '') FROM outbox_events WHERE status = 'dead'
             UNION ALL SELECT coalesce(error, '') FROM outbox_jobs WHERE state IN ('dead', 'missing')";
-        let stored_events = database.number("SELECT count(*) FROM outbox_events").await?;
+        let stored_events = database
+            .number("SELECT count(*) FROM outbox_events WHERE event_type NOT LIKE 'window.%'")
+            .await?;
         Ok(Self {
             facts,
             journal: Journal::read(journal)?,
@@ -146,6 +151,7 @@ impl Evidence {
             backlog: backlog(database).await?,
             before_audit: None,
             timeline: Timeline::default(),
+            windows: Windows::gather(database, journal).await?,
         })
     }
 }

@@ -3,12 +3,14 @@
 mod evidence;
 mod progress;
 mod reactions;
+mod windows;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use evidence::{Evidence, Fact, Kind, backlog};
 pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
 pub use reactions::REACTIONS;
+pub use windows::{Alert, Edit, Windows};
 
 use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
@@ -30,6 +32,12 @@ pub enum Violation {
     EventCount,
     /// An ordered handler started an event before the one ahead of it had succeeded.
     OutOfOrder,
+    /// The last debounced event of a key never ran.
+    LastDropped,
+    /// A debounced event ran though its own transaction had superseded it.
+    NotDebounced,
+    /// A dedupe key kept an event out after its life, or let one in during it.
+    DedupeLife,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
     /// An event or a job is dead, other than those of the handler that always fails.
@@ -68,6 +76,10 @@ pub struct Verdict {
     pub undone_transactions: usize,
     /// Jobs of the handler that always fails.
     pub planned_deaths: usize,
+    /// Debounced events that rightly did not run.
+    pub superseded: usize,
+    /// Events that a dedupe key with a life kept out.
+    pub duplicates: usize,
     /// The most ticks in a row that counted against a healthy handler, with which and when.
     pub longest_idle: (usize, Option<(Handler, &'static str)>),
     /// Empty if every promise held.
@@ -106,6 +118,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
     }
     verdict.check_deaths(evidence);
     verdict.check_reactions(evidence);
+    verdict.check_windows(&evidence.windows);
     for (state, count) in &evidence.backlog {
         verdict.flag(Violation::Stuck, || format!("{count} {state}"));
     }

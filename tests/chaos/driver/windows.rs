@@ -1,0 +1,97 @@
+//! An application that debounces its edits, and gives its alerts' dedupe keys a life.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use outbox_chaos::database::Connection;
+use outbox_chaos::on_either;
+use outbox_chaos::windows::{Alerted, Edited};
+use outbox_core::publish;
+use sqlx::{AssertSqlSafe, Connection as _, Executor};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::options::Plan;
+
+/// Pauses are up to twice this, so that commits fall on both sides of a burst's end.
+const QUIET: Duration = Duration::from_millis(150);
+const HOUR: Duration = Duration::from_secs(3600);
+const DEADLINE: Duration = Duration::from_secs(3);
+/// A run goes on until this many transactions have committed, so that it never proves nothing.
+const FEWEST_COMMITS: usize = 10;
+/// Far longer than any fault lasts.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+
+/// What one transaction does.
+struct Change {
+    /// The first of its three ids: the draft's, the edit's and the alert's.
+    id: i64,
+    document: i64,
+    topic: i64,
+    rolls_back: bool,
+}
+
+/// Publishes for as long as the plan lasts. The last release has neither feature.
+pub async fn publish_windows(plan: &Plan, url: &str, mut random: Rng) -> Result<()> {
+    let (started, mut answered) = (Instant::now(), Instant::now());
+    let (mut kept, mut commits, mut id) = (None, 0, 0);
+    while !plan.upgrade && (started.elapsed() < plan.duration || commits < FEWEST_COMMITS) {
+        sleep(QUIET.mul_f64(2.0 * random.f64())).await;
+        id += 3;
+        let (topic, rolls_back) = (random.i64(0..3), random.u8(..10) == 0);
+        let change = Change { id, document: id / 15, topic, rolls_back };
+        let attempt = async {
+            let mut connection = match kept.take() {
+                Some(connection) => connection,
+                None => Connection::open(url).await?,
+            };
+            write(&mut connection, &change, started).await.map(|()| connection)
+        };
+        match timeout(DEADLINE, attempt).await.unwrap_or_else(|late| Err(late.into())) {
+            Ok(connection) => {
+                (kept, answered) = (Some(connection), Instant::now());
+                commits += usize::from(!rolls_back);
+            }
+            Err(error) => {
+                ensure!(answered.elapsed() < LONGEST_OUTAGE, "cannot debounce: {error:#}")
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn write(connection: &mut Connection, change: &Change, started: Instant) -> Result<()> {
+    let &Change { id, document, topic, rolls_back } = change;
+    let begin = match connection {
+        // The timeout frees the lock when this connection falls silent.
+        Connection::Postgres(_) => "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'",
+        Connection::Sqlite(_) => "BEGIN IMMEDIATE",
+    };
+    let (edit, alert) = (Edited { document, id: id + 1 }, Alerted(id + 2));
+    let life = if topic == 0 { HOUR } else { QUIET * 4 };
+    on_either!(connection, link => {
+        let mut tx = link.begin_with(begin).await?;
+        tx.execute("UPDATE editor SET edits = edits + 1").await?;
+        let mut edits = format!("({}, {document}, 0)", edit.id);
+        // A deadline could fall between a draft and its edit, so a document has one or the other.
+        if document % 2 == 0 {
+            publish(&mut tx, &Edited { document, id }).debounce(document, HOUR).await?;
+            publish(&mut tx, &edit).debounce(document, QUIET).await?;
+            edits += &format!(", ({id}, {document}, 1)");
+        } else {
+            publish(&mut tx, &edit).debounce(document, QUIET).at_most(QUIET * 2).await?;
+        }
+        let began = started.elapsed().as_millis();
+        let published = publish(&mut tx, &alert).dedupe_key(topic.to_string()).dedupe_for(life).await?;
+        let (ended, is_written) = (started.elapsed().as_millis(), u8::from(!published.is_duplicate()));
+        tx.execute(AssertSqlSafe(format!(
+            "INSERT INTO edits VALUES {edits};
+             INSERT INTO alerts VALUES ({}, {topic}, {}, {is_written}, {began}, {ended})",
+            alert.0,
+            life.as_millis()
+        )))
+        .await?;
+        if rolls_back { tx.rollback().await? } else { tx.commit().await? }
+    });
+    Ok(())
+}
