@@ -114,7 +114,9 @@ fn tenant_arm(private: &Private, shape: &Shape<'_>) -> TokenStream {
     let value = Ident::new("tenant", Span::mixed_site());
     let text = match field.optional() {
         Some(held) => {
-            quote!(::core::option::Option::as_ref(#value).map(<#held as #private::TenantField>::text))
+            // Passing the function itself to `map` would report a wrong type twice.
+            let text = quote!(<#held as #private::TenantField>::text(#value));
+            quote!(::core::option::Option::as_ref(#value).map(|#value| #text))
         }
         None => quote!(::core::option::Option::Some(<#ty as #private::TenantField>::text(#value))),
     };
