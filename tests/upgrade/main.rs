@@ -8,6 +8,7 @@ mod protocols;
 mod publishers;
 mod reactions;
 mod support;
+mod windows;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
             protocols::CASES,
             patterns::CASES,
             held_handlers::CASES,
+            windows::CASES,
         ],
     )
 }
