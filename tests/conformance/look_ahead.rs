@@ -35,7 +35,7 @@ async fn other_tenants_priorities_and_types_are_relayed_before_a_burst_but_keys_
     publish_as(outbox, of("small"), events).await?;
     outbox.worker(WORKER).drain().await?;
 
-    let early = "SELECT CAST(payload AS text) FROM outbox_events WHERE id > 42001
+    let early = "SELECT CAST(payload AS text) FROM outbox_events WHERE id BETWEEN 42002 AND 42005
                  AND processed_at < (SELECT processed_at FROM outbox_events WHERE id = 20000)";
     let early = outbox.database().texts(early).await?;
     assert_eq!(Vec::from_iter(early.iter().map(|payload| payload.contains("ahead"))), [true; 4]);

@@ -19,6 +19,7 @@ use crate::wakeup::pacing::ScanPacer;
 
 const MAX_IDLE_CONNECTION: Duration = Duration::from_secs(60);
 const LEASES_BETWEEN_SEQUENCE_CHECKS: u32 = 6;
+const CHECKING_TURNS: &str = "checking tenants' turns";
 
 pub(super) async fn run(mut service: Service) -> Ended {
     let every = service.timing.maintain_every(service.settings.missing_grace);
@@ -40,7 +41,7 @@ pub(super) async fn run(mut service: Service) -> Ended {
             sequences_at = began + service.settings.lease * LEASES_BETWEEN_SEQUENCE_CHECKS;
             check_sequences(&service).await;
         }
-        if turns_at <= began {
+        if turns_at <= began || duties.is_failing(CHECKING_TURNS, 0) {
             turns_at = began + service.settings.lease / 2;
             check_turns(&service, &mut duties, &mut turn_check).await;
         }
@@ -235,7 +236,7 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
 
 async fn check_turns(service: &Service, duties: &mut Duties, check: &mut TurnCheck) {
     let check = service.store.maintenance.check_turns(check);
-    if let Some(lines @ 1..) = duties.attempt(service, "checking tenants' turns", 0, check).await {
+    if let Some(lines @ 1..) = duties.attempt(service, CHECKING_TURNS, 0, check).await {
         tracing::info!(lines, "gave a turn to tenants' jobs that had none");
         service.wakeups.anything_due();
     }
