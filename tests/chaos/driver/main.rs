@@ -2,6 +2,7 @@
 
 #[path = "../publisher/business.rs"]
 mod business;
+mod crowd;
 mod faults;
 mod finale;
 mod options;
@@ -11,6 +12,7 @@ mod recorder;
 mod release;
 mod report;
 mod run;
+mod send;
 mod stage;
 mod trials;
 mod troubles;

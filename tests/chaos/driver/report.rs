@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use outbox_chaos::checker::{MAX_IDLE_TICKS, Verdict};
+use outbox_chaos::checker::{MAX_IDLE_TICKS, MAX_PASSED_BY, Verdict};
 use outbox_chaos::journal::Runs;
 
 use crate::faults::Kind;
@@ -38,6 +38,8 @@ impl Report {
         let unacknowledged = committed - published.acknowledged;
         row("events committed", *committed);
         row("  with the answer lost", unacknowledged);
+        row("  with a tenant", verdict.tenants.with_tenant);
+        row("  High or Low", verdict.tenants.with_priority);
         row("events rolled back", published.rolled_back);
         row("events that a fault kept out", published.interrupted - unacknowledged);
         row("faults", self.faults.values().sum());
@@ -47,6 +49,7 @@ impl Report {
         row("jobs", verdict.jobs);
         row("runs", verdict.runs);
         row("  repeats outside a transaction", verdict.repeats);
+        row("  held to their tenant's limits", verdict.tenants.limited_calls);
         row("planned failures", verdict.planned_failures);
         row("planned deaths", verdict.planned_deaths);
         row("tx effects", self.effects);
@@ -119,6 +122,12 @@ impl fmt::Display for Report {
         if let (ticks, Some((handler, scene))) = verdict.longest_idle {
             let idle = format!("{ticks} ticks of {MAX_IDLE_TICKS} allowed");
             writeln!(formatter, "  longest without progress: {idle}, {handler:?} {scene}")?;
+        }
+        if let jobs @ 1.. = verdict.tenants.most_passed_by {
+            writeln!(
+                formatter,
+                "  longest wait for a turn: {jobs} jobs of {MAX_PASSED_BY} allowed"
+            )?;
         }
         let Times { publishing, faulting, all } = self.times;
         write!(

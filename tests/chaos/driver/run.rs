@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use outbox_chaos::database::Connection;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::crowd;
 use crate::faults::{self, Fault, Kind};
 use crate::finale;
 use crate::options::Plan;
@@ -32,13 +34,16 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let schedule = faults::schedule(plan, random.fork());
     let first_release = if plan.upgrade { Release::Old } else { Release::New };
     let stage = Stage::set(plan, first_release, folder).await?;
-    let start_publisher = |number| {
+    let mut start_publisher = |number| {
         // Publishers of both releases run from the start of an upgrade run to its end.
         let release = if number % 2 == 0 { first_release } else { Release::New };
-        let workload = Workload::new(plan, number, random.fork());
+        let has_tenants =
+            if release == Release::Old { Arc::default() } else { stage.is_migrated.clone() };
+        let workload = Workload::new(plan, number, random.fork(), has_tenants);
         Publisher::start(release, &stage.publishers_url, workload, stage.recorder.clone())
     };
-    let mut publishers = (0..PUBLISHERS).map(start_publisher).collect::<Result<Vec<_>>>()?;
+    let mut publishers = (0..PUBLISHERS).map(&mut start_publisher).collect::<Result<Vec<_>>>()?;
+    let mut of_crowd = start_publisher(crowd::PUBLISHER)?;
     let deploying = AtomicBool::new(plan.upgrade);
     let deploy = async {
         let upgrade = if plan.upgrade { Some(Upgrade::play(plan, &stage).await?) } else { None };
@@ -50,10 +55,11 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     stage.recorder.enter("among the random faults");
     let play = async {
         let started = Instant::now();
-        let (publishing, (faulting, landed), upgrade) = tokio::try_join!(
+        let (publishing, (faulting, landed), upgrade, withdrawn) = tokio::try_join!(
             publish(plan, &mut publishers, &deploying),
             inflict(plan, &schedule, &stage, &deploying),
-            deploy
+            deploy,
+            crowd::play(plan, &stage.direct_url, &mut of_crowd)
         )?;
         landed.into_iter().for_each(|kind| *faults.entry(kind).or_default() += 1);
         let (mut finale, mut trials) =
@@ -68,9 +74,9 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
             };
             *faults.entry(kind).or_default() += count;
         }
-        anyhow::Ok((Times { publishing, faulting, all: started.elapsed() }, upgrade))
+        anyhow::Ok((Times { publishing, faulting, all: started.elapsed() }, upgrade, withdrawn))
     };
-    let (times, mut upgrade) = tokio::select! {
+    let (times, mut upgrade, withdrawn) = tokio::select! {
         played = play => played?,
         error = stage.supervise() => return Err(error),
         error = stage.recorder.keep_time(&stage.journal, plan.setup) => return Err(error),
@@ -85,12 +91,15 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     if !plan.upgrade {
         evidence.timeline = stage.recorder.take();
     }
+    evidence.timeline.due.retain(|due| !withdrawn.contains(&due.id));
+    evidence.withdrawn = withdrawn;
     if let Some(upgrade) = &mut upgrade {
         upgrade.require_both_releases()?;
         evidence.before_audit = upgrade.before_audit.take();
         let audits_any = evidence.facts.iter().any(|fact| evidence.must_audit(fact));
         ensure!(audits_any, "no event committed after the pattern handler was recorded");
     }
+    publishers.push(of_crowd);
     let total = |count: fn(&Published) -> usize| {
         publishers.iter().map(|publisher| count(&publisher.published)).sum()
     };
@@ -109,6 +118,9 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     let old_publishers = publishers.iter().filter(|publisher| publisher.is_old());
     let published_by_old = old_publishers.map(|publisher| publisher.published.acknowledged).sum();
     let verdict = check(&evidence);
+    let was_idle =
+        !plan.upgrade && verdict.violations.is_empty() && verdict.tenants.limited_calls == 0;
+    ensure!(!was_idle, "no call was held to its tenant's limits");
     Ok(Report { committed, published, published_by_old, faults, effects, upgrade, times, verdict })
 }
 

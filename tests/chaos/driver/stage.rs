@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -49,6 +51,8 @@ pub struct Stage {
     /// Held while the gated handler's gate is closed.
     pub gate: Mutex<()>,
     pub recorder: Recorder,
+    /// Whether the schema is today's.
+    pub is_migrated: Arc<AtomicBool>,
     /// The database, through no proxy.
     pub direct_url: String,
     pub publishers_url: String,
@@ -73,6 +77,7 @@ impl Stage {
             pgbouncer: None,
             gate: Mutex::new(()),
             recorder: Recorder::default(),
+            is_migrated: Arc::new(AtomicBool::new(release != Release::Old)),
             direct_url: file_url,
             publishers_url: String::new(),
             journal: folder.join("journal"),

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::process::Stdio;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -113,6 +114,7 @@ async fn migrate(stage: &Stage) -> Result<()> {
         numbers(stage, version).await? > before,
         "`migrate` left the schema's version as it was"
     );
+    stage.is_migrated.store(true, Relaxed);
     Ok(())
 }
 

@@ -1,8 +1,12 @@
 //! What is published, as the seed decides it. No I/O here.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use fastrand::Rng;
 use outbox_chaos::checker::Kind;
 use outbox_chaos::events::{Padded, Task};
+use outbox_chaos::tenancy::Tenancy;
 
 use crate::business::Business;
 use crate::options::{Plan, Setup};
@@ -21,6 +25,9 @@ const RARE_KIND: f64 = 0.1;
 const SLOW_ONE_IN: u32 = 8;
 const LARGEST_BULK: f64 = 1000.0;
 const LONGEST_WORK_MS: f64 = 400.0;
+/// Spells with tenants and priorities alternate with spells without, as workers claim differently in
+/// the two. A publisher's spell has as many events as all of them publish in so many seconds.
+const SPELL_SECONDS: f64 = 2.0;
 
 /// How many events of each mixed kind come in a second, at any rate of the others. They are evenly
 /// spaced, so that a long gap in a handler's progress is never chance.
@@ -34,10 +41,12 @@ pub struct Workload {
     rate: f64,
     setup: Setup,
     is_mixed: bool,
+    /// Set once both the publisher's library and the schema have tenants.
+    has_tenants: Arc<AtomicBool>,
 }
 
 impl Workload {
-    pub fn new(plan: &Plan, number: u8, random: Rng) -> Self {
+    pub fn new(plan: &Plan, number: u8, random: Rng, has_tenants: Arc<AtomicBool>) -> Self {
         let last_id = i64::from(number) * IDS;
         Self {
             random,
@@ -45,6 +54,7 @@ impl Workload {
             rate: plan.events_per_second(),
             setup: plan.setup,
             is_mixed: !plan.upgrade,
+            has_tenants,
         }
     }
 
@@ -52,7 +62,12 @@ impl Workload {
         // Bulk grows with the rate, so that a big run needs few more transactions than a small one.
         let in_bulk = self.random.u32(..4) == 0;
         let most = if in_bulk { (self.rate / 3.0).min(LARGEST_BULK) as usize + 1 } else { 3 };
-        let events: Vec<_> = (0..self.random.usize(1..=most)).map(|_| self.event()).collect();
+        let mut events: Vec<_> = (0..self.random.usize(1..=most)).map(|_| self.event()).collect();
+        let tenancy = self.tenancy();
+        let spell = (self.last_id % IDS) as f64 / (self.rate * SPELL_SECONDS);
+        if (spell as u64).is_multiple_of(2) && self.has_tenants.load(Relaxed) {
+            events.iter_mut().for_each(|(_, task)| task.id = tenancy.mark(task.id));
+        }
         Business {
             inserts: inserts(&events),
             events,
@@ -64,14 +79,25 @@ impl Workload {
 
     /// More slow jobs than the workers can start at once.
     pub fn backlog(&mut self) -> Business {
-        self.exactly(0, &[(Kind::Noted, 2000)], 100)
+        self.of_tenants(Kind::Noted, &[(Tenancy::default(), 100); 2000])
+    }
+
+    /// A transaction that commits an event for each tenancy, which takes so many milliseconds. Only
+    /// those of a mixed kind may differ in their tenancy.
+    pub fn of_tenants(&mut self, kind: Kind, events: &[(Tenancy, u64)]) -> Business {
+        let event = |&(tenancy, work_ms): &(Tenancy, u64)| {
+            (kind, Task { id: tenancy.mark(self.id()), work_ms, stumbles: false })
+        };
+        let events: Vec<_> = events.iter().map(event).collect();
+        Business { account: 0, inserts: inserts(&events), events, in_bulk: true, rolls_back: false }
     }
 
     /// A transaction that commits so many events of each kind.
     pub fn exactly(&mut self, account: i64, counts: &[(Kind, usize)], work_ms: u64) -> Business {
         let kinds = counts.iter().flat_map(|&(kind, count)| std::iter::repeat_n(kind, count));
-        let events: Vec<_> =
-            kinds.map(|kind| (kind, Task { id: self.id(), work_ms, stumbles: false })).collect();
+        let tenancy = if self.random.bool() { self.tenancy() } else { Tenancy::default() };
+        let event = |kind| (kind, Task { id: tenancy.mark(self.id()), work_ms, stumbles: false });
+        let events: Vec<_> = kinds.map(event).collect();
         Business { account, inserts: inserts(&events), events, in_bulk: true, rolls_back: false }
     }
 
@@ -82,6 +108,13 @@ impl Workload {
             kinds.find(|((_, count), offset)| place % (in_a_second / count) == *offset)?;
         let (work_ms, stumbles) = (self.random.u64(..40), self.random.u32(..20) == 0);
         Some((kind, Task { id: self.id(), work_ms, stumbles }))
+    }
+
+    /// One tenant has half of the transactions. It is drawn apart from the account, so each ordering
+    /// key goes from tenant to tenant and from priority to priority.
+    fn tenancy(&mut self) -> Tenancy {
+        let tenant = if self.random.bool() { 1 } else { self.random.i64(0..Tenancy::ERASED) };
+        Tenancy { tenant, priority: if self.random.bool() { 0 } else { self.random.i64(-1..=1) } }
     }
 
     fn id(&mut self) -> i64 {
@@ -125,10 +158,12 @@ fn inserts(events: &[(Kind, Task)]) -> Option<String> {
             Kind::Padded => format!("[{task_json}, \"{}\"]", Padded::padding(task.id)),
             _ => task_json.to_string(),
         };
-        format!("('chaos.{}', '{payload}')", kind.name())
+        let tenancy = Tenancy::of(task.id);
+        let tenant = tenancy.name().map_or("NULL".into(), |name| format!("'{name}'"));
+        format!("('chaos.{}', '{payload}', {tenant}, {})", kind.name(), tenancy.priority)
     };
     let mixed = events.iter().filter(|(kind, _)| Kind::MIXED.contains(kind));
     let rows = mixed.map(row).collect::<Vec<_>>().join(", ");
-    let insert = "INSERT INTO outbox_events (event_type, payload) VALUES";
+    let insert = "INSERT INTO outbox_events (event_type, payload, tenant, priority) VALUES";
     (!rows.is_empty()).then(|| format!("{insert} {rows}"))
 }

@@ -11,10 +11,11 @@ use outbox_chaos::checker::Kind;
 use outbox_chaos::database::Connection;
 use outbox_chaos::events::{Moved, MovedBack, Noted, Paid, Task};
 use outbox_chaos::on_either;
-use outbox_core::{DomainEvent, OpenTransaction, publish, publish_all};
-use serde::Serialize;
+use outbox_core::OpenTransaction;
 use sqlx::{AssertSqlSafe, Connection as _, Executor};
 use tokio::time::timeout;
+
+use crate::send::send;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 
@@ -119,34 +120,20 @@ fn insert_facts(Business { account, events, .. }: &Business, version: i64) -> St
 }
 
 async fn publish_events(tx: &mut impl OpenTransaction, business: &Business) -> Result<()> {
-    let &Business { account, in_bulk, .. } = business;
+    let account = business.account;
     let tasks = |wanted| {
         business.events.iter().filter(move |(kind, _)| *kind == wanted).map(|&(_, task)| task)
     };
-    send(tx, in_bulk, tasks(Kind::Noted).map(Noted).collect()).await?;
+    send(tx, business, tasks(Kind::Noted).map(Noted).collect()).await?;
     let moves: Vec<_> = tasks(Kind::Moved).collect();
     let is_back = |id: i64| id % 3 == 0;
     for moves in moves.chunk_by(|one, next| is_back(one.id) == is_back(next.id)) {
         if is_back(moves[0].id) {
-            send(tx, in_bulk, moves.iter().map(|&task| MovedBack(account, task)).collect()).await?;
+            send(tx, business, moves.iter().map(|&task| MovedBack(account, task)).collect())
+                .await?;
         } else {
-            send(tx, in_bulk, moves.iter().map(|&task| Moved { account, task }).collect()).await?;
+            send(tx, business, moves.iter().map(|&task| Moved { account, task }).collect()).await?;
         }
     }
-    send(tx, in_bulk, tasks(Kind::Paid).map(Paid).collect()).await
-}
-
-async fn send<E: DomainEvent + Serialize>(
-    tx: &mut impl OpenTransaction,
-    in_bulk: bool,
-    events: Vec<E>,
-) -> Result<()> {
-    if in_bulk {
-        publish_all(tx, &events).await?;
-    } else {
-        for event in events {
-            publish(tx, &event).await?;
-        }
-    }
-    Ok(())
+    send(tx, business, tasks(Kind::Paid).map(Paid).collect()).await
 }

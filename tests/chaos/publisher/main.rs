@@ -3,6 +3,7 @@
 //! An upgrade run starts this program as built against the last release.
 
 mod business;
+mod send;
 
 use std::{env, io};
 

@@ -1,5 +1,7 @@
 //! The events of the workload.
 
+use std::time::Duration;
+
 use outbox_core::DomainEvent;
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +51,18 @@ pub struct Booked(pub Task);
 #[derive(Debug, Deserialize, DomainEvent)]
 #[domain_event("chaos.metered")]
 pub struct Metered(pub Task);
+
+/// For the handler that limits its tenants, and the one that they all have to share.
+#[derive(Debug, Deserialize, DomainEvent)]
+#[domain_event("chaos.shared")]
+pub struct Shared(pub Task);
+
+impl Shared {
+    /// The `tenant_concurrency` of the first, and the `concurrency` of the second.
+    pub const CONCURRENCY: usize = 2;
+    /// The time between two starts under the first one's `tenant_rate`.
+    pub const RATE_STEP: Duration = Duration::from_millis(40);
+}
 
 /// For the handler of large payloads.
 #[derive(Debug, Deserialize, DomainEvent)]

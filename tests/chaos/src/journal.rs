@@ -39,6 +39,10 @@ pub enum Handler {
     Limited = b'l',
     /// Takes batches, one at a time, and fails those with an event that stumbles.
     Grouped = b'g',
+    /// Has a `tenant_concurrency` and a `tenant_rate`.
+    Capped = b'C',
+    /// Has two slots for all tenants, of which one has a backlog.
+    Crowded = b'W',
     /// Takes large payloads.
     Large = b'L',
     /// Hangs at the first attempt, until its timeout.
@@ -53,7 +57,7 @@ pub enum Handler {
 
 impl Handler {
     /// Every handler.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 17] = [
         Self::Plain,
         Self::Flaky,
         Self::Batch,
@@ -64,6 +68,8 @@ impl Handler {
         Self::AuditFollowUp,
         Self::Limited,
         Self::Grouped,
+        Self::Capped,
+        Self::Crowded,
         Self::Large,
         Self::Hanging,
         Self::Failing,
@@ -82,7 +88,7 @@ impl Handler {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Step {
-    /// It was called. Only the handlers that are ordered, gated or have a `tx` say so.
+    /// It was called. Only the handlers that are ordered, gated, capped or have a `tx` say so.
     Started = b'>',
     /// It is about to fail, as the event asked.
     Failed = b'-',
@@ -90,6 +96,8 @@ pub enum Step {
     Cancelled = b'!',
     /// It is about to return `Ok`.
     Succeeded = b'+',
+    /// Its context has another tenant than the event was published with.
+    WrongTenant = b'?',
 }
 
 /// One line.
@@ -110,7 +118,8 @@ impl Entry {
         let [handler, step, attempt, OLD_RELEASE | NEW_RELEASE, id @ .., b'\n'] = line else {
             return None;
         };
-        let steps = [Step::Started, Step::Failed, Step::Cancelled, Step::Succeeded];
+        let steps =
+            [Step::Started, Step::Failed, Step::Cancelled, Step::Succeeded, Step::WrongTenant];
         Some(Self {
             handler: Handler::ALL.into_iter().find(|&known| known as u8 == *handler)?,
             step: steps.into_iter().find(|&known| known as u8 == *step)?,

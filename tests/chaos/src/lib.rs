@@ -4,3 +4,5 @@ pub mod checker;
 pub mod database;
 pub mod events;
 pub mod journal;
+pub mod start_times;
+pub mod tenancy;

@@ -1,12 +1,17 @@
 //! The checker passes a faultless run, and flags each way to spoil it.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use outbox_chaos::checker::{Due, Evidence, Fact, Kind, MAX_IDLE_TICKS, Tick, Violation, check};
+use outbox_chaos::checker::{
+    Due, Evidence, Fact, Kind, MAX_IDLE_TICKS, MAX_PASSED_BY, Tick, Violation, check,
+};
 use outbox_chaos::database::{Connection, TABLES};
 use outbox_chaos::events::Doomed;
 use outbox_chaos::journal::Handler::{self, *};
 use outbox_chaos::journal::Step::{self, *};
 use outbox_chaos::journal::{Entry, Journal, Runs};
+use outbox_chaos::tenancy::Tenancy;
 
 fn entry(handler: Handler, step: Step, attempt: u32, id: i64) -> Entry {
     Entry { handler, step, attempt, id }
@@ -250,6 +255,90 @@ fn any_first_success_is_progress_but_a_repeat_is_not() {
     flags(&[Violation::Stalled], |run| {
         wait(run, Kind::Moved, CALM, |run| run.journal.push(entry(Ordered, Succeeded, 1, 5)));
     });
+}
+
+#[test]
+fn a_job_with_another_tenant_is_flagged_unless_the_last_release_may_have_published_it() {
+    flags(&[Violation::WrongTenant], |run| run.journal.push(entry(Receipt, WrongTenant, 1, 2)));
+    flags(&[Violation::MixedBatch], |run| run.journal.push(entry(Batch, WrongTenant, 1, 1)));
+    for (handler, expected) in [(Receipt, &[][..]), (Book, &[Violation::WrongTenant])] {
+        flags(expected, |run| {
+            audit(run);
+            run.journal.push(entry(handler, WrongTenant, 1, 2));
+        });
+    }
+}
+
+/// Adds events for the handlers that tenants share, which are due from the start.
+fn share(run: &mut Evidence, tenant: i64, priority: i64, count: usize) -> Vec<i64> {
+    let add = |_| {
+        let (id, kind) =
+            (Tenancy { tenant, priority }.mark(100 + run.facts.len() as i64), Kind::Shared);
+        assert_eq!(Tenancy::of(id), Tenancy { tenant, priority });
+        run.facts.push(Fact { id, kind, account: 0, version: 1 });
+        run.timeline.due.push(Due { tick: 0, kind, id });
+        run.stored_events += 1;
+        id
+    };
+    (0..count).map(add).collect()
+}
+
+/// Runs these events, so many at once and so many milliseconds apart.
+fn run_shared(run: &mut Evidence, ids: &[i64], at_once: usize, gap_ms: u32) {
+    for ids in ids.chunks(at_once) {
+        for (handler, step) in [(Capped, Started), (Capped, Succeeded), (Crowded, Succeeded)] {
+            run.journal.extend(ids.iter().map(|&id| entry(handler, step, 1, id)));
+        }
+    }
+    let times = (0..).map(|n| Duration::from_millis(1) * gap_ms * n);
+    run.start_times.extend(ids.iter().copied().zip(times));
+}
+
+#[test]
+fn a_tenant_over_a_limit_is_flagged_unless_a_worker_had_lost_its_claim() {
+    use Violation::{OverTenantConcurrency, OverTenantRate};
+    for (at_once, gap_ms, second_tenant, repeated, expected) in [
+        (2, 40, 1, 0, &[][..]),
+        (3, 40, 1, 0, &[OverTenantConcurrency]),
+        (2, 20, 1, 0, &[OverTenantRate]),
+        (4, 20, 2, 0, &[]),
+        (3, 20, 1, 8, &[]),
+    ] {
+        flags(expected, |run| {
+            let pair = |_| [share(run, 1, 0, 1), share(run, second_tenant, -1, 1)].concat();
+            let ids: Vec<_> = (0..5).flat_map(pair).collect();
+            run_shared(run, &ids, at_once, gap_ms);
+            run.journal.extend(ids[..repeated].iter().map(|&id| entry(Capped, Started, 1, id)));
+        });
+    }
+}
+
+#[test]
+fn a_tenant_or_priority_that_very_many_jobs_pass_is_flagged() {
+    for (tenant, priority, waiting, passing, expected) in [
+        (2, 0, 3, MAX_PASSED_BY, &[Violation::Starved][..]),
+        (1, -1, 3, MAX_PASSED_BY, &[Violation::Starved]),
+        (2, 0, 3, MAX_PASSED_BY - 1, &[]),
+        (2, 0, 2, MAX_PASSED_BY, &[]),
+    ] {
+        flags(expected, |run| {
+            run.timeline.ticks.push(Tick { lines: 0, has_fault: true, scene: "start" });
+            let ids = [share(run, 1, 0, passing), share(run, tenant, priority, waiting)].concat();
+            run_shared(run, &ids, 1, 40);
+        });
+    }
+}
+
+#[test]
+fn an_erased_tenant_keeps_no_event_and_only_its_unfinished_jobs_need_not_run() {
+    let erase = |run: &mut Evidence, is_withdrawn: bool, events_gone: usize| {
+        let ids = share(run, Tenancy::ERASED, 0, 1);
+        run.withdrawn.extend(ids.into_iter().filter(|_| is_withdrawn));
+        run.stored_events -= events_gone;
+    };
+    flags(&[], |run| erase(run, true, 1));
+    flags(&[Violation::NeverRan], |run| erase(run, false, 1));
+    flags(&[Violation::EventCount], |run| erase(run, true, 0));
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Error, Result, ensure};
 use outbox_chaos::events::{Booked, Moved, MovedBack, Noted, Paid, Task};
 use outbox_chaos::journal::{Entry, Handler, Journal, Step};
+use outbox_chaos::tenancy::Tenancy;
 use outbox_core::{Context, EventSet, State, on_domain_event, publish};
 use sqlx::Transaction;
 
@@ -21,22 +22,30 @@ pub fn journal() -> Result<Journal> {
     Ok(if env::var_os("CHAOS_NEW_RELEASE").is_some() { journal.of_new_release() } else { journal })
 }
 
+/// An entry if the job's context has another tenant than this event was published with.
+pub fn wrong_tenant(handler: Handler, Task { id, .. }: Task, job: &Context) -> Option<Entry> {
+    let entry = Entry { handler, step: Step::WrongTenant, attempt: job.attempt(), id };
+    (job.tenant() != Tenancy::of(id).name().as_deref()).then_some(entry)
+}
+
 /// One call of a handler.
 pub struct Call {
     handler: Handler,
     task: Task,
     attempt: u32,
+    wrong_tenant: Option<Entry>,
     journal: Journal,
 }
 
 impl Call {
     pub fn new(handler: Handler, task: Task, job: &Context, journal: Journal) -> Self {
-        Self { handler, task, attempt: job.attempt(), journal }
+        let wrong_tenant = wrong_tenant(handler, task, job);
+        Self { handler, task, attempt: job.attempt(), wrong_tenant, journal }
     }
 
     pub fn record(&self, step: Step) -> Result<()> {
         let entry = Entry { handler: self.handler, step, attempt: self.attempt, id: self.task.id };
-        Ok(self.journal.append([entry])?)
+        Ok(self.journal.append([entry].into_iter().chain(self.wrong_tenant))?)
     }
 
     pub async fn work(&self) {
@@ -84,7 +93,8 @@ async fn batch(events: Vec<Noted>, job: Context, State(journal): State<Journal>)
     tokio::time::sleep(Duration::from_millis(10)).await;
     let (handler, step, attempt) = (Handler::Batch, Step::Succeeded, job.attempt());
     let entries = events.iter().map(|Noted(task)| Entry { handler, step, attempt, id: task.id });
-    Ok(journal.append(entries)?)
+    let strays = events.iter().filter_map(|&Noted(task)| wrong_tenant(handler, task, &job));
+    Ok(journal.append(entries.chain(strays))?)
 }
 
 #[derive(EventSet)]

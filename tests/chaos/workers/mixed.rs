@@ -9,7 +9,7 @@ use outbox_chaos::journal::{Entry, Handler, Journal, Step};
 use outbox_core::{Context, HandlerError, HandlerResult, State, on_domain_event};
 use tokio::time::sleep;
 
-use crate::handlers::{Call, journal_path};
+use crate::handlers::{Call, journal_path, wrong_tenant};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
@@ -33,6 +33,7 @@ async fn grouped(events: Vec<Metered>, job: Context, State(log): State<Journal>)
     let stumbles = attempt == 1 && events.iter().any(|Metered(task)| task.stumbles);
     let step = if stumbles { Step::Failed } else { Step::Succeeded };
     log.append(events.iter().map(|Metered(task)| Entry { handler, step, attempt, id: task.id }))?;
+    log.append(events.iter().filter_map(|&Metered(task)| wrong_tenant(handler, task, &job)))?;
     ensure!(!stumbles, "stumbled, as an event of the batch asked");
     Ok(())
 }

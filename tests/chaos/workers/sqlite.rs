@@ -2,6 +2,7 @@
 
 mod handlers;
 mod mixed;
+mod tenants;
 
 type Database = sqlx::Sqlite;
 

@@ -1,11 +1,13 @@
 use std::collections::HashSet;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::progress::Timeline;
 use crate::database::Connection;
 use crate::journal::{Entry, Handler, Journal};
+use crate::start_times;
 
 /// The type of a published event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub enum Kind {
     Paid,
     /// `chaos.metered`
     Metered,
+    /// `chaos.shared`
+    Shared,
     /// `chaos.padded`
     Padded,
     /// `chaos.hung`
@@ -34,8 +38,15 @@ impl Kind {
     /// Those that the last release's programs know.
     pub const RELEASED: [Self; 3] = [Self::Noted, Self::Moved, Self::Paid];
     /// The others, which an upgrade run leaves out.
-    pub const MIXED: [Self; 6] =
-        [Self::Metered, Self::Padded, Self::Hung, Self::Doomed, Self::Gated, Self::Gathered];
+    pub const MIXED: [Self; 7] = [
+        Self::Metered,
+        Self::Shared,
+        Self::Padded,
+        Self::Hung,
+        Self::Doomed,
+        Self::Gated,
+        Self::Gathered,
+    ];
 
     /// Its name in `facts`.
     pub fn name(self) -> &'static str {
@@ -44,6 +55,7 @@ impl Kind {
             Self::Moved => "moved",
             Self::Paid => "paid",
             Self::Metered => "metered",
+            Self::Shared => "shared",
             Self::Padded => "padded",
             Self::Hung => "hung",
             Self::Doomed => "doomed",
@@ -59,6 +71,7 @@ impl Kind {
             Self::Moved => &[Handler::Ordered],
             Self::Paid => &[Handler::Book, Handler::Receipt],
             Self::Metered => &[Handler::Limited, Handler::Grouped],
+            Self::Shared => &[Handler::Capped, Handler::Crowded],
             Self::Padded => &[Handler::Large],
             Self::Hung => &[Handler::Hanging],
             Self::Doomed => &[Handler::Failing],
@@ -96,6 +109,8 @@ pub struct Evidence {
     pub facts: Vec<Fact>,
     /// What ran.
     pub journal: Vec<Entry>,
+    /// When each call of the handler with a `tenant_rate` started, with its event's id.
+    pub start_times: Vec<(i64, Duration)>,
     /// The rows that the first `tx` handler wrote.
     pub bookings: Vec<i64>,
     /// The rows that the follow-up's `tx` handler wrote.
@@ -108,6 +123,8 @@ pub struct Evidence {
     pub backlog: Vec<(String, i64)>,
     /// In a run with the pattern handler, the facts that may have committed before it was recorded.
     pub before_audit: Option<HashSet<i64>>,
+    /// The facts whose events were erased before all of their jobs were done.
+    pub withdrawn: HashSet<i64>,
     /// What the driver saw as time passed.
     pub timeline: Timeline,
 }
@@ -136,12 +153,14 @@ impl Evidence {
         Ok(Self {
             facts,
             journal: Journal::read(journal)?,
+            start_times: start_times::read(journal)?,
             bookings: column(database.rows("SELECT id FROM bookings").await?),
             receipts: column(database.rows("SELECT id FROM receipts").await?),
             stored_events: stored_events.try_into()?,
             dead: column(database.rows(dead).await?),
             backlog: backlog(database).await?,
             before_audit: None,
+            withdrawn: HashSet::new(),
             timeline: Timeline::default(),
         })
     }

@@ -2,14 +2,17 @@
 
 mod evidence;
 mod progress;
+mod tenants;
 
 use std::collections::{BTreeMap, HashMap};
 
 pub use evidence::{Evidence, Fact, Kind, backlog};
 pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
+pub use tenants::{MAX_PASSED_BY, TenantFigures};
 
 use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
+use crate::tenancy::Tenancy;
 
 const EXAMPLES: usize = 3;
 
@@ -24,10 +27,20 @@ pub enum Violation {
     EffectMissing,
     /// A `tx` effect is there more than once.
     EffectDoubled,
-    /// The outbox does not hold one event for each fact and each booking.
+    /// The outbox does not hold one event for each booking, and each fact of a tenant that stays.
     EventCount,
     /// An ordered handler started an event before the one ahead of it had succeeded.
     OutOfOrder,
+    /// A job ran with another tenant than its event's.
+    WrongTenant,
+    /// A batch had an event of another tenant than its own.
+    MixedBatch,
+    /// More calls of one tenant ran at once than its `tenant_concurrency` allows.
+    OverTenantConcurrency,
+    /// A tenant's jobs started faster than its `tenant_rate` allows.
+    OverTenantRate,
+    /// The jobs of one tenant and priority waited while very many others ran.
+    Starved,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
     /// An event or a job is dead, other than those of the handler that always fails.
@@ -66,6 +79,8 @@ pub struct Verdict {
     pub planned_deaths: usize,
     /// The most ticks in a row that counted against a healthy handler, with which and when.
     pub longest_idle: (usize, Option<(Handler, &'static str)>),
+    /// What the checks of tenants saw.
+    pub tenants: TenantFigures,
     /// Empty if every promise held.
     pub violations: BTreeMap<Violation, Cases>,
 }
@@ -92,11 +107,13 @@ pub fn check(evidence: &Evidence) -> Verdict {
     let audited = |fact: &&Fact| has_job(evidence, &histories, Handler::Audit, fact);
     verdict.check_order(Handler::Audit, evidence.facts.iter().filter(audited), &histories);
     verdict.check_progress(&evidence.timeline, &histories);
+    verdict.check_tenants(evidence, &histories);
     verdict.check_runs(evidence, histories);
     verdict.check_effects(&evidence.facts, "booking", &evidence.bookings);
     verdict.check_effects(&evidence.facts, "receipt", &evidence.receipts);
 
-    let (stored, due) = (evidence.stored_events, evidence.facts.len() + evidence.bookings.len());
+    let kept = evidence.facts.iter().filter(|fact| Tenancy::of(fact.id).tenant != Tenancy::ERASED);
+    let (stored, due) = (evidence.stored_events, kept.count() + evidence.bookings.len());
     if stored != due {
         verdict.flag(Violation::EventCount, || format!("{stored} are stored, {due} committed"));
     }
@@ -117,6 +134,7 @@ fn histories(journal: &[Entry]) -> Histories {
             Step::Started => history.starts += 1,
             Step::Failed => history.failures += 1,
             Step::Cancelled => history.cancellations += 1,
+            Step::WrongTenant => {}
             Step::Succeeded => {
                 history.successes += 1;
                 history.first_success.get_or_insert(line);
@@ -157,7 +175,7 @@ impl Verdict {
                 }
                 let endings =
                     if handler == Handler::Failing { history.failures } else { history.successes };
-                if endings == 0 {
+                if endings == 0 && !evidence.withdrawn.contains(&id) {
                     self.flag(Violation::NeverRan, || format!("{handler:?} of {id}"));
                 }
                 // A batch knows only its first job's attempt, and a short timeout may strike at any.
