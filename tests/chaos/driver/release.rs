@@ -12,6 +12,8 @@ pub enum Release {
     /// Built from the last release's source.
     Old,
     New,
+    /// Today's, without limits for tenants, after which the last release's workers are refused.
+    Compatible,
     /// Today's, with a pattern handler too.
     Audited,
 }
@@ -19,7 +21,11 @@ pub enum Release {
 impl Release {
     pub fn worker(self, setup: Setup) -> Result<PathBuf> {
         let database = if setup == Setup::Sqlite { "sqlite" } else { "postgres" };
-        let role = if self == Self::Audited { "auditor" } else { "worker" };
+        let role = match self {
+            Self::Old | Self::New => "worker",
+            Self::Compatible => "compatible",
+            Self::Audited => "auditor",
+        };
         self.program(&format!("chaos-{database}-{role}"))
     }
 

@@ -30,8 +30,8 @@ enum Step {
 const PHASES: [(&str, f64, Option<Step>); 7] = [
     ("old, before `migrate`", 0.1, None),
     ("old, after it", 0.1, Some(Step::Migrate)),
-    ("two of each", 0.2, Some(Step::Deploy(New, &[0, 1]))),
-    ("the rest of the rollout", 0.1, Some(Step::Deploy(New, &[2, 3]))),
+    ("two of each", 0.2, Some(Step::Deploy(Compatible, &[0, 1]))),
+    ("the rest of the rollout", 0.1, Some(Step::Deploy(Compatible, &[2, 3]))),
     ("rollback", 0.15, Some(Step::Deploy(Old, &[0, 1, 2, 3]))),
     ("two with a pattern, two old", 0.15, Some(Step::Deploy(Audited, &[0, 1]))),
     ("the rest of that rollout", 0.2, Some(Step::Deploy(Audited, &[2, 3]))),
