@@ -6,3 +6,4 @@ pub mod events;
 pub mod journal;
 pub mod start_times;
 pub mod tenancy;
+pub mod windows;

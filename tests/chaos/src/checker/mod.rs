@@ -4,6 +4,7 @@ mod evidence;
 mod progress;
 mod reactions;
 mod tenants;
+mod windows;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,6 +12,7 @@ pub use evidence::{Evidence, Fact, Kind, backlog};
 pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
 pub use reactions::REACTIONS;
 pub use tenants::{MAX_PASSED_BY, TenantFigures};
+pub use windows::{Alert, Edit, Windows};
 
 use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
@@ -43,6 +45,12 @@ pub enum Violation {
     OverTenantRate,
     /// The jobs of one tenant and priority waited while very many others ran.
     Starved,
+    /// The last debounced event of a key never ran.
+    LastDropped,
+    /// A debounced event ran though its own transaction had superseded it.
+    NotDebounced,
+    /// A dedupe key kept an event out after its life, or let one in during it.
+    DedupeLife,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
     /// An event or a job is dead, other than those of the handler that always fails.
@@ -81,6 +89,10 @@ pub struct Verdict {
     pub undone_transactions: usize,
     /// Jobs of the handler that always fails.
     pub planned_deaths: usize,
+    /// Debounced events that rightly did not run.
+    pub superseded: usize,
+    /// Events that a dedupe key with a life kept out.
+    pub duplicates: usize,
     /// The most ticks in a row that counted against a healthy handler, with which and when.
     pub longest_idle: (usize, Option<(Handler, &'static str)>),
     /// What the checks of tenants saw.
@@ -123,6 +135,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
     }
     verdict.check_deaths(evidence);
     verdict.check_reactions(evidence);
+    verdict.check_windows(&evidence.windows);
     for (state, count) in &evidence.backlog {
         verdict.flag(Violation::Stuck, || format!("{count} {state}"));
     }
