@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::process::Stdio;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -29,8 +30,8 @@ enum Step {
 const PHASES: [(&str, f64, Option<Step>); 7] = [
     ("old, before `migrate`", 0.1, None),
     ("old, after it", 0.1, Some(Step::Migrate)),
-    ("two of each", 0.2, Some(Step::Deploy(New, &[0, 1]))),
-    ("the rest of the rollout", 0.1, Some(Step::Deploy(New, &[2, 3]))),
+    ("two of each", 0.2, Some(Step::Deploy(Compatible, &[0, 1]))),
+    ("the rest of the rollout", 0.1, Some(Step::Deploy(Compatible, &[2, 3]))),
     ("rollback", 0.15, Some(Step::Deploy(Old, &[0, 1, 2, 3]))),
     ("two with a pattern, two old", 0.15, Some(Step::Deploy(Audited, &[0, 1]))),
     ("the rest of that rollout", 0.2, Some(Step::Deploy(Audited, &[2, 3]))),
@@ -113,6 +114,7 @@ async fn migrate(stage: &Stage) -> Result<()> {
         numbers(stage, version).await? > before,
         "`migrate` left the schema's version as it was"
     );
+    stage.is_migrated.store(true, Relaxed);
     Ok(())
 }
 

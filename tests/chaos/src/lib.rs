@@ -4,4 +4,6 @@ pub mod checker;
 pub mod database;
 pub mod events;
 pub mod journal;
+pub mod start_times;
+pub mod tenancy;
 pub mod windows;
