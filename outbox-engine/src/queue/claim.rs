@@ -165,11 +165,17 @@ pub(crate) struct Cutter<'c> {
     request: &'c Request,
     limited: bool,
     left: Allowance,
+    slack: usize,
 }
 
 impl<'c> Cutter<'c> {
     pub fn new(claim: &'c Claim, request: &'c Request, limited: bool, allowed: Allowance) -> Self {
-        Self { claim, request, limited, left: allowed }
+        Self { claim, request, limited, left: allowed, slack: 0 }
+    }
+
+    /// It may take this many jobs more than allowed, where that saves cutting a chunk.
+    pub fn with_slack(self, slack: usize) -> Self {
+        Self { slack, ..self }
     }
 
     pub fn jobs_wanted(&self) -> usize {
@@ -198,7 +204,9 @@ impl<'c> Cutter<'c> {
         let length = self.chunk_length(keyed);
         // Only one chunk of a key may run at a time.
         let most = if keyed { length } else { length.saturating_mul(self.left.chunks) };
-        let take = waiting.events.len().min(self.left.jobs).min(most);
+        let size = waiting.events.len();
+        let take =
+            most.min(if size <= self.left.jobs + self.slack { size } else { self.left.jobs });
         let piece = |start: usize, end: usize, state| JobChunk {
             id: waiting.id + to_i64(start),
             events: waiting.events[start..end].to_vec(),
@@ -213,7 +221,7 @@ impl<'c> Cutter<'c> {
             ..piece(start, take.min(start + length), JobState::Running)
         });
         let mut pieces: Vec<JobChunk> = running.collect();
-        self.left.jobs -= take;
+        self.left.jobs = self.left.jobs.saturating_sub(take);
         self.left.chunks -= pieces.len();
         if take < waiting.events.len() {
             let state = if keyed { JobState::Blocked } else { waiting.state };

@@ -14,6 +14,8 @@ use super::limits::{NS_PER_MS, TenantAllowance, TenantUsage};
 const ROUND: usize = 64;
 /// The most turns that one request goes through.
 const MAX_TURNS: usize = 512;
+/// A turn of this many jobs may run to twice that, to end with a whole chunk.
+const LONG_TURN: usize = 32;
 /// A line that waits for its rate is looked at again by then, in case the rate has been raised.
 const MAX_RATE_WAIT_MS: i64 = 60_000;
 
@@ -60,8 +62,11 @@ pub(super) async fn take<B: Backlog>(
                 if jobs.min(left.chunks).min(turns_left) == 0 {
                     break;
                 }
+                let is_long = jobs >= LONG_TURN && !demand.limits.is_limited();
+                let slack = if is_long { jobs.min(wanted.min(left.jobs) - jobs) } else { 0 };
                 let line = Line { tenant, priority };
-                let chunks = take_turn(demand, backlog, line, Allowance { jobs, ..left }).await?;
+                let chunks =
+                    take_turn(demand, backlog, line, Allowance { jobs, ..left }, slack).await?;
                 wanted -= count_jobs(&chunks);
                 left.jobs -= count_jobs(&chunks);
                 left.chunks -= chunks.len();
@@ -81,6 +86,7 @@ async fn take_turn<B: Backlog>(
     backlog: &mut B,
     line: Line<'_>,
     share: Allowance,
+    slack: usize,
 ) -> Result<Vec<ClaimedChunk>, B::Error> {
     let Demand { request, limits, now, .. } = demand;
     let usage = match limits.has_tenant_rules() {
@@ -90,7 +96,7 @@ async fn take_turn<B: Backlog>(
     let allowed = limits.allow_tenant(usage, share.jobs, share.call.is_some(), *now);
     let chunks =
         if request.passes_over(line.tenant) { 0 } else { allowed.chunks.min(share.chunks) };
-    let cutter = demand.cutter(Allowance { jobs: allowed.jobs, chunks, ..share });
+    let cutter = demand.cutter(Allowance { jobs: allowed.jobs, chunks, ..share }).with_slack(slack);
     let claimed = cut(backlog, Some(line), cutter).await?;
 
     let first_due = if request.is_for_suspects() { None } else { backlog.end_turns(line).await? };

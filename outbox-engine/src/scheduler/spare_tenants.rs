@@ -1,7 +1,7 @@
 //! Spare slots for the tenants with nothing running, while other tenants' calls hold the rest.
 //!
 //! A worker with no room does not claim, so it cannot know that such a tenant waits. It asks now and
-//! then, for one call of each tenant that it does not name.
+//! then, for a few calls of each tenant that it does not name.
 
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,9 @@ use crate::queue::claim::Request;
 /// The rest between two such requests, and that after news of jobs.
 const REST: Duration = Duration::from_millis(250);
 const REST_AFTER_NEWS: Duration = Duration::from_millis(50);
+
+/// What a tenant gets at a time. They run one after the other, and go back if the first hangs.
+const JOBS_PER_TENANT: usize = 16;
 
 /// When a handler next asks for spare slots.
 #[derive(Default)]
@@ -80,6 +83,8 @@ impl Scheduler {
         let spares = self.tenant_spares(handler);
         let queue = &mut self.queues[handler];
         queue.spare_claims = SpareClaims { last: Some(now), has_news: false };
-        Some(Request { passed_over, ..queue.request_for(spares * queue.handler.batch_size(), 0) })
+        let each = if queue.limited { 1 } else { JOBS_PER_TENANT };
+        let jobs = spares * each.max(queue.handler.batch_size());
+        Some(Request { passed_over, ..queue.request_for(jobs, each) })
     }
 }

@@ -143,16 +143,16 @@ BEGIN
         END IF;
         IF NOT takes_turns THEN
             OPEN pieces NO SCROLL FOR SELECT * FROM outbox_v2_cut(
-                cutter, candidates, allowed_jobs, allowed_chunks, request.offers IS NOT NULL);
+                cutter, candidates, allowed_jobs, allowed_chunks, 0, request.offers IS NOT NULL);
         ELSE
             IF request.offers IS NOT NULL THEN
                 -- Turns decide, so the offers go back.
-                PERFORM FROM outbox_v2_cut(cutter, candidates, 0, 0, true);
+                PERFORM FROM outbox_v2_cut(cutter, candidates, 0, 0, 0, true);
                 offer_again := FOUND;
             END IF;
             PERFORM outbox_v2_add_plain_turn(subscription, request.since) WHERE request.max_crashes IS NULL;
             OPEN pieces NO SCROLL FOR SELECT * FROM outbox_v2_take_turns(
-                cutter, options, has_tenant_rules, allowed_jobs, allowed_chunks, request.since, turn_jobs,
+                cutter, options, limited, has_tenant_rules, allowed_jobs, allowed_chunks, request.since, turn_jobs,
                 request.reserved, request.passed_over, request.max_crashes);
         END IF;
 

@@ -6,9 +6,10 @@ CREATE TYPE outbox_v2_cutter AS (
 
 -- Cuts the `candidates` to what is allowed, as `Cutter` does in the engine's `queue/claim.rs`. It returns
 -- the chunks that now run, and the one with the rest. Candidates that were `offered` and are not taken
--- go back, for another worker, and are returned too.
+-- go back, for another worker, and are returned too. It may take `slack` more jobs, to save a cut.
 CREATE FUNCTION outbox_v2_cut(
-    cutter outbox_v2_cutter, candidates refcursor, allowed_jobs bigint, allowed_chunks bigint, offered boolean
+    cutter outbox_v2_cutter, candidates refcursor, allowed_jobs bigint, allowed_chunks bigint, slack bigint,
+    offered boolean
 ) RETURNS SETOF outbox_jobs LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -33,7 +34,8 @@ BEGIN
         keyed := waiting.ordering_key IS NOT NULL;
         chunk_length := CASE WHEN keyed THEN cutter.max_keyed_chunk ELSE cutter.max_chunk END;
         -- Only one chunk of a key may run at a time.
-        take := least(waiting.size, allowed_jobs, chunk_length * CASE WHEN keyed THEN 1 ELSE allowed_chunks END);
+        take := least(CASE WHEN waiting.size <= allowed_jobs + slack THEN waiting.size ELSE allowed_jobs END,
+                      chunk_length * CASE WHEN keyed THEN 1 ELSE allowed_chunks END);
         allowed_jobs := allowed_jobs - take;
         allowed_chunks := allowed_chunks - greatest((take + chunk_length - 1) / chunk_length, 1);
         start := least(chunk_length, take);

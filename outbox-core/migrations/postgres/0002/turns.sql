@@ -65,7 +65,7 @@ $$;
 -- Returns what `outbox_v2_cut` does. `has_rules` is whether any tenant has a limit or is paused. The
 -- arguments from `turn_jobs` on are those of the request.
 CREATE FUNCTION outbox_v2_take_turns(
-    cutter outbox_v2_cutter, options outbox_subscriptions, has_rules boolean, allowed_jobs bigint,
+    cutter outbox_v2_cutter, options outbox_subscriptions, limited boolean, has_rules boolean, allowed_jobs bigint,
     allowed_chunks bigint, since bigint, turn_jobs bigint, reserved jsonb, passed_over text[], max_crashes bigint
 ) RETURNS SETOF outbox_jobs LANGUAGE plpgsql
 AS $$
@@ -83,6 +83,7 @@ DECLARE
     has_turn boolean;
     turn_allows bigint;
     turn_chunks bigint;
+    slack bigint;
     next_ns bigint;
     next_turn bigint;
     candidates refcursor;
@@ -129,6 +130,8 @@ BEGIN
                 turns_left := turns_left - 1;
                 turn_allows := least(share, level_jobs, allowed_jobs);
                 turn_chunks := turn_allows;
+                slack := CASE WHEN turn_allows >= 32 AND NOT limited
+                              THEN least(turn_allows, least(level_jobs, allowed_jobs) - turn_allows) ELSE 0 END;
                 IF has_rules THEN
                     SELECT * INTO turn_allows, turn_chunks, next_ns, next_turn
                     FROM outbox_v2_allow_tenant(cutter, options, line_tenant, since, turn_allows, running);
@@ -164,7 +167,7 @@ BEGIN
                 END IF;
 
                 taken := 0;
-                FOR piece IN SELECT * FROM outbox_v2_cut(cutter, candidates, turn_allows, turn_chunks, false) LOOP
+                FOR piece IN SELECT * FROM outbox_v2_cut(cutter, candidates, turn_allows, turn_chunks, slack, false) LOOP
                     CONTINUE WHEN piece.state <> 'running';
                     RETURN NEXT piece;
                     taken := taken + piece.size;
