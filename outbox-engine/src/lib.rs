@@ -20,6 +20,9 @@ pub mod phrases;
 )]
 mod queue;
 
+#[cfg(any(feature = "sqlite", test))]
+mod backlog;
+
 mod scheduler;
 
 mod settings;

@@ -3,24 +3,24 @@
 //! The SQLite store runs these rules as they are. Postgres has a function for each step of the hot
 //! path, which `store/rule_tests` holds to them.
 
-pub(crate) mod backlog;
 pub(crate) mod backoff;
 pub(crate) mod chunk;
 pub(crate) mod claim;
 #[cfg(test)]
 pub(crate) mod debounce;
+pub(crate) mod demand;
 pub(crate) mod fan_out;
 pub(crate) mod handler_ids;
 pub(crate) mod inbox;
 pub(crate) mod limits;
 pub(crate) mod look_ahead;
-#[cfg(test)]
-pub(crate) mod memory_backlog;
 pub(crate) mod outcome;
 pub(crate) mod selector;
 pub(crate) mod settle;
 pub(crate) mod state;
 pub(crate) mod subscription;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "schedules")]
 pub(crate) mod timetable;
 pub(crate) mod turns;

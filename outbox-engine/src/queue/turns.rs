@@ -5,16 +5,16 @@
 //! takes a share of the line's jobs, and replaces all of the line's turns by one at the end of the queue.
 //! That turn is put off if the tenant is paused or at a limit, so a claim never scans past its jobs.
 
-use super::backlog::{Backlog, Demand, count_jobs, cut};
 use super::chunk::{HIGH, LOW, NORMAL};
-use super::claim::{Allowance, ClaimedChunk};
-use super::limits::{NS_PER_MS, TenantAllowance, TenantUsage};
+use super::claim::Request;
+use super::demand::Demand;
+use super::limits::{NS_PER_MS, TenantAllowance};
 
 /// How many turns are listed at a time. Their lines share what the request still wants.
-const ROUND: usize = 64;
+pub(crate) const ROUND: usize = 64;
 /// The most turns that one request goes through.
-const MAX_TURNS: usize = 512;
-/// A turn of this many jobs may run to twice that, to end with a whole chunk.
+pub(crate) const MAX_TURNS: usize = 512;
+/// A turn of this many jobs may take half as many again, to end with a whole chunk.
 const LONG_TURN: usize = 32;
 /// A line that waits for its rate is looked at again by then, in case the rate has been raised.
 const MAX_RATE_WAIT_MS: i64 = 60_000;
@@ -35,79 +35,25 @@ pub(crate) struct Turn {
     pub rate_next_ns: Option<i64>,
 }
 
-pub(super) async fn take<B: Backlog>(
-    demand: &Demand<'_>,
-    backlog: &mut B,
-) -> Result<Vec<ClaimedChunk>, B::Error> {
-    let request = demand.request;
-    if !request.is_for_suspects() {
-        backlog.add_plain_turn().await?;
-    }
-    let mut left = demand.allowance();
-    let jobs_per_turn = demand.cutter(left).jobs_per_turn();
-    let (mut claimed, mut turns_left) = (Vec::new(), MAX_TURNS);
-    let reserved = [(LOW, request.reserved.low), (NORMAL, request.reserved.normal)];
-    let in_order = [HIGH, NORMAL, LOW].map(|priority| (priority, usize::MAX));
-
-    for (priority, mut wanted) in reserved.into_iter().chain(in_order) {
-        while wanted.min(left.jobs).min(left.chunks).min(turns_left) > 0 {
-            let tenants = without_repeats(backlog.due_tenants(priority, ROUND).await?);
-            let share = match tenants.len() {
-                0 => break,
-                _ if request.is_for_spare_slots() => jobs_per_turn,
-                lines => wanted.min(left.jobs).min(left.chunks).div_ceil(lines).max(jobs_per_turn),
-            };
-            for tenant in &tenants {
-                let jobs = share.min(wanted).min(left.jobs);
-                if jobs.min(left.chunks).min(turns_left) == 0 {
-                    break;
-                }
-                let is_long = jobs >= LONG_TURN && !demand.limits.is_limited();
-                let slack = if is_long { jobs.min(wanted.min(left.jobs) - jobs) } else { 0 };
-                let line = Line { tenant, priority };
-                let chunks =
-                    take_turn(demand, backlog, line, Allowance { jobs, ..left }, slack).await?;
-                wanted -= count_jobs(&chunks);
-                left.jobs -= count_jobs(&chunks);
-                left.chunks -= chunks.len();
-                turns_left -= 1;
-                claimed.extend(chunks);
-            }
-            if request.is_for_suspects() {
-                break;
-            }
-        }
-    }
-    Ok(claimed)
+/// The priorities in the order in which they are served, each with the most jobs to take of it.
+pub(crate) fn passes(request: &Request) -> [(i64, usize); 5] {
+    let (reserved, all) = (request.reserved, usize::MAX);
+    [(LOW, reserved.low), (NORMAL, reserved.normal), (HIGH, all), (NORMAL, all), (LOW, all)]
 }
 
-async fn take_turn<B: Backlog>(
-    demand: &Demand<'_>,
-    backlog: &mut B,
-    line: Line<'_>,
-    share: Allowance,
-    slack: usize,
-) -> Result<Vec<ClaimedChunk>, B::Error> {
-    let Demand { request, limits, now, .. } = demand;
-    let usage = match limits.has_tenant_rules() {
-        true => backlog.usage(line.tenant).await?,
-        false => TenantUsage::default(),
-    };
-    let allowed = limits.allow_tenant(usage, share.jobs, share.call.is_some(), *now);
-    let chunks =
-        if request.passes_over(line.tenant) { 0 } else { allowed.chunks.min(share.chunks) };
-    let cutter = demand.cutter(Allowance { jobs: allowed.jobs, chunks, ..share }).with_slack(slack);
-    let claimed = cut(backlog, Some(line), cutter).await?;
+/// The jobs of one turn, when so many `lines` share what is `wanted`.
+pub(crate) fn share(demand: &Demand<'_>, wanted: usize, lines: usize) -> usize {
+    let least = demand.cutter(demand.allowance()).jobs_per_turn();
+    if demand.request.is_for_spare_slots() { least } else { wanted.div_ceil(lines).max(least) }
+}
 
-    let first_due = if request.is_for_suspects() { None } else { backlog.end_turns(line).await? };
-    if let Some(turn) = next_turn(demand, allowed, count_jobs(&claimed), first_due) {
-        backlog.add_turn(line, turn).await?;
-    }
-    Ok(claimed)
+/// How far a turn of so many `jobs` may go beyond them.
+pub(crate) fn slack(demand: &Demand<'_>, jobs: usize, wanted: usize) -> usize {
+    if jobs >= LONG_TURN && !demand.limits.is_limited() { (jobs / 2).min(wanted - jobs) } else { 0 }
 }
 
 /// A line with no jobs left keeps a turn only for as long as its rate has to be remembered.
-fn next_turn(
+pub(crate) fn next_turn(
     demand: &Demand<'_>,
     allowed: TenantAllowance,
     taken: usize,
@@ -129,14 +75,4 @@ fn next_turn(
         }
     };
     Some(Turn { due_at, first_due, rate_next_ns })
-}
-
-fn without_repeats(tenants: Vec<String>) -> Vec<String> {
-    let mut distinct = Vec::with_capacity(tenants.len());
-    for tenant in tenants {
-        if !distinct.contains(&tenant) {
-            distinct.push(tenant);
-        }
-    }
-    distinct
 }

@@ -1,5 +1,5 @@
 
--- Hands chunks to a worker, by the rules of the engine's `queue/backlog.rs`.
+-- Hands chunks to a worker, in the steps of the engine's `backlog`.
 -- `requests` has, for each subscription:
 --   jobs             how many the worker wants
 --   max_chunk        the longest chunk to hand out, and `max_keyed_chunk` the longest of one key

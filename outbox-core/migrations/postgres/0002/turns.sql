@@ -34,7 +34,8 @@ $$;
 -- `running` has a tenant for each call that runs.
 CREATE FUNCTION outbox_v2_allow_tenant(
     cutter outbox_v2_cutter, options outbox_subscriptions, line_tenant text, since bigint, share bigint,
-    running text[], OUT jobs bigint, OUT chunks bigint, OUT next_ns bigint, OUT next_turn bigint
+    running text[], OUT jobs bigint, OUT chunks bigint, OUT next_ns bigint, OUT next_turn bigint,
+    OUT is_paused boolean
 ) LANGUAGE plpgsql
 AS $$
 DECLARE
@@ -43,10 +44,10 @@ DECLARE
 BEGIN
     jobs := share;
     chunks := least(share, options.tenant_concurrency - cardinality(array_positions(running, line_tenant)));
-    IF EXISTS (SELECT FROM outbox_paused_tenants
-               WHERE tenant = line_tenant AND subscription_id IN (0, cutter.subscription)) THEN
+    is_paused := EXISTS (SELECT FROM outbox_paused_tenants
+                         WHERE tenant = line_tenant AND subscription_id IN (0, cutter.subscription));
+    IF is_paused THEN
         chunks := 0;
-        next_turn := cutter.at_ms + 60000;
     ELSIF chunks <= 0 THEN
         next_turn := cutter.at_ms + 1000;
     ELSIF cutter.call IS NOT NULL THEN
@@ -86,6 +87,7 @@ DECLARE
     slack bigint;
     next_ns bigint;
     next_turn bigint;
+    is_paused boolean;
     candidates refcursor;
     piece outbox_jobs;
     taken bigint;
@@ -131,9 +133,9 @@ BEGIN
                 turn_allows := least(share, level_jobs, allowed_jobs);
                 turn_chunks := turn_allows;
                 slack := CASE WHEN turn_allows >= 32 AND NOT limited
-                              THEN least(turn_allows, least(level_jobs, allowed_jobs) - turn_allows) ELSE 0 END;
+                              THEN least(turn_allows / 2, least(level_jobs, allowed_jobs) - turn_allows) ELSE 0 END;
                 IF has_rules THEN
-                    SELECT * INTO turn_allows, turn_chunks, next_ns, next_turn
+                    SELECT * INTO turn_allows, turn_chunks, next_ns, next_turn, is_paused
                     FROM outbox_v2_allow_tenant(cutter, options, line_tenant, since, turn_allows, running);
                 END IF;
                 turn_chunks := CASE WHEN line_tenant = ANY (passed_over) THEN 0
@@ -180,6 +182,11 @@ BEGIN
                 level_jobs := level_jobs - taken;
                 has_progressed := has_progressed OR has_turn OR taken > 0;
 
+                IF is_paused THEN
+                    -- It looks again, as the turn of a `resume` may be among those that were deleted.
+                    next_turn := (SELECT cutter.at_ms + 60000 FROM outbox_paused_tenants
+                                  WHERE tenant = line_tenant AND subscription_id IN (0, cutter.subscription) LIMIT 1);
+                END IF;
                 IF has_turn THEN
                     next_ns := next_ns + taken * options.tenant_rate_step_ns;
                     rate_due := (next_ns + 999999) / 1000000;

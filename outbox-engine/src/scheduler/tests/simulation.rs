@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use outbox_core::engine_api::EventId;
 
+use crate::backlog::memory::MemoryBacklog;
+use crate::backlog::{Taken, count_jobs};
 use crate::convert::{duration, millis, to_i64};
-use crate::queue::backlog::{Demand, Taken, count_jobs};
 use crate::queue::chunk::{ChunkIds, JobChunk, MAX_CHUNK_JOBS, NORMAL};
 use crate::queue::claim::{Claim, Grant, Policy, Request};
+use crate::queue::demand::Demand;
 use crate::queue::limits::Limits;
-use crate::queue::memory_backlog::MemoryBacklog;
 use crate::queue::outcome::{NextState, Outcome, PerJob};
 use crate::queue::settle::{Requeue, Settlement};
 use crate::queue::state::JobState;

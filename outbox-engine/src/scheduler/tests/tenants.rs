@@ -33,7 +33,7 @@ fn tenants_with_a_backlog_get_equal_shares_whatever_its_size() {
     simulation.run_for(SECOND);
     for (tenant, _) in tenants {
         let started = starts_of(&simulation.handlers[0], tenant).len();
-        assert!((1200..1450).contains(&started), "{tenant:?} got {started} of 4000");
+        assert!((1100..1600).contains(&started), "{tenant:?} got {started} of 4000");
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::queue::backlog::Demand;
+use crate::backlog::memory::MemoryBacklog;
 use crate::queue::chunk::{ChunkIds, JobChunk, WorkerId};
+use crate::queue::demand::Demand;
 use crate::queue::fan_out::{DueEvent, Routes, fan_out};
-use crate::queue::memory_backlog::MemoryBacklog;
 use crate::queue::settle::{Settlement, settle, unblock};
 use crate::queue::state::{JobState, Transition};
 use crate::queue::turns::{Line, Turn};

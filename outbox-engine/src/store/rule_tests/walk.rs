@@ -9,9 +9,9 @@ use sqlx::{AssertSqlSafe, Executor};
 
 use super::model::{ATTEMPTS, Expected, Model, key, line, random_ending};
 use super::snapshot::Snapshot;
-use crate::queue::backlog::Demand;
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, Filling, Grant, Request, Reserved};
+use crate::queue::demand::Demand;
 use crate::queue::fan_out::{DueEvent, Route, Routes};
 use crate::queue::limits::Limits;
 use crate::queue::outcome::{NextState, PerJob};

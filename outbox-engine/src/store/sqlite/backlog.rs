@@ -1,13 +1,14 @@
-//! A subscription's chunks and turns, for the rules of `queue::backlog` and `queue::turns`.
+//! A subscription's chunks and turns, for the steps of `crate::backlog`.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::chunks::{self, select_chunks};
 use super::connections::SqliteSession;
+use crate::backlog::Backlog;
 use crate::convert::to_i64;
-use crate::queue::backlog::{Backlog, Demand};
 use crate::queue::chunk::JobChunk;
+use crate::queue::demand::Demand;
 use crate::queue::limits::TenantUsage;
 use crate::queue::turns::{Line, Turn};
 use crate::store::error::{Result, StoreError};

@@ -1,14 +1,15 @@
-//! A claim, by `queue::backlog`.
+//! A claim, by `crate::backlog`.
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::backlog::StoredBacklog;
 use super::connections::{Connections, SqliteSession};
+use crate::backlog::{Taken, count_jobs, take};
 use crate::convert::duration;
-use crate::queue::backlog::{Demand, Taken, count_jobs};
 use crate::queue::backoff::BackoffList;
 use crate::queue::claim::{Claim, Grant, Policy, Request};
+use crate::queue::demand::Demand;
 use crate::queue::limits::Limits;
 use crate::store::error::Result;
 use crate::store::sql::{Access, flag, values};
@@ -82,7 +83,7 @@ async fn grant(
     };
     let demand = Demand { claim, request, limits, now: options.now };
     let mut backlog = StoredBacklog { tx, demand, has_turns: options.has_turns };
-    let Taken { chunks, takes_turns } = demand.take_from(&mut backlog).await?;
+    let Taken { chunks, takes_turns } = take(&demand, &mut backlog).await?;
     let next_due = backlog.next_due(takes_turns).await?;
     if let Some(next) = limits.rate_after(count_jobs(&chunks), demand.now) {
         let spend = "UPDATE outbox_subscriptions SET rate_next_ns = $2 WHERE id = $1";

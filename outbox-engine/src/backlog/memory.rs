@@ -5,12 +5,13 @@ use std::convert::Infallible;
 
 use futures_util::FutureExt;
 
-use super::backlog::{Backlog, Demand, Taken};
-use super::chunk::{JobChunk, NORMAL};
-use super::limits::TenantUsage;
-use super::state::JobState;
-use super::turns::{Line, Turn};
+use super::{Backlog, Taken, take};
 use crate::convert::to_i64;
+use crate::queue::chunk::{JobChunk, NORMAL};
+use crate::queue::demand::Demand;
+use crate::queue::limits::TenantUsage;
+use crate::queue::state::JobState;
+use crate::queue::turns::{Line, Turn};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct MemoryBacklog {
@@ -33,7 +34,7 @@ impl MemoryBacklog {
     }
 
     pub fn grant(&mut self, demand: Demand<'_>) -> Taken {
-        let taken = demand.take_from(&mut View { backlog: self, demand }).now_or_never();
+        let taken = take(&demand, &mut View { backlog: self, demand }).now_or_never();
         let Ok(taken) = taken.expect("nothing in memory waits");
         taken
     }

@@ -1,10 +1,18 @@
-//! One request of a claim: which of a subscription's waiting chunks it takes.
+//! The steps of one request of a claim, which apply the rules of `crate::queue` to a [`Backlog`].
+//!
+//! SQLite takes these steps. `outbox_v2_claim` takes the same on Postgres, and `store/rule_tests` holds
+//! both to a backlog in memory.
 
-use super::chunk::JobChunk;
-use super::claim::{Allowance, Claim, ClaimedChunk, Cutter, Request};
-use super::limits::{Limits, TenantUsage};
-use super::state::JobState;
-use super::turns::{self, Line, Turn};
+mod in_turn;
+#[cfg(test)]
+pub(crate) mod memory;
+
+use crate::queue::chunk::JobChunk;
+use crate::queue::claim::{ClaimedChunk, Cutter};
+use crate::queue::demand::Demand;
+use crate::queue::limits::TenantUsage;
+use crate::queue::state::JobState;
+use crate::queue::turns::{Line, Turn};
 
 /// How many waiting chunks are read at a time.
 const PAGE: usize = 32;
@@ -43,46 +51,26 @@ pub(crate) trait Backlog {
     async fn add_turn(&mut self, line: Line<'_>, turn: Turn) -> Result<(), Self::Error>;
 }
 
-/// A request, with what decides how much it gets.
-#[derive(Clone, Copy)]
-pub(crate) struct Demand<'c> {
-    pub claim: &'c Claim,
-    pub request: &'c Request,
-    pub limits: Limits,
-    pub now: i64,
-}
-
 pub(crate) struct Taken {
     pub chunks: Vec<ClaimedChunk>,
     pub takes_turns: bool,
 }
 
-impl<'c> Demand<'c> {
-    pub fn allowance(&self) -> Allowance {
-        self.limits.allow(self.request, self.now)
-    }
-
-    pub(super) fn cutter(&self, allowed: Allowance) -> Cutter<'c> {
-        Cutter::new(self.claim, self.request, self.limits.is_limited(), allowed)
-    }
-
-    /// Takes in turn once there are tenants or priorities, and until then the oldest first.
-    pub async fn take_from<B: Backlog>(&self, backlog: &mut B) -> Result<Taken, B::Error> {
-        if self.limits.has_tenant_rules() || backlog.has_turns().await? {
-            return Ok(Taken { chunks: turns::take(self, backlog).await?, takes_turns: true });
-        }
-        let mut allowed = self.allowance();
-        if self.request.passes_over("") {
-            allowed.jobs = 0;
-        } else if self.request.is_for_spare_slots() {
-            allowed.jobs = allowed.jobs.min(self.cutter(allowed).jobs_per_turn());
-        }
-        Ok(Taken { chunks: cut(backlog, None, self.cutter(allowed)).await?, takes_turns: false })
-    }
+/// Takes in turn once there are tenants or priorities, and until then the oldest first.
+pub(crate) async fn take<B: Backlog>(
+    demand: &Demand<'_>,
+    backlog: &mut B,
+) -> Result<Taken, B::Error> {
+    let takes_turns = demand.limits.has_tenant_rules() || backlog.has_turns().await?;
+    let chunks = match takes_turns {
+        true => in_turn::take(demand, backlog).await?,
+        false => cut(backlog, None, demand.cutter(demand.allowance_without_turns())).await?,
+    };
+    Ok(Taken { chunks, takes_turns })
 }
 
 /// Cuts due chunks until the cutter has enough, and returns those that now run.
-pub(super) async fn cut<B: Backlog>(
+async fn cut<B: Backlog>(
     backlog: &mut B,
     line: Option<Line<'_>>,
     mut cutter: Cutter<'_>,

@@ -1,0 +1,3 @@
+//! Tests that need a clock to start from, which the rules themselves may not read.
+
+mod look_ahead;
