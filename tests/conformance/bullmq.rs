@@ -200,7 +200,7 @@ async fn an_embedded_worker_needs_no_handlers(outbox: &Outbox) -> Result<()> {
     enqueue_one(outbox, "mail", "embedded").await?;
     let builder = on_pool!(outbox.database(), pool => outbox_worker::Worker::builder(pool.clone()));
     let bullmq = outbox_worker::BullMq::new(redis.url()).prefix("own").queue("mail");
-    let builder = builder.queues([""; 0]).middleware(refuse).bullmq(bullmq);
+    let builder = builder.handlers([""; 0]).middleware(refuse).bullmq(bullmq);
     builder.build().await?.run_until_idle().await?;
     assert_eq!(column(&consume(outbox, &redis, "own", "mail").await?["ran"], "name"), ["embedded"]);
     Ok(())

@@ -41,7 +41,7 @@ async fn build(outbox: &Outbox, guests: Option<&Guests>) -> Result<Worker, outbo
     if let Some(url) = outbox.redis_url() {
         builder = builder.redis_url(url);
     }
-    builder.service("server").queues(["default"]).concurrency(4).build().await
+    builder.service("server").handlers(["conformance.embedding.sign"]).concurrency(4).build().await
 }
 
 async fn a_worker_runs_until_its_shutdown_future_ends(outbox: &Outbox) -> Result<()> {

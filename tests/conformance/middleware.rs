@@ -45,7 +45,11 @@ async fn run_with(outbox: &Outbox, wrap: impl FnOnce(Builder) -> Builder) -> Res
     if let Some(url) = outbox.redis_url() {
         builder = builder.redis_url(url);
     }
-    wrap(builder.queues(["wrapped"]).state(trace.clone())).build().await?.run_until_idle().await?;
+    wrap(builder.handlers(["wrapped"]).queues(["wrapped"]).state(trace.clone()))
+        .build()
+        .await?
+        .run_until_idle()
+        .await?;
     Ok(trace.0.lock().unwrap().clone())
 }
 

@@ -251,7 +251,7 @@ async fn unreadable_messages_are_kept_and_block_nothing(outbox: &Outbox) -> Resu
     let plain = |id: &str| Received::new(id, NOTED, "0");
     let text = Received::new("text", NOTED, "not\0JSON").key("k").version(2).header("a", "b");
     let unreadable = [
-        (text.correlation_id("request").causation_id("cause"), "JSON"),
+        (text.correlation_id("request").causation_id("cause").tenant("acme"), "JSON"),
         (Received::new("bytes", NOTED, *b"\"\xff\\\0\""), "UTF-8"),
         (Received::new("large", NOTED, large.clone()), "limit"),
         (Received::new("empty", NOTED, ""), "JSON"),
@@ -280,7 +280,7 @@ async fn unreadable_messages_are_kept_and_block_nothing(outbox: &Outbox) -> Resu
         assert_mentions(event["cause"].as_str().unwrap_or_default(), &[cause]);
     }
     let whole = json!({
-        "source": "broker", "id": "text", "type": NOTED, "key": "k", "version": 2,
+        "source": "broker", "id": "text", "type": NOTED, "key": "k", "version": 2, "tenant": "acme",
         "correlation_id": "request", "causation_id": "cause", "headers": { "a": "b" },
         "body": "not\0JSON", "cause": kept[0]["cause"],
     });

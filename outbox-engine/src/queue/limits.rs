@@ -119,7 +119,7 @@ impl Limits {
             _ => (share.min(free), None),
         };
         let put_off_until = put_off_by.map(|wait| now_ms + wait);
-        let Some(step) = self.tenant_rate_step_ns else {
+        let Some(step) = self.tenant_step_ns() else {
             return TenantAllowance { jobs: share, chunks, put_off_until, rate_next_ns: None };
         };
         let now = now_ms * NS_PER_MS;
@@ -128,9 +128,14 @@ impl Limits {
         TenantAllowance { jobs, chunks, put_off_until, rate_next_ns: Some(next) }
     }
 
+    /// A fortieth longer than the rate asks for, so that even with the slack no second has a start too many.
+    fn tenant_step_ns(&self) -> Option<i64> {
+        self.tenant_rate_step_ns.map(|step| step + step / 40)
+    }
+
     /// The tenant's new `rate_next_ns` after its turn took this many jobs.
     pub fn tenant_rate_after(&self, allowed: TenantAllowance, jobs: usize) -> Option<i64> {
-        let spent = self.tenant_rate_step_ns?.saturating_mul(to_i64(jobs));
+        let spent = self.tenant_step_ns()?.saturating_mul(to_i64(jobs));
         Some(allowed.rate_next_ns?.saturating_add(spent))
     }
 }

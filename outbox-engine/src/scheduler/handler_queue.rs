@@ -267,15 +267,16 @@ impl HandlerQueue {
     }
 }
 
-/// One tenant's part of a batch, as several calls if its payloads are large. Replays get calls of their
-/// own, as one `Context` says for a whole call whether it is one.
+/// One tenant's part of a batch, as several calls if its payloads are large. Replays and retries get calls
+/// of their own, as one `Context` says for a whole call whether it is one, and which attempt.
 fn calls_of(mut arrivals: Vec<Arrival>) -> Vec<Vec<Job>> {
-    arrivals.sort_by_key(|arrival| arrival.replay);
-    let (mut calls, mut bytes, mut last_replay) = (Vec::<Vec<Job>>::new(), 0, None);
+    arrivals.sort_by_key(|arrival| (arrival.replay, arrival.jobs.first().map(|job| job.attempt)));
+    let (mut calls, mut bytes, mut last_kind) = (Vec::<Vec<Job>>::new(), 0, None);
     for Arrival { jobs, replay, .. } in arrivals {
         for job in jobs {
             let size = job.payload.bytes();
-            let is_alike = std::mem::replace(&mut last_replay, replay) == replay;
+            let kind = (replay, job.attempt);
+            let is_alike = last_kind.replace(kind) == Some(kind);
             match calls.last_mut() {
                 Some(call) if is_alike && bytes + size <= MAX_BATCH_BYTES => call.push(job),
                 _ => {

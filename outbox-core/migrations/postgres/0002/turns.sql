@@ -40,7 +40,7 @@ CREATE FUNCTION outbox_v2_allow_tenant(
 AS $$
 DECLARE
     now_ns bigint := cutter.at_ms * 1000000;
-    step bigint := options.tenant_rate_step_ns;
+    step bigint := options.tenant_rate_step_ns + options.tenant_rate_step_ns / 40;
 BEGIN
     jobs := share;
     chunks := least(share, options.tenant_concurrency - cardinality(array_positions(running, line_tenant)));
@@ -188,7 +188,7 @@ BEGIN
                                   WHERE tenant = line_tenant AND subscription_id IN (0, cutter.subscription) LIMIT 1);
                 END IF;
                 IF has_turn THEN
-                    next_ns := next_ns + taken * options.tenant_rate_step_ns;
+                    next_ns := next_ns + taken * (options.tenant_rate_step_ns + options.tenant_rate_step_ns / 40);
                     rate_due := (next_ns + 999999) / 1000000;
                     INSERT INTO outbox_turns (subscription_id, tenant, priority, first_due, rate_next_ns, due_at)
                     SELECT cutter.subscription, line_tenant, level, head, next_ns,

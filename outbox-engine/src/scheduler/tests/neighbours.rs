@@ -149,3 +149,13 @@ fn only_an_outage_gives_an_attempt_back() {
         assert_eq!(requeued.attempts, attempts, "{refusal:?}");
     }
 }
+
+#[test]
+fn a_call_of_a_batch_never_mixes_attempts() {
+    let batch = Some(Batch { size: 10, wait: MS });
+    let mut simulation = Simulation::new(4, [(HandlerSpec { batch, ..handler() }, MS)]);
+    (0..3).for_each(|_| simulation.publish(0, 2));
+    simulation.handlers[0].backlog.chunks.values_mut().nth(1).unwrap().attempts = 2;
+    simulation.run_for(20 * MS);
+    assert_eq!(simulation.handlers[0].attempts, [vec![1; 4], vec![3; 2]]);
+}

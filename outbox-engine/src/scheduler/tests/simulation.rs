@@ -41,9 +41,11 @@ pub struct Handler {
     /// Which tenants' calls never return.
     pub hangs: fn(&str) -> bool,
     pub limits: Limits,
-    backlog: MemoryBacklog,
+    pub backlog: MemoryBacklog,
     /// The time of each call, from the start of the simulation.
     pub starts: Vec<Duration>,
+    /// The attempts that each of them had jobs on.
+    pub attempts: Vec<Vec<i64>>,
     /// The tenant and the priority of each of them.
     pub lines: Vec<(String, i64)>,
     /// Jobs that went back to the database. They are not handed out again.
@@ -87,6 +89,7 @@ impl Simulation {
             hangs: |_| false,
             backlog: MemoryBacklog::default(),
             starts: Vec::new(),
+            attempts: Vec::new(),
             lines: Vec::new(),
             requeued: Vec::new(),
         };
@@ -168,6 +171,7 @@ impl Simulation {
         } else if self.scheduler.start_call(slot, call.policy.timeout, now) {
             let handler = &mut self.handlers[call.handler];
             handler.starts.push(self.elapsed);
+            handler.attempts.push(call.jobs.iter().map(|job| job.attempt).collect());
             let chunk = &self.scheduler.in_flight().get(call.first().chunk).unwrap().claimed;
             handler.lines.push((chunk.tenant.clone(), chunk.priority));
             let takes = if (handler.hangs)(&chunk.tenant) { FOREVER } else { handler.call_time };

@@ -66,7 +66,10 @@ fn a_tenants_rate_holds_over_its_priorities_and_slows_no_other_tenant() {
     for tenant in ["backlog", "trickle"] {
         let starts = starts_of(&simulation.handlers[0], tenant);
         assert_eq!(starts.len(), 30, "{tenant}");
-        assert!(starts.windows(2).all(|two| two[1] - two[0] >= 95 * MS), "{tenant}: {starts:?}");
+        assert!(
+            starts.windows(11).all(|eleven| eleven[10] - eleven[0] > SECOND),
+            "{tenant}: {starts:?}"
+        );
     }
 }
 
