@@ -40,6 +40,8 @@ async fn a_handler_that_gains_a_tenants_limit_waits_for_the_last_old_worker(
         Ok(outbox.database().texts(tenants).await? == ["a", "b"])
     })
     .await?;
+    // With Redis, jobs reach a worker through a relay.
+    let _relay = outbox.cli(["relay"]).start().await?;
     outbox.cli(["resume", "--queue", "default"]).run().await?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
     assert_eq!(outbox.journal().successes("moved")?, ["0", "1"]);
