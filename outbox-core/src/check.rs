@@ -127,6 +127,37 @@ pub const fn one_transaction(need: Need, has_transaction: &mut bool) {
 
 #[doc(hidden)]
 #[track_caller]
+pub const fn step_event(written: &str, event_type: EventType) {
+    if !event_type.name.is_empty() && !equal(written, event_type.name) {
+        fail(&[
+            "this step's event is named \"",
+            event_type.name,
+            "\": write that, or take another event",
+        ]);
+    }
+}
+
+/// `earlier` are the step's arguments before this one.
+#[doc(hidden)]
+#[track_caller]
+pub const fn step_argument(need: Need, mut earlier: &[Need], has_death: bool) {
+    assert!(
+        has_death || !matches!(need, Need::Death { .. }),
+        "only an `on_dead` step has a `Death`: remove this argument"
+    );
+    while let [other, others @ ..] = earlier {
+        match (need, other) {
+            (Need::Step, Need::Step) => panic!("a step has one `Step`: remove this argument"),
+            (Need::Transaction(_), Need::Transaction(_)) => {
+                panic!("a step has one transaction: remove this argument")
+            }
+            _ => earlier = others,
+        }
+    }
+}
+
+#[doc(hidden)]
+#[track_caller]
 pub const fn default_id(path: &str) {
     let (mut rest, mut length) = (path.as_bytes(), 0);
     loop {

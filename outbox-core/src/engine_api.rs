@@ -20,6 +20,10 @@ pub use crate::handler::tick::TICK;
 pub use crate::lineage::Lineage;
 #[cfg(feature = "sqlite")]
 pub use crate::migrate::is_sqlite_busy;
+pub use crate::process::call::{StateSlot, StepCall};
+pub use crate::process::record::{ProcessRecord, SIGNAL_PREFIX, StepKind, StepRecord};
+pub use crate::process::state::Versioned;
+pub use crate::process::step::{TimerChanges, new_step, timer_changes};
 pub use crate::publish::check_raw;
 #[cfg(feature = "sqlite")]
 pub use crate::remove::SQLITE_SHORTEN_CHUNKS;

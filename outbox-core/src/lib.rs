@@ -47,6 +47,7 @@ mod handler;
 mod lineage;
 mod migrate;
 mod priority;
+mod process;
 mod publish;
 mod remove;
 #[cfg(feature = "opentelemetry")]
@@ -59,8 +60,9 @@ pub use handler::{
     Context, Death, HandlerError, HandlerResult, Job, Middleware, RawEvent, State, Tick,
 };
 pub use migrate::{MigrateError, Migration, migrate, migrations};
-pub use outbox_macros::{DomainEvent, EventSet, on_dead, on_domain_event, on_schedule};
+pub use outbox_macros::{DomainEvent, EventSet, on_dead, on_domain_event, on_schedule, process};
 pub use priority::Priority;
+pub use process::{Process, Step};
 pub use publish::{
     Enqueue, Publish, PublishAll, PublishError, PublishRaw, Published, PublishedAll, Statement,
     StatementBuilder, enqueue, publish, publish_all, publish_raw, statement,
@@ -81,12 +83,20 @@ pub mod __private {
     pub use crate::handler::output::{Output, boxed};
     pub use crate::handler::registry::{Batch, Handler, HandlerName, Rate, Reaction, Schedule};
     pub use crate::handler::tick::{ScheduleArgument, TICK};
+    pub use crate::process::Process;
+    pub use crate::process::call::{StartOutput, StateSlot, StepArgument, StepEvent, call_step};
+    pub use crate::process::instance_id::{IdField, PlainIdField};
+    pub use crate::process::record::{By, ProcessRecord, StepKind, StepRecord};
+    pub use crate::process::state::{
+        OlderState, Storable, UpgradeState, Versioned, unknown_version,
+    };
     pub use inventory;
 
     pub mod check {
         pub use crate::check::{
             batch_option, death_for_each_event, default_id, event_name, every_event_named,
-            new_in_set, one_transaction, previous_version, raw_for_pattern,
+            new_in_set, one_transaction, previous_version, raw_for_pattern, step_argument,
+            step_event,
         };
     }
 }

@@ -54,7 +54,8 @@ pub async fn cancel<E: DomainEvent>(
 }
 
 /// Deletes every kept event, of any type, whose `#[domain_event(key)]` has this text, with its jobs
-/// and their error texts. Returns how many events that was.
+/// and their error texts, and the instances of processes that such an event has started. Returns how
+/// many events that was.
 ///
 /// ```
 /// # async fn example(pool: sqlx::PgPool) -> anyhow::Result<()> {
@@ -66,7 +67,8 @@ pub async fn cancel<E: DomainEvent>(
 /// ```
 ///
 /// The jobs go when this transaction commits. One that a worker holds by then may still run once, and
-/// its error is not stored. On Postgres, only this key's events wait for the transaction to end.
+/// its error is not stored. On Postgres, only this key's events wait for the transaction to end,
+/// and this waits for a step of one of the key's instances that is running.
 pub async fn erase(
     transaction: &mut dyn OpenTransaction,
     key: impl Into<String>,
@@ -137,6 +139,12 @@ async fn erase_from_sqlite(
         "UPDATE outbox_jobs SET error = NULL WHERE id IN (SELECT value FROM json_each($1)) AND size = 0",
     ] {
         sqlx::query(sql).bind(&runs).execute(&mut *connection).await?;
+    }
+    // An application may be deployed before the migration that has processes.
+    let table = "SELECT 1 FROM sqlite_master WHERE name = 'outbox_instances'";
+    if sqlx::query(table).fetch_optional(&mut *connection).await?.is_some() {
+        let delete = sqlx::query("DELETE FROM outbox_instances WHERE ordering_key = $1");
+        delete.bind(key).execute(&mut *connection).await?;
     }
     let delete = sqlx::query("DELETE FROM outbox_events WHERE ordering_key = $1").bind(key);
     Ok(delete.execute(connection).await?.rows_affected())

@@ -13,10 +13,10 @@ use super::page::{
 };
 use super::tenants::tenant_link;
 use outbox_engine::ErrorKind;
-use outbox_engine::admin::{EventStatus, EventSummary, JobInfo, JobState};
+use outbox_engine::admin::{EventStatus, EventSummary, JobInfo, JobState, Page};
 use outbox_engine::phrases::{readable_json, unusual_priority};
 
-const MAX_PAYLOAD_CHARS: usize = 64 << 10;
+pub(super) const MAX_PAYLOAD_CHARS: usize = 64 << 10;
 const MAX_LISTED: usize = 50;
 
 #[derive(Deserialize)]
@@ -40,8 +40,10 @@ pub(super) async fn search(
     {
         return Ok(Redirect::to(&event_link(event.event_id())).into_response());
     }
+    let instances = app.admin.instances().id(q.trim()).list(Page::new(0, MAX_LISTED)).await?;
     let content = html! {
         h1 { @if q.is_empty() { "Newest events" } @else { "Events for “" (q) "”" } }
+        @if !instances.is_empty() { h2 { "Instances with this id" } (super::processes::listed(&instances)) h2 { "Events" } }
         @if !events.is_empty() {
             (listed("Events", events))
             @if found.has_more() { p.quiet { "These are the newest " (MAX_LISTED) ". " code { "event find --limit" } " lists more." } }

@@ -7,7 +7,8 @@ use maud::{Markup, html};
 
 use super::App;
 use super::page::{Answer, empty, number, page, table, trigger};
-use outbox_engine::admin::{Emission, HandlerInfo, HandlerState};
+use outbox_engine::admin::{Emission, HandlerInfo, HandlerState, ProcessInfo};
+use outbox_engine::phrases::counted;
 
 const HEIGHT: usize = 48;
 const ROW: usize = 66;
@@ -32,7 +33,7 @@ struct Frame {
 
 pub(super) async fn show(State(app): State<App>) -> Answer {
     let (handlers, emissions) = (app.admin.handlers().await?, app.admin.emissions().await?);
-    let nodes = nodes(&handlers, &emissions);
+    let (nodes, processes) = (nodes(&handlers, &emissions), app.admin.processes().await?);
     let published = |node: &Node<'_>| {
         let events =
             node.next.iter().map(|&next| &nodes[next]).filter(|next| next.handler.is_none());
@@ -45,12 +46,13 @@ pub(super) async fn show(State(app): State<App>) -> Answer {
     } } } };
     let content = html! {
         h1 { "Flow" }
-        p.quiet { "Which handler takes which event, and what each has been seen to publish in the last 30 days. A dotted line leads to a handler that takes another's dead jobs." }
+        p.quiet { "Which handler takes which event, and what each has been seen to publish in the last 30 days. A dotted line leads to a handler that takes another's dead jobs. A process has a heavy frame." }
         @if nodes.is_empty() {
             (empty("No handler is recorded yet", "The graph appears when a worker runs or migrates."))
         } @else {
-            div.card.scroll role="region" aria-label="Graph" tabindex="0" { (draw(&nodes)) }
+            div.card.scroll role="region" aria-label="Graph" tabindex="0" { (draw(&nodes, &processes)) }
             (table("The graph as a table", &["Takes", "Handler", "Publishes"], rows))
+            @for process in &processes { h2 { "Steps of " (process.name()) } (super::processes::steps(process)) }
         }
     };
     Ok(page("flow", "Flow", content))
@@ -146,7 +148,7 @@ fn lay_out(nodes: &[Node<'_>]) -> Vec<Frame> {
     frames
 }
 
-fn draw(nodes: &[Node<'_>]) -> Markup {
+fn draw(nodes: &[Node<'_>], processes: &[ProcessInfo]) -> Markup {
     let frames = lay_out(nodes);
     let extent = |of: fn(&Frame) -> usize| frames.iter().map(of).max().unwrap_or(0) + MARGIN;
     let edge = |from: Frame, to: Frame| {
@@ -171,11 +173,13 @@ fn draw(nodes: &[Node<'_>]) -> Markup {
             @for (node, Frame { x, y, width }) in nodes.iter().zip(&frames) {
                 @let name = format!("{:.LONGEST_LABEL$}", node.name);
                 @if let Some(handler) = node.handler {
-                    g.handler.troubled[handler.dead() > 0 || handler.state() != HandlerState::Working] {
+                    g.handler.process[handler.process().is_some()].troubled[handler.dead() > 0 || handler.state() != HandlerState::Working] {
                         rect x=(x) y=(y) width=(width) height=(HEIGHT) rx="8" {}
                         text x=(x + 14) y=(y + 20) { (name) }
                         text.detail x=(x + 14) y=(y + 37) {
-                            (number(handler.backlog())) " open"
+                            @if let Some(process) = processes.iter().find(|process| process.name() == handler.id()) {
+                                (counted(process.open(), "instance"))
+                            } @else { (number(handler.backlog())) " open" }
                             @if handler.dead() > 0 { " · " (number(handler.dead())) " dead" }
                             @if handler.state() != HandlerState::Working { " · " (handler.state()) }
                         }

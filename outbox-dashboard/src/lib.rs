@@ -12,6 +12,7 @@ mod flow;
 mod guard;
 mod overview;
 mod page;
+mod processes;
 mod tenants;
 mod workers;
 
@@ -103,6 +104,9 @@ impl Dashboard {
             .route("/event", get(events::show))
             .route("/dead", get(dead::show))
             .route("/tenant", get(tenants::show))
+            .route("/processes", get(processes::list))
+            .route("/instance", get(processes::show))
+            .route("/cancel", get(processes::confirm_cancel).post(processes::cancel))
             .route("/workers", get(workers::show))
             .route("/retry", post(actions::retry))
             .route("/discard", get(actions::confirm_discard).post(actions::discard))

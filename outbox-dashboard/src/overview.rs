@@ -41,6 +41,7 @@ pub(super) async fn show(
                 } },
             ))
         }
+        @if !status.processes().is_empty() { h2 { "Processes" } (super::processes::counts(status.processes())) }
         (super::tenants::overview(&status, app.read_only))
     };
     Ok(page("overview", "Overview", content))

@@ -13,10 +13,11 @@ use outbox_engine::Error;
 use outbox_engine::admin::HandlerInfo;
 use outbox_engine::phrases::{is_deceptive, timestamp};
 
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("overview", "Overview"),
     ("flow", "Flow"),
     ("events", "Events"),
+    ("processes", "Processes"),
     ("dead", "Dead letters"),
     ("workers", "Workers"),
 ];
@@ -45,7 +46,7 @@ pub(super) fn page(section: &str, title: &str, content: Markup) -> Html<String> 
                         }
                     }
                     form role="search" action="events" {
-                        input #search type="search" name="q" placeholder="Find an id or key" aria-label="Find an event by id or key";
+                        input #search type="search" name="q" placeholder="Find an id or key" aria-label="Find an event or an instance by id or key";
                     }
                     button #live type="button" aria-pressed="true" title="Update by itself" hidden { "Live" }
                 }
@@ -126,9 +127,9 @@ pub(super) fn time(moment: SystemTime) -> Markup {
 pub(super) fn badge(state: impl Display) -> Markup {
     let state = state.to_string();
     let tone = match state.as_str() {
-        "done" | "dispatched" | "working" => "good",
-        "dead" | "missing" | "no worker" | "needs a newer worker" => "bad",
-        "retrying" | "paused" | "behind its key" | "held for an upgrade" => "wary",
+        "done" | "finished" | "dispatched" | "working" => "good",
+        "dead" | "stuck" | "missing" | "no worker" | "needs a newer worker" => "bad",
+        "retrying" | "early" | "paused" | "behind its key" | "held for an upgrade" => "wary",
         _ => "plain",
     };
     html! { span.badge.(tone) { (state) } }

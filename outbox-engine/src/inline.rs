@@ -22,9 +22,10 @@ use crate::scheduler::chain::Chain;
 use crate::scheduler::held_chunk::Origin;
 use crate::scheduler::in_flight::InFlight;
 use crate::setup::Config;
+use crate::store::admin::InstanceDetails;
 use crate::store::leases::new_worker_id;
 use crate::store::roles::Detail;
-use crate::store::test_support::{EXTRA_WAIT, TestSupport};
+use crate::store::test_support::{EXTRA_WAIT, PendingTimer, TestSupport};
 use crate::store::{self, Store};
 use crate::{Error, ErrorKind};
 
@@ -129,6 +130,30 @@ impl InlineWorker {
             ));
         }
         Ok(session.failures)
+    }
+
+    /// An instance of a process, if anything has come for it.
+    pub async fn instance(
+        &self,
+        process: &str,
+        id: &str,
+    ) -> Result<Option<InstanceDetails>, Error> {
+        Ok(self.store().admin.instance(process, id).await?)
+    }
+
+    /// Asks to cancel an instance. Returns whether it is open.
+    pub async fn cancel_instance(&self, process: &str, id: &str) -> Result<bool, Error> {
+        Ok(self.store().admin.ask_to_cancel(process, id).await?.is_some())
+    }
+
+    /// The timers that are set and not due, oldest first.
+    pub async fn timers(&self) -> Result<Vec<PendingTimer>, Error> {
+        Ok(TestSupport::of(&self.store()).timers().await?)
+    }
+
+    /// Makes one timer due, and leaves the clock as it is.
+    pub async fn fire(&self, timer: &PendingTimer) -> Result<(), Error> {
+        Ok(TestSupport::of(&self.store()).make_due(timer.event).await?)
     }
 
     /// Makes all that waits due this much sooner.

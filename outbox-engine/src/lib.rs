@@ -76,4 +76,6 @@ pub mod worker_api {
     pub use crate::services::{Until, run};
     pub use crate::settings::Settings;
     pub use crate::setup::{Config, check_linked_handlers};
+    #[cfg(feature = "testing")]
+    pub use crate::{executor::panics::catch_panic, store::test_support::PendingTimer};
 }

@@ -65,14 +65,17 @@ impl Plan {
             self.dependencies.clone(),
             transactions,
             store.reactions.clone(),
+            store.instances.clone(),
             self.settings.lease,
         )
     }
 
-    /// Only a worker whose code can see a raw event pays for reading one.
+    /// Only a worker whose code can see a raw event pays for reading one. A process needs the key.
     pub(crate) fn detail(&self) -> Detail {
-        let mut takes = self.recorded.served.iter().flat_map(|(served, _)| &served.handler.takes);
-        let sees_raw = takes.any(|takes| takes.version == Takes::ANY_VERSION);
+        let sees_raw = self.recorded.served.iter().any(|(Subscription { handler, .. }, _)| {
+            handler.process.is_some()
+                || handler.takes.iter().any(|takes| takes.version == Takes::ANY_VERSION)
+        });
         if sees_raw || !self.dependencies.middleware.is_empty() {
             Detail::Raw
         } else {

@@ -11,6 +11,7 @@ mod handler;
 mod name;
 mod option;
 mod private;
+mod process;
 mod set;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,12 @@ pub fn on_domain_event(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn on_dead(options: TokenStream, item: TokenStream) -> TokenStream {
     handler::attribute(Options::on_dead, options.into(), item.into()).into()
+}
+
+#[doc = include_str!("process/manual.md")]
+#[proc_macro_attribute]
+pub fn process(options: TokenStream, item: TokenStream) -> TokenStream {
+    process::attribute(options.into(), item.into()).into()
 }
 
 #[doc = include_str!("set/manual.md")]

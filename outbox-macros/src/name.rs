@@ -1,4 +1,4 @@
-//! The names that are stored in the database: of events, handlers and queues.
+//! The names that are stored in the database: of events, handlers, queues, processes and timers.
 
 use syn::{Error, LitStr, Result};
 
@@ -9,6 +9,8 @@ pub enum Name {
     Event,
     Handler,
     Queue,
+    Process,
+    Timer,
 }
 
 impl Name {
@@ -18,6 +20,8 @@ impl Name {
             Self::Event => ("event name", "order.placed"),
             Self::Handler => ("handler id", "billing.send_invoice"),
             Self::Queue => ("queue name", "emails"),
+            Self::Process => ("process name", "checkout"),
+            Self::Timer => ("timer name", "payment"),
         };
         let message = format!(
             "this {noun} {flaw}: write letters, digits, `_` and `-` in parts joined by dots, \

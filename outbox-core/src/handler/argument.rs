@@ -10,6 +10,7 @@ use sqlx::Transaction;
 use super::{Context, Death, HandlerError};
 use crate::connection::{AnyTransaction, Database, DatabaseKind};
 use crate::event::StoredEvent;
+use crate::process::call::StepCall;
 
 /// A handler argument: a clone of the value of this type that the worker was given.
 ///
@@ -68,14 +69,17 @@ pub struct Invocation<'a> {
     pub replay: Option<i64>,
     pub states: &'a States,
     pub transaction: Option<AnyTransaction<'a>>,
+    /// For the handler of a process.
+    pub step: Option<StepCall<'a>>,
 }
 
 impl Invocation<'_> {
     pub(super) fn lend(&mut self) -> Invocation<'_> {
-        Invocation { transaction: self.transaction.as_mut().map(AnyTransaction::lend), ..*self }
+        let transaction = self.transaction.as_mut().map(AnyTransaction::lend);
+        Invocation { transaction, step: self.step.as_mut().map(StepCall::lend), ..*self }
     }
 
-    pub(super) fn first_event(&self) -> Result<&Arc<StoredEvent>, HandlerError> {
+    pub(crate) fn first_event(&self) -> Result<&Arc<StoredEvent>, HandlerError> {
         Ok(self.events.first().ok_or("the handler was called without an event")?)
     }
 }
@@ -88,6 +92,7 @@ pub enum Need {
     State { type_id: fn() -> TypeId, type_name: fn() -> &'static str },
     Transaction(DatabaseKind),
     Death { is_batch: bool },
+    Step,
 }
 
 #[diagnostic::on_unimplemented(

@@ -6,6 +6,7 @@ use super::HandlerError;
 use super::argument::{Invocation, Need};
 use super::output::HandlerFuture;
 use crate::event::EventType;
+use crate::process::record::ProcessRecord;
 
 /// A handler: its options, and how to call it.
 #[doc(hidden)]
@@ -18,6 +19,8 @@ pub struct Handler {
     pub event_types: &'static [EventType],
     pub schedule: Option<Schedule>,
     pub reaction: Option<Reaction>,
+    /// The process whose steps it runs. One has a further handler for each target of `on_dead`.
+    pub process: Option<&'static ProcessRecord>,
     pub queue: &'static str,
     pub attempts: u32,
     pub backoff: Duration,

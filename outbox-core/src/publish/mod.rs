@@ -18,6 +18,7 @@ pub use enqueue::{Enqueue, enqueue};
 pub use error::PublishError;
 pub use many::{PublishAll, PublishedAll, publish_all};
 pub use one::{Publish, Published, publish};
+pub(crate) use payload::encode_state;
 pub use raw::{PublishRaw, check_raw, publish_raw};
 pub use statement::{Statement, StatementBuilder, statement};
 

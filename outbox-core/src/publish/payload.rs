@@ -1,4 +1,4 @@
-//! An event's JSON, refused as soon as it passes a limit.
+//! The JSON of an event or of a process's state, refused as soon as it passes a limit.
 
 use std::io::{self, Write};
 
@@ -8,16 +8,40 @@ use serde_json::ser::Formatter;
 
 use super::finite::FiniteFloats;
 
-const MAX_BYTES: usize = 8 << 20;
 /// Below the 128 levels at which serde_json stops decoding.
 const MAX_DEPTH: usize = 100;
-const TOO_LARGE: &str = "the payload is larger than the limit of 8 MiB";
-const TOO_DEEP: &str = "the payload is nested deeper than the limit of 100 levels";
+
+/// The size that one kind of value may have, and what to say past a limit.
+struct Limits {
+    max_bytes: usize,
+    too_large: &'static str,
+    too_deep: &'static str,
+}
+
+const PAYLOAD: Limits = Limits {
+    max_bytes: 8 << 20,
+    too_large: "the payload is larger than the limit of 8 MiB",
+    too_deep: "the payload is nested deeper than the limit of 100 levels",
+};
+
+const STATE: Limits = Limits {
+    max_bytes: 1 << 20,
+    too_large: "its state is larger than the limit of 1 MiB",
+    too_deep: "its state is nested deeper than the limit of 100 levels",
+};
 
 pub(super) fn encode<T: Serialize>(value: &T) -> Result<String, String> {
-    let mut json = Bounded(Vec::with_capacity(256));
+    encode_within(value, &PAYLOAD)
+}
+
+pub(crate) fn encode_state<T: Serialize>(value: &T) -> Result<String, String> {
+    encode_within(value, &STATE)
+}
+
+fn encode_within<T: Serialize>(value: &T, limits: &'static Limits) -> Result<String, String> {
+    let mut json = Bounded(Vec::with_capacity(256), limits);
     value
-        .serialize(&mut serde_json::Serializer::with_formatter(&mut json, Depth(0)))
+        .serialize(&mut serde_json::Serializer::with_formatter(&mut json, Depth(0, limits)))
         .map_err(|error| error.to_string())?;
     let json = String::from_utf8(json.0).map_err(|error| error.to_string())?;
     // serde_json writes NaN and infinity as `null`, so only then can one be hiding.
@@ -29,11 +53,11 @@ pub(super) fn encode<T: Serialize>(value: &T) -> Result<String, String> {
 
 /// Checks that text is one JSON value within the limits, in linear time and without recursion.
 pub(super) fn check(json: &str) -> Result<(), String> {
-    if json.len() > MAX_BYTES {
-        return Err(TOO_LARGE.into());
+    if json.len() > PAYLOAD.max_bytes {
+        return Err(PAYLOAD.too_large.into());
     }
     if is_too_deep(json) {
-        return Err(TOO_DEEP.into());
+        return Err(PAYLOAD.too_deep.into());
     }
     // Skipping a value checks its grammar alone, so huge numbers and lone surrogates pass.
     match serde_json::from_str(json) {
@@ -57,12 +81,12 @@ fn is_too_deep(json: &str) -> bool {
     false
 }
 
-struct Bounded(Vec<u8>);
+struct Bounded(Vec<u8>, &'static Limits);
 
 impl Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_BYTES {
-            return Err(io::Error::other(TOO_LARGE));
+        if self.0.len() + bytes.len() > self.1.max_bytes {
+            return Err(io::Error::other(self.1.too_large));
         }
         self.0.write(bytes)
     }
@@ -72,13 +96,13 @@ impl Write for Bounded {
     }
 }
 
-struct Depth(usize);
+struct Depth(usize, &'static Limits);
 
 impl Depth {
     fn open<W: Write + ?Sized>(&mut self, writer: &mut W, bracket: &[u8]) -> io::Result<()> {
         self.0 += 1;
         if self.0 > MAX_DEPTH {
-            return Err(io::Error::other(TOO_DEEP));
+            return Err(io::Error::other(self.1.too_deep));
         }
         writer.write_all(bracket)
     }
@@ -119,8 +143,8 @@ mod tests {
         assert!(encode(&nested(100)).is_ok());
         assert!(encode(&nested(101)).unwrap_err().contains("100 levels"));
 
-        assert!(encode(&"x".repeat(MAX_BYTES - 2)).is_ok());
-        assert!(encode(&"x".repeat(MAX_BYTES - 1)).unwrap_err().contains("8 MiB"));
+        assert!(encode(&"x".repeat(PAYLOAD.max_bytes - 2)).is_ok());
+        assert!(encode(&"x".repeat(PAYLOAD.max_bytes - 1)).unwrap_err().contains("8 MiB"));
     }
 
     #[test]

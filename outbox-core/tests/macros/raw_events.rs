@@ -71,6 +71,7 @@ fn invocation<'a>(events: &'a [Arc<StoredEvent>], states: &'a States) -> Invocat
         replay: None,
         states,
         transaction: None,
+        step: None,
     }
 }
 

@@ -51,6 +51,7 @@ pub async fn call(
         replay: None,
         states,
         transaction,
+        step: None,
     };
     (handler(id).call)(invocation)?.await
 }

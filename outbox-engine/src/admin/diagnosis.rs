@@ -37,6 +37,7 @@ impl Diagnosis {
         }
         self.otherwise("keys", "none is blocked");
         self.tenants(status);
+        self.processes(status);
         self.dead(status);
         Ok(())
     }
@@ -306,6 +307,33 @@ impl Diagnosis {
             self.add("tenants", Level::Warning, text, remedy);
         }
         self.otherwise("tenants", "none is paused");
+    }
+
+    fn processes(&mut self, status: &Status) {
+        for process in status.processes() {
+            let name = process.name();
+            if process.stuck() > 0 {
+                let text = format!(
+                    "{name} has {} stuck on a dead step",
+                    counted(process.stuck(), "instance")
+                );
+                let remedy = format!(
+                    "`process list {name} --stuck`; mend the cause and `dead retry`, or discard the job"
+                );
+                self.add("processes", Level::Problem, text, remedy);
+            }
+            if process.idle() > 0 {
+                let idle = counted(process.idle(), "open instance");
+                let text = format!("{name} has {idle} with no timer, and no event for a day");
+                let remedy = format!(
+                    "`process list {name} --idle`; `process cancel` those that wait in vain, or set a timer"
+                );
+                self.add("processes", Level::Warning, text, remedy);
+            }
+        }
+        if !status.processes().is_empty() {
+            self.otherwise("processes", "no instance is stuck or idle");
+        }
     }
 
     fn dead(&mut self, status: &Status) {

@@ -30,14 +30,16 @@ enum Scope {
 }
 
 impl Admin {
-    /// Deletes every kept event that has exactly this ordering key, with its jobs and their errors,
-    /// in a transaction of its own. To erase in your transaction, use [`outbox_core::erase`].
+    /// Deletes every kept event that has exactly this ordering key, with its jobs and their errors, and
+    /// the instances that such events have started, in a transaction of its own.
+    /// To erase in your transaction, use [`outbox_core::erase`].
     pub fn erase(&self, key: impl Into<String>) -> Erase {
         Erase { admin: self.clone(), scope: Scope::Key(key.into()), dry_run: false }
     }
 
     /// Deletes every event that exactly this tenant has when the call begins, with its jobs and their
-    /// errors. A job that a worker holds by then may still run once, and its error is not stored.
+    /// errors, and the instances that its events have started.
+    /// A job that a worker holds by then may still run once, and its error is not stored.
     ///
     /// It reads all kept events, newest first, and commits a batch at a time. What it did before an
     /// error stays done, and calling it again does the rest.

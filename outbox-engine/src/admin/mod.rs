@@ -12,6 +12,7 @@ mod findings;
 mod handlers;
 mod locks;
 mod pause;
+mod processes;
 mod schema;
 mod status;
 mod tenants;
@@ -28,13 +29,15 @@ use outbox_core::engine_api::AnyPool;
 use sqlx::Pool;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub use crate::queue::process::{HistoryKind, InstanceStatus};
 use crate::store::Store;
 use crate::store::admin::AdminStore;
 pub use crate::store::admin::{
     ActivityMinute, BackfillReport, DeadEvent, DeadEventType, DeadJob, DeadJobCause, Emission,
     EventCounts, EventDetails, EventStatus, EventSummary, FoundEvents, HandlerInfo, HandlerState,
-    JobCounts, JobInfo, JobState, Outcome, Page, PausedTenant, SchemaInfo, Status, TenantBacklog,
-    TenantJobs, TenantStatus, WorkerInfo,
+    HistoryEntry, InstanceDetails, InstanceSummary, JobCounts, JobInfo, JobState, Outcome, Page,
+    PausedTenant, PendingStep, ProcessInfo, SchemaInfo, Status, StepInfo, TenantBacklog,
+    TenantJobs, TenantStatus, TimerInfo, WorkerInfo,
 };
 use crate::{Error, ErrorKind};
 pub use backfill::Backfill;
@@ -47,6 +50,7 @@ pub use events::{EventQuery, EventSearch};
 pub use findings::{Diagnosis, Finding, Level};
 pub use handlers::Retired;
 pub use pause::{Resumed, Target};
+pub use processes::Instances;
 pub(crate) use schema::{announce_location, migrate, require_schema};
 pub use status::StatusQuery;
 pub use tenants::TenantQuery;

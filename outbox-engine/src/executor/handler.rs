@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use outbox_core::engine_api::{Handler as Function, Need};
+use outbox_core::engine_api::{EventType, Handler as Function, Need};
 
 use crate::connect::DynSink;
 use crate::queue::selector::Selector;
@@ -23,18 +23,24 @@ pub(crate) enum Code {
 impl Handler {
     /// From the record that a handler's attribute has left.
     pub fn of_function(function: &'static Function) -> Self {
-        let takes = function.event_types.iter().map(|event_type| Takes {
-            selector: Selector::new(event_type.name),
-            version: event_type.version,
-        });
+        let mut takes: Vec<Takes> = Vec::new();
+        // Several steps of a process may take one type.
+        for EventType { name, version } in function.event_types.iter().copied() {
+            match takes.iter_mut().find(|earlier| earlier.selector.name() == name) {
+                Some(earlier) => earlier.version = earlier.version.min(version),
+                None => takes.push(Takes { selector: Selector::new(name), version }),
+            }
+        }
+        let takes_tx = function.needs.iter().any(|need| matches!(need, Need::Transaction(_)));
         let spec = HandlerSpec {
             id: function.id(),
             aliases: function.aliases.iter().map(|&alias| alias.into()).collect(),
             function_path: function.function.into(),
             location: function.location.into(),
-            takes: takes.collect(),
+            takes,
             schedule: function.schedule,
             reaction: function.reaction,
+            process: function.process,
             queue: function.queue.into(),
             attempts: function.attempts,
             backoff: function.backoff,
@@ -46,7 +52,7 @@ impl Handler {
             tenant_concurrency: function.tenant_concurrency,
             tenant_rate: function.tenant_rate,
             batch: function.batch,
-            transactional: function.needs.iter().any(|need| matches!(need, Need::Transaction(_))),
+            transactional: takes_tx || function.process.is_some(),
             sink: None,
         };
         Self { spec: Arc::new(spec), code: Code::Function(function) }

@@ -3,7 +3,8 @@
 //! A worker and the test kit both run jobs through this. They differ only in their [`Supervisor`].
 
 pub(crate) mod handler;
-mod panics;
+pub(crate) mod panics;
+mod process;
 mod sink;
 mod tenants;
 
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use outbox_core::engine_api::{
-    AnyTransaction, BoxedMiddleware, Emissions, Invocation, States, StoredEvent, invoke,
+    AnyTransaction, BoxedMiddleware, Emissions, Invocation, States, StepCall, StoredEvent, invoke,
 };
 use outbox_core::{Death, HandlerError};
 
@@ -20,10 +21,12 @@ use crate::queue::settle::JobFence;
 use crate::queue::subscription::Subscription;
 use crate::scheduler::call::Call;
 use crate::store::StoreError;
+use crate::store::instances::Instances;
 use crate::store::reactions::Reactions;
 use crate::store::roles::{Commit, JobTransaction, JobTransactions};
 use handler::Code;
 use panics::catch_panic;
+use process::Addressed;
 use sink::SinkSender;
 
 /// What the application gives a worker for its handlers.
@@ -59,6 +62,7 @@ pub(crate) struct Executor {
     dependencies: Dependencies,
     transactions: Arc<dyn JobTransactions>,
     reactions: Reactions,
+    instances: Instances,
 }
 
 /// A subscription that this worker runs.
@@ -76,6 +80,14 @@ struct Input<'a> {
     deaths: &'a [Death],
 }
 
+/// What a job's transaction is for.
+enum Work<'e> {
+    Handler,
+    Step(Box<Addressed<'e>>),
+    /// Its event is for no instance of the process.
+    Nothing,
+}
+
 enum Target {
     Function(&'static outbox_core::engine_api::Handler),
     Sink(SinkSender),
@@ -87,6 +99,7 @@ impl Executor {
         dependencies: Dependencies,
         transactions: Arc<dyn JobTransactions>,
         reactions: Reactions,
+        instances: Instances,
         lease: Duration,
     ) -> Self {
         let serve = |(subscription, code): &(Subscription, Code)| Served {
@@ -99,7 +112,13 @@ impl Executor {
                 }
             },
         };
-        Self { served: served.iter().map(serve).collect(), dependencies, transactions, reactions }
+        Self {
+            served: served.iter().map(serve).collect(),
+            dependencies,
+            transactions,
+            reactions,
+            instances,
+        }
     }
 
     /// `events` are those of the call's jobs, in order, less any that have been deleted.
@@ -137,12 +156,39 @@ impl Executor {
         }
         let input = Input { events, deaths: &deaths };
         match &call.fence {
-            None => supervisor.supervise(call.policy.timeout, self.invoke(call, input, None)).await,
+            None => {
+                supervisor
+                    .supervise(call.policy.timeout, self.invoke(call, input, None, None))
+                    .await
+            }
             // Boxed, so that the many calls without a transaction have a small future.
-            Some(fence) => Box::pin(self.in_transaction(call, input, fence, supervisor, begun))
-                .await
-                .unwrap_or_else(|error| PerJob::All(Outcome::Interrupted(error.to_string()))),
+            Some(fence) => Box::pin(self.transact(call, input, fence, supervisor, begun)).await,
         }
+    }
+
+    async fn transact(
+        &self,
+        call: &Call,
+        input: Input<'_>,
+        fence: &JobFence,
+        supervisor: &impl Supervisor,
+        begun: &mut Begun,
+    ) -> PerJob<Outcome> {
+        let mut work = match (self.served[call.handler].subscription.handler.process, input.events)
+        {
+            (Some(process), [event]) => match self.address(process, call, event).await {
+                Ok(addressed) => addressed.map(Box::new).map_or(Work::Nothing, Work::Step),
+                Err(outcome) => return PerJob::All(outcome),
+            },
+            _ => Work::Handler,
+        };
+        let outcome = self.in_transaction(call, input, &mut work, fence, supervisor, begun).await;
+        let outcome =
+            outcome.unwrap_or_else(|error| PerJob::All(Outcome::Interrupted(error.to_string())));
+        if let Work::Step(addressed) = work {
+            addressed.end(outcome.get(0)).await;
+        }
+        outcome
     }
 
     async fn deaths(
@@ -163,6 +209,7 @@ impl Executor {
         &self,
         call: &Call,
         input: Input<'_>,
+        work: &mut Work<'_>,
         fence: &JobFence,
         supervisor: &impl Supervisor,
         begun: &mut Begun,
@@ -172,7 +219,16 @@ impl Executor {
             None => self.transactions.begin(fence).await?,
         };
         let started = Instant::now();
-        let work = self.invoke(call, input, Some(tx.lend()));
+        let work = async {
+            PerJob::All(match work {
+                Work::Handler => return self.invoke(call, input, Some(tx.lend()), None).await,
+                Work::Step(addressed) => {
+                    let visit = Box::pin(self.visit(addressed, call, input, &mut *tx));
+                    visit.await.err().unwrap_or(Outcome::Succeeded)
+                }
+                Work::Nothing => Outcome::Succeeded,
+            })
+        };
         let outcome = supervisor.supervise(call.policy.timeout, work).await;
         let ending = if supervisor.may_commit() && outcome == PerJob::All(Outcome::Succeeded) {
             tx.commit(fence).await.map(Some)
@@ -211,6 +267,7 @@ impl Executor {
         call: &'a Call,
         Input { events, deaths }: Input<'a>,
         transaction: Option<AnyTransaction<'a>>,
+        step: Option<StepCall<'a>>,
     ) -> PerJob<Outcome> {
         let Served { subscription, emissions, target } = &self.served[call.handler];
         let users_code = async {
@@ -228,6 +285,7 @@ impl Executor {
                 replay: call.replay,
                 states: &self.dependencies.states,
                 transaction,
+                step,
             };
             let result =
                 invoke(function, &self.dependencies.middleware, emissions, invocation).await;

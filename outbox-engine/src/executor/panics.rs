@@ -5,7 +5,8 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 
-pub(super) fn catch_panic<T>(
+/// The error has the panic's message.
+pub fn catch_panic<T>(
     users_code: impl Future<Output = T>,
 ) -> impl Future<Output = Result<T, String>> {
     let caught = AssertUnwindSafe(users_code).catch_unwind();

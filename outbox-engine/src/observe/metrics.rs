@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use metrics::{Counter, Gauge, Histogram, counter, gauge, histogram};
 
+use crate::queue::process::InstanceStatus;
 use crate::scheduler::{Ending, Finished};
 use crate::store::admin::HandlerInfo;
 
@@ -42,6 +43,19 @@ impl HandlerMetrics {
 
 pub(super) fn deaths(handler: &str) -> Counter {
     counter!("outbox_jobs_died_total", "handler" => handler.to_owned())
+}
+
+/// Counts an instance as it starts, and as it ends. One step may do both.
+pub(crate) fn count_instance(process: &'static str, [before, after]: [InstanceStatus; 2]) {
+    let count = |change| {
+        counter!("outbox_instances_total", "process" => process, "change" => change).increment(1)
+    };
+    if before != after && before == InstanceStatus::Waiting {
+        count("started");
+    }
+    if before != after && after != InstanceStatus::Open {
+        count(after.as_str());
+    }
 }
 
 pub(crate) fn count_relayed(events: usize) {

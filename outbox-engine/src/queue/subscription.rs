@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use outbox_core::engine_api::{Batch, Rate, Reaction, Schedule};
+use outbox_core::engine_api::{Batch, ProcessRecord, Rate, Reaction, Schedule};
 
 use super::selector::Selector;
 
@@ -18,6 +18,8 @@ pub(crate) struct HandlerSpec {
     pub takes: Vec<Takes>,
     pub schedule: Option<Schedule>,
     pub reaction: Option<Reaction>,
+    /// The process whose steps it runs.
+    pub process: Option<&'static ProcessRecord>,
     pub queue: String,
     pub attempts: u32,
     pub backoff: Duration,
@@ -59,6 +61,7 @@ impl HandlerSpec {
             takes,
             schedule: None,
             reaction: None,
+            process: None,
             queue: "default".into(),
             attempts: 5,
             backoff: Duration::from_secs(5),
@@ -77,6 +80,11 @@ impl HandlerSpec {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         std::iter::once(&self.id).chain(&self.aliases).map(String::as_str)
+    }
+
+    /// Whether a list of handlers that has this id takes it in. A process's name stands for its reactions too.
+    pub fn is_chosen_by(&self, id: &str) -> bool {
+        self.id == id || self.process.is_some_and(|process| process.name == id)
     }
 
     /// Its id and where it was written.
@@ -100,7 +108,7 @@ impl HandlerSpec {
     /// `store/registry/holds.rs` says.
     pub fn needs_protocol(&self) -> i64 {
         let limits_tenants = self.tenant_concurrency.is_some() || self.tenant_rate.is_some();
-        if self.has_pattern() || limits_tenants { 2 } else { 1 }
+        if self.has_pattern() || limits_tenants || self.process.is_some() { 2 } else { 1 }
     }
 
     pub fn batch_size(&self) -> usize {

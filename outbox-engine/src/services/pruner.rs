@@ -1,4 +1,4 @@
-//! Deletes the events that are past their retention.
+//! Deletes the events and the instances of processes that are past their retention.
 
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,8 @@ pub(super) async fn run(mut service: Service) -> Ended {
                 .await
                 .unwrap_or(after);
         }
+        let maintenance = &service.store.maintenance;
+        while backoff.check(maintenance.prune_instances(retention).await).await != Some(false) {}
         service.end_first_round();
         // Old events that dead jobs keep are walked on every pass, so a long pass earns a long rest.
         sleep(every.max(started.elapsed() * 4).min(MAX_REST)).await;

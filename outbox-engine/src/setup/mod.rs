@@ -185,7 +185,8 @@ impl Config {
         let mut left_out = Vec::new();
         if let Some(chosen) = &self.settings.handlers {
             checks::known_ids(chosen, &linked, "program")?;
-            let unchosen = linked.extract_if(.., |handler| !chosen.contains(&handler.spec.id));
+            let unchosen = linked
+                .extract_if(.., |handler| !chosen.iter().any(|id| handler.spec.is_chosen_by(id)));
             left_out.extend(unchosen.map(|handler| handler.spec.id.clone()));
         }
         for (options, type_name, sink) in &self.sinks {

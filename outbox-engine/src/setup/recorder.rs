@@ -34,7 +34,7 @@ impl Recorder {
     }
 
     fn is_chosen(&self, handler: &Handler) -> bool {
-        self.chosen.as_ref().is_none_or(|ids| ids.contains(&handler.spec.id))
+        self.chosen.as_ref().is_none_or(|ids| ids.iter().any(|id| handler.spec.is_chosen_by(id)))
     }
 
     /// A test may leave out a reaction whose target it does not link.

@@ -45,6 +45,9 @@ pub(crate) enum StoreError {
     #[error("the outbox holds a value of an unexpected form: {0}")]
     Shape(#[from] serde_json::Error),
     #[cfg(feature = "sqlite")]
+    #[error("the step returned Ok after a statement had rolled its transaction back")]
+    RolledBack,
+    #[cfg(feature = "sqlite")]
     #[error("cannot keep the lease file beside the database: {0}")]
     LeaseFile(#[from] std::io::Error),
 }
@@ -87,6 +90,16 @@ impl StoreError {
     /// Whether it gave up waiting for another transaction's lock.
     pub fn is_lock_wait(&self) -> bool {
         self.has_code(&["55P03", "40P01"])
+    }
+
+    /// The same, or another transaction has changed a row since this one's snapshot.
+    pub fn is_conflict(&self) -> bool {
+        self.is_lock_wait() || self.has_code(&["40001"])
+    }
+
+    /// Whether an earlier statement has failed the transaction.
+    pub fn follows_failure(&self) -> bool {
+        self.has_code(&["25P02"])
     }
 
     fn has_code(&self, codes: &[&str]) -> bool {
@@ -137,6 +150,8 @@ impl From<StoreError> for Error {
             }
             StoreError::TooOld { .. } => Self::new(ErrorKind::TooOld, message),
             StoreError::Shape(source) => Self::with_source(ErrorKind::Database, message, source),
+            #[cfg(feature = "sqlite")]
+            StoreError::RolledBack => Self::new(ErrorKind::Database, message),
             #[cfg(feature = "sqlite")]
             StoreError::LeaseFile(source) => {
                 Self::with_source(ErrorKind::Database, message, source)

@@ -216,7 +216,10 @@ impl Leases {
                OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves
                           AND subscription_id NOT IN (SELECT id FROM outbox_paused) AND (
                    EXISTS (SELECT 1 FROM outbox_jobs j WHERE subscription_id = h.subscription_id
-                           AND state IN ('ready', 'running', 'suspect', 'missing') AND NOT {tenant_paused:j})
+                           AND state IN ('ready', 'running', 'suspect', 'missing') AND NOT {tenant_paused:j}
+                           AND (due_at <= {now} OR attempts > 0 OR NOT EXISTS (
+                               SELECT 1 FROM outbox_instance_events WHERE event_id = j.first_event
+                                 AND subscription_id = j.subscription_id AND place IS NOT NULL)))
                    OR EXISTS (SELECT 1 FROM outbox_jobs WHERE subscription_id = h.subscription_id
                               AND state = 'parked' AND needs = h.event_type AND needs_version <= h.version)
                    OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE protocol < $2)

@@ -11,6 +11,7 @@ mod dead_letters;
 mod error;
 mod events;
 mod inbox;
+pub(crate) mod instances;
 pub(crate) mod leases;
 pub(crate) mod maintenance;
 mod moment;
@@ -69,6 +70,7 @@ pub(crate) struct Store {
     #[cfg(feature = "schedules")]
     pub schedules: schedules::Schedules,
     pub reactions: reactions::Reactions,
+    pub instances: instances::Instances,
     pub inbox: inbox::Inbox,
     pub activity: ActivityLog,
     pub admin: admin::AdminStore,
@@ -165,6 +167,7 @@ impl Store {
             #[cfg(feature = "schedules")]
             schedules: schedules::Schedules::new(sql.clone()),
             reactions: reactions::Reactions::new(sql.clone()),
+            instances: instances::Instances::new(sql.clone()),
             inbox: inbox::Inbox::new(sql.clone()),
             activity: ActivityLog::new(sql.clone()),
             sql,

@@ -20,6 +20,12 @@ impl Moment {
     }
 }
 
+impl From<i64> for Moment {
+    fn from(ms: i64) -> Self {
+        Self(ms)
+    }
+}
+
 impl Serialize for Moment {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&timestamp(self.time()))

@@ -10,6 +10,7 @@ use async_trait::async_trait;
 use outbox_core::engine_api::AnyTransaction;
 
 use super::error::Result;
+use super::sql::{Row, Value};
 use crate::queue::chunk::WorkerId;
 use crate::queue::claim::{Claim, Grant};
 use crate::queue::fan_out::Relayed;
@@ -63,12 +64,26 @@ pub(crate) trait JobTransactions: Send + Sync {
 pub(crate) trait JobTransaction: Send {
     fn lend(&mut self) -> AnyTransaction<'_>;
 
+    /// Readies it for statements of the engine's own, whatever role and settings the handler has left.
+    async fn take_back(&mut self) -> Result<()>;
+
+    /// Runs a statement of the engine's own, and gives its rows.
+    async fn run(&mut self, sql: String, values: &[Value], plan: Plan) -> Result<Vec<Row>>;
+
     /// Commits what the handler wrote together with "these jobs are done". An error means that the
     /// database failed and not the handler. It may then be unknown whether the commit happened.
     async fn commit(self: Box<Self>, jobs: &JobFence) -> Result<Commit>;
 
     /// An error means that the connection had failed, or has turned out to be read-only.
     async fn roll_back(self: Box<Self>) -> Result<()>;
+}
+
+/// Whether the server may keep a statement's plan. One that was made for empty tables can be ruinous.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plan {
+    /// For a statement that has only one, at least after [`JobTransaction::take_back`].
+    Kept,
+    Fresh,
 }
 
 pub(crate) enum Commit {

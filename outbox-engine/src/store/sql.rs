@@ -25,6 +25,8 @@
 //! | `{matches:r,x}` | the route `r` is a pattern, and takes the event type `x` |
 //! | `{tenant_paused:j}` | the tenant of the chunk `j` is paused for its subscription |
 //! | `{remove_jobs}` | a statement that takes the events in `$1` out of their chunks. It gives the ids of the chunks that may be left empty |
+//! | `{lock_instance}` | a statement that gives the instance `$2` of the process `$1`, locked, and made if `$3` and there is none |
+//! | `{announce:x}` | an expression that tells workers of new jobs for that subscription |
 //! | `{all_routes}` | a table of the routes in force and the held ones |
 //! | `{oldest_protocol}` | the oldest protocol that the schema serves |
 
@@ -74,14 +76,14 @@ pub(super) enum Access {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Value {
+pub(crate) enum Value {
     Bool(bool),
     Int(Option<i64>),
     Text(Option<String>),
 }
 
 /// Columns by name. Booleans are 0 and 1, as in SQLite.
-pub(super) type Row = serde_json::Map<String, serde_json::Value>;
+pub(crate) type Row = serde_json::Map<String, serde_json::Value>;
 
 macro_rules! values {
     ($($value:expr),* $(,)?) => { &[$($crate::store::sql::Value::from($value)),*] };
@@ -123,8 +125,12 @@ pub(super) fn flag<'de, D: Deserializer<'de>>(column: D) -> std::result::Result<
     Ok(i64::deserialize(column)? != 0)
 }
 
-/// Reads a column selected as `{json:events}`.
-pub(super) fn ids<'de, D: Deserializer<'de>>(column: D) -> std::result::Result<Vec<i64>, D::Error> {
+/// Reads a column of JSON text, such as one selected as `{json:events}`.
+pub(super) fn json<'de, D, T>(column: D) -> std::result::Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: DeserializeOwned,
+{
     serde_json::from_str(&String::deserialize(column)?).map_err(serde::de::Error::custom)
 }
 

@@ -2,15 +2,48 @@
 
 use std::time::Duration;
 
+use outbox_core::engine_api::SIGNAL_PREFIX;
+use serde::Deserialize;
+
 use super::Store;
 use super::error::Result;
 use super::maintenance::FREE_KEYS;
-use super::sql::{Access, Sql, values};
+use super::sql::{Access, Sql, json, values};
 use crate::convert::millis;
+use crate::queue::process::Signal;
 
 /// Added to a failed job's wait for the rest of a test's run, so that how often it is tried does
 /// not depend on the machine's speed. It is far more than any real wait.
 pub(crate) const EXTRA_WAIT: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// A timer of a process that has not fired.
+#[derive(Debug, Deserialize)]
+pub struct PendingTimer {
+    /// The row of its event.
+    pub event: i64,
+    /// The name of its process.
+    pub process: String,
+    #[serde(deserialize_with = "json")]
+    signal: Signal,
+    wait_ms: i64,
+}
+
+impl PendingTimer {
+    /// The id of its instance.
+    pub fn instance(&self) -> &str {
+        &self.signal.instance
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.signal.timer.as_deref().unwrap_or_default()
+    }
+
+    /// What it was set to, to the nearest second.
+    pub fn wait_seconds(&self) -> i64 {
+        (self.wait_ms + 500) / 1000
+    }
+}
 
 pub(crate) struct TestSupport<'s> {
     sql: &'s Sql,
@@ -58,6 +91,22 @@ impl<'s> TestSupport<'s> {
             self.sql.write(FREE_KEYS, values![events.as_slice()]).await?;
         }
         Ok(())
+    }
+
+    /// The timers that are set and not due, oldest first.
+    pub async fn timers(&self) -> Result<Vec<PendingTimer>> {
+        let timers = "SELECT id AS event, substr(event_type, length($1) + 1) AS process, payload AS signal,
+                             {due_ms} - {ms:created_at} AS wait_ms
+                      FROM outbox_events
+                      WHERE status = 'pending' AND NOT {is_due} AND substr(event_type, 1, length($1)) = $1 ORDER BY id";
+        self.sql.read(timers, values![SIGNAL_PREFIX]).await
+    }
+
+    pub async fn make_due(&self, event: i64) -> Result<()> {
+        self.sql
+            .write("UPDATE outbox_events SET available_at = NULL WHERE id = $1", values![event])
+            .await
+            .map(drop)
     }
 
     pub async fn dead_rows(&self) -> Result<Vec<i64>> {

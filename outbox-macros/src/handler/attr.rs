@@ -111,6 +111,11 @@ impl Options {
         Ok(options)
     }
 
+    /// Those of a process, whose events are given by its steps.
+    pub fn of_process() -> Self {
+        Self { ordered: true, ..Self::defaults(Trigger::Events(Vec::new())) }
+    }
+
     pub fn attempts(&self) -> u32 {
         let listed = u32::try_from(self.backoff_list.len()).ok().filter(|&waits| waits > 0);
         self.attempts.or(listed.map(|waits| waits + 1)).unwrap_or(5)
@@ -138,7 +143,7 @@ impl Options {
         }
     }
 
-    fn set(&mut self, key: &Ident, input: ParseStream<'_>) -> Result<()> {
+    pub fn set(&mut self, key: &Ident, input: ParseStream<'_>) -> Result<()> {
         let value = |example| Value { key, input, example };
         let name = key.to_string();
         match name.as_str() {

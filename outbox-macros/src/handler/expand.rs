@@ -7,7 +7,7 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Attribute, LitStr, Meta, ReturnType};
 
-use super::attr::Trigger;
+use super::attr::{Options, Trigger};
 use super::model::{Handler, conditions};
 use super::pattern::is_pattern;
 use crate::check::{check, ends};
@@ -28,7 +28,7 @@ pub fn registration(handler: &Handler<'_>) -> TokenStream {
 }
 
 /// The output repeats the signature's types, so what the function is excused from, it is too.
-fn allowance(attribute: &Attribute) -> Option<TokenStream> {
+pub fn allowance(attribute: &Attribute) -> Option<TokenStream> {
     match &attribute.meta {
         Meta::List(list) if list.path.is_ident("allow") || list.path.is_ident("expect") => {
             let lints = &list.tokens;
@@ -133,6 +133,28 @@ fn record(handler: &Handler<'_>) -> TokenStream {
         Some(id) => quote!(Given(#id)),
         None => quote!(Path(#function)),
     };
+    let kind = argument_trait(handler);
+    let needs = handler.arguments.iter().map(|argument| {
+        let (conditions, ty) = (conditions(argument), &argument.ty);
+        quote!(#(#conditions)* <#ty as #kind>::NEED)
+    });
+    let (trigger, terms, call) = (trigger(handler), terms(options), call(handler));
+    quote! {
+        #private::Handler {
+            name: #private::HandlerName::#name,
+            function: #function,
+            #trigger
+            #terms
+            process: ::core::option::Option::None,
+            needs: &[#(#needs),*],
+            call: #call,
+        }
+    }
+}
+
+/// The fields of the record that the options alone give.
+pub fn terms(options: &Options) -> TokenStream {
+    let private = &options.private;
     let (aliases, queue) = (&options.aliases, &options.queue);
     let (attempts, ordered) = (options.attempts(), options.ordered);
     let backoff_list = options.backoff_list.iter().copied().map(duration);
@@ -145,32 +167,19 @@ fn record(handler: &Handler<'_>) -> TokenStream {
             quote!(#private::Rate { count: #count, per: #per })
         }))
     });
-    let kind = argument_trait(handler);
-    let needs = handler.arguments.iter().map(|argument| {
-        let (conditions, ty) = (conditions(argument), &argument.ty);
-        quote!(#(#conditions)* <#ty as #kind>::NEED)
-    });
-    let (trigger, call) = (trigger(handler), call(handler));
     quote! {
-        #private::Handler {
-            name: #private::HandlerName::#name,
-            function: #function,
-            aliases: &[#(#aliases),*],
-            #trigger
-            queue: #queue,
-            attempts: #attempts,
-            backoff: #backoff,
-            backoff_list: &[#(#backoff_list),*],
-            timeout: #timeout,
-            ordered: #ordered,
-            concurrency: #concurrency,
-            rate: #rate,
-            tenant_concurrency: #tenant_concurrency,
-            tenant_rate: #tenant_rate,
-            needs: &[#(#needs),*],
-            location: ::core::concat!(::core::file!(), ":", ::core::line!()),
-            call: #call,
-        }
+        aliases: &[#(#aliases),*],
+        queue: #queue,
+        attempts: #attempts,
+        backoff: #backoff,
+        backoff_list: &[#(#backoff_list),*],
+        timeout: #timeout,
+        ordered: #ordered,
+        concurrency: #concurrency,
+        rate: #rate,
+        tenant_concurrency: #tenant_concurrency,
+        tenant_rate: #tenant_rate,
+        location: ::core::concat!(::core::file!(), ":", ::core::line!()),
     }
 }
 
@@ -208,12 +217,12 @@ fn path(handler: &Handler<'_>) -> TokenStream {
     quote!(::core::concat!(::core::module_path!(), "::", #name))
 }
 
-fn duration(duration: Duration) -> TokenStream {
+pub fn duration(duration: Duration) -> TokenStream {
     let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
     quote!(::core::time::Duration::new(#seconds, #nanoseconds))
 }
 
-fn optional(value: Option<impl ToTokens>) -> TokenStream {
+pub fn optional(value: Option<impl ToTokens>) -> TokenStream {
     match value {
         Some(value) => quote!(::core::option::Option::Some(#value)),
         None => quote!(::core::option::Option::None),

@@ -5,12 +5,12 @@ use syn::parse::{ParseStream, Parser};
 use syn::{Error, Result};
 
 pub mod attr;
-mod expand;
-mod model;
+pub mod expand;
+pub mod model;
 mod pattern;
-mod reaction;
+pub mod reaction;
 mod schedule;
-mod valid;
+pub mod valid;
 
 type ParseOptions = fn(ParseStream<'_>) -> Result<attr::Options>;
 

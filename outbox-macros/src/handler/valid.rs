@@ -9,7 +9,7 @@ use super::model::{self, Function};
 
 pub fn check(options: &Options, function: &Function) -> Result<()> {
     check_names(options)?;
-    check_kind(&function.signature)?;
+    check_kind(&function.signature, "handler")?;
     check_arguments(&function.signature, !matches!(options.trigger, Trigger::Schedule { .. }))
 }
 
@@ -30,19 +30,26 @@ fn check_names(options: &Options) -> Result<()> {
     }
 }
 
-fn check_kind(signature: &Signature) -> Result<()> {
+/// `noun` is what the errors call the function.
+pub fn check_kind(signature: &Signature, noun: &str) -> Result<()> {
     if signature.asyncness.is_none() {
-        return refuse(signature.fn_token, "a handler is asynchronous: write `async fn`");
+        return refuse(signature.fn_token, &format!("a {noun} is asynchronous: write `async fn`"));
     }
     if let Safety::Unsafe(keyword) = signature.safety {
-        return refuse(keyword, "a handler cannot be `unsafe`: use an `unsafe` block inside it");
+        return refuse(
+            keyword,
+            &format!("a {noun} cannot be `unsafe`: use an `unsafe` block inside it"),
+        );
     }
     let generics = &signature.generics;
     if generics.params.len() > generics.lifetimes().count() {
-        return refuse(generics, "a handler cannot be generic: write concrete types");
+        return refuse(generics, &format!("a {noun} cannot be generic: write concrete types"));
     }
     if !generics.params.is_empty() {
-        return refuse(generics, "a handler has no lifetime parameters: write `'_` in their place");
+        return refuse(
+            generics,
+            &format!("a {noun} has no lifetime parameters: write `'_` in their place"),
+        );
     }
     Ok(())
 }
@@ -67,7 +74,7 @@ fn check_arguments(signature: &Signature, has_event: bool) -> Result<()> {
     Ok(())
 }
 
-fn mentions_impl(tokens: TokenStream) -> bool {
+pub fn mentions_impl(tokens: TokenStream) -> bool {
     tokens.into_iter().any(|token| match token {
         TokenTree::Ident(word) => word == "impl",
         TokenTree::Group(group) => mentions_impl(group.stream()),
@@ -75,6 +82,6 @@ fn mentions_impl(tokens: TokenStream) -> bool {
     })
 }
 
-fn refuse(tokens: impl ToTokens, message: &str) -> Result<()> {
+pub fn refuse<T>(tokens: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(tokens, message))
 }

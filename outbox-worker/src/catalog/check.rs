@@ -13,9 +13,11 @@ pub(crate) struct Break {
 }
 
 pub(crate) fn breaks(old: &Catalog, new: &Catalog) -> Vec<Break> {
-    let handlers = old.subscribers.iter().filter_map(|handler| handler_break(handler, old, new));
+    let handlers = old.subscribers.iter().filter(|handler| handler.process.is_none());
+    let handlers = handlers.filter_map(|handler| handler_break(handler, old, new));
+    let processes = old.processes.iter().flat_map(|process| process.breaks(&new.processes));
     let payloads = old.messages.iter().filter_map(|message| payload_break(message, old, new));
-    handlers.chain(payloads).collect()
+    handlers.chain(processes).chain(payloads).collect()
 }
 
 fn heir<'c>(handler: &Subscriber, catalog: &'c Catalog) -> Option<&'c Subscriber> {

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use outbox_core::engine_api::{Described, Handler};
+use outbox_core::engine_api::{Described, Handler, SIGNAL_PREFIX};
 use outbox_engine::phrases;
 use outbox_engine::worker_api::{covers, is_pattern};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+
+use super::processes::Process;
 
 /// One Rust type of an event.
 #[derive(Deserialize, Serialize)]
@@ -37,6 +39,9 @@ pub(super) struct Subscriber {
     /// The handler whose dead jobs it takes. `events` are then the types of those.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_dead: Option<String>,
+    /// The process whose steps it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub discard: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -47,12 +52,12 @@ pub(super) struct Subscriber {
 
 impl Subscriber {
     pub fn of(handler: &Handler) -> Self {
-        let events = handler.event_types.iter().filter(|_| handler.schedule.is_none());
         Self {
             id: handler.id(),
             aliases: handler.aliases.iter().map(|&alias| alias.into()).collect(),
             queue: handler.queue.into(),
-            events: events.map(|event| event.name.into()).collect(),
+            events: event_names(handler).into_iter().map(Into::into).collect(),
+            process: handler.process.map(|process| process.name.into()),
             schedule: handler
                 .schedule
                 .map(|schedule| format!("{} {}", schedule.cron, schedule.time_zone)),
@@ -88,14 +93,24 @@ impl Subscriber {
     }
 }
 
+/// Each once, and none of the outbox's own.
+fn event_names(handler: &Handler) -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for event in handler.event_types.iter().filter(|_| handler.schedule.is_none()) {
+        if !names.contains(&event.name) && !event.name.starts_with(SIGNAL_PREFIX) {
+            names.push(event.name);
+        }
+    }
+    names
+}
+
 /// Every linked event type, and every name or pattern that a handler subscribes by.
 pub(super) fn channel_names(
     described: &Described,
     handlers: &[&Handler],
 ) -> BTreeSet<&'static str> {
-    let listeners =
-        handlers.iter().filter(|handler| handler.schedule.is_none() && handler.reaction.is_none());
-    let subscribed = listeners.flat_map(|handler| handler.event_types).map(|event| event.name);
+    let listeners = handlers.iter().filter(|handler| handler.reaction.is_none());
+    let subscribed = listeners.flat_map(|handler| event_names(handler));
     described.events.iter().map(|(record, _)| record.name).chain(subscribed).collect()
 }
 
@@ -164,6 +179,10 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
     if !reactions.is_empty() {
         document["x-reactions"] = json!(reactions);
     }
+    let processes = Vec::from_iter(handlers.iter().filter_map(|handler| Process::of(handler)));
+    if !processes.is_empty() {
+        document["x-processes"] = json!(processes);
+    }
     document
 }
 
@@ -171,6 +190,7 @@ pub(crate) fn asyncapi(title: &str, described: Described, handlers: &[&Handler])
 pub(crate) struct Catalog {
     pub(super) messages: Vec<Message>,
     pub(super) subscribers: BTreeSet<Subscriber>,
+    pub(super) processes: Vec<Process>,
     pub(super) definitions: Map<String, Value>,
 }
 
@@ -184,6 +204,8 @@ impl Catalog {
             schedules: Vec<Subscriber>,
             #[serde(rename = "x-reactions", default)]
             reactions: Vec<Subscriber>,
+            #[serde(rename = "x-processes", default)]
+            processes: Vec<Process>,
         }
         #[derive(Deserialize)]
         struct Operation {
@@ -197,7 +219,7 @@ impl Catalog {
         }
         let version = document["asyncapi"].as_str().unwrap_or_default();
         ensure!(version.starts_with("3."), "it is not the AsyncAPI 3 that `catalog` prints");
-        let Document { operations, components, schedules, reactions } =
+        let Document { operations, components, schedules, reactions, processes } =
             Document::deserialize(document).context("it is not as `catalog` printed it")?;
         Ok(Self {
             messages: components.messages.into_values().collect(),
@@ -207,6 +229,7 @@ impl Catalog {
                 .chain(schedules)
                 .chain(reactions)
                 .collect(),
+            processes,
             definitions: components.schemas,
         })
     }

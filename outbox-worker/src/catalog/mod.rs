@@ -3,6 +3,7 @@
 mod check;
 mod document;
 mod graph;
+mod processes;
 mod schema;
 mod shapes;
 #[cfg(test)]

@@ -65,6 +65,9 @@ pub(super) enum Command {
     /// Tell what became of an event, or find one
     #[command(subcommand)]
     Event(EventAction),
+    /// List, show or cancel the instances of processes
+    #[command(subcommand)]
+    Process(super::process::ProcessAction),
     /// Serve the dashboard
     #[cfg(feature = "dashboard")]
     Dashboard(DashboardOptions),
@@ -85,7 +88,7 @@ pub(super) enum Command {
     Resume(Target),
     /// Give a new or mended handler the kept events
     Backfill(BackfillOptions),
-    /// Delete every kept event that has this key or tenant, with its jobs and their errors
+    /// Delete every kept event that has this key or tenant, with its jobs and the instances that it started
     Erase(EraseOptions),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },

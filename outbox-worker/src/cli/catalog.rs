@@ -30,9 +30,10 @@ pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()>
     let committed = read(&file).with_context(unreadable)?;
     let breaks =
         breaks(&Catalog::read(&committed).with_context(unreadable)?, &Catalog::read(&current)?);
-    let up_to_date = ["channels", "operations", "components", "x-schedules", "x-reactions"]
-        .iter()
-        .all(|part| committed[part] == current[part]);
+    let up_to_date =
+        ["channels", "operations", "components", "x-schedules", "x-reactions", "x-processes"]
+            .iter()
+            .all(|part| committed[part] == current[part]);
     let result =
         json!({ "compatible": breaks.is_empty(), "up_to_date": up_to_date, "breaks": breaks });
     output.show(&result, |_| {

@@ -20,9 +20,13 @@ pub(super) async fn run(
     };
     if !options.yes {
         let kept = erase()?.dry_run(true).await?;
-        let events = counted(kept, "event");
+        // An instance may have outlived all the events of its key.
+        let has_processes =
+            admin.handlers().await?.iter().any(|handler| handler.process().is_some());
+        let events = counted(kept, "event") + if has_processes { " and any instances" } else { "" };
         ensure!(
-            kept == 0 || confirm(&format!("Erase {events} for good?"))? == Some(true),
+            kept == 0 && !has_processes
+                || confirm(&format!("Erase {events} for good?"))? == Some(true),
             "nothing was erased; to erase {events} without being asked, add --yes"
         );
     }

@@ -1,26 +1,11 @@
 //! `event show` and `event find`.
 
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 use super::arguments::EventAction;
-use super::output::{Output, indented, inert, table};
+use super::output::{Output, Stored, facts, indented, table};
 use crate::admin::{Admin, EventDetails, EventStatus, EventSummary};
 use outbox_engine::phrases::{readable_json, timestamp, unusual_priority};
-
-/// JSON goes in as it was stored, digit for digit, and anything else as a string.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum Stored<'s> {
-    Json(&'s RawValue),
-    Text(&'s str),
-}
-
-impl<'s> Stored<'s> {
-    fn new(text: &'s str) -> Self {
-        serde_json::from_str(text).map_or(Self::Text(text), Self::Json)
-    }
-}
 
 #[derive(Serialize)]
 struct Shown<'s> {
@@ -56,7 +41,7 @@ fn describe(details: &EventDetails) -> String {
     let (event, handlers) = (details.summary(), details.handlers());
     let (caused_by, caused) = (details.caused_by(), details.caused());
     let ended = if event.status() == EventStatus::Superseded { "superseded" } else { "relayed" };
-    let facts = [
+    let mut text = facts([
         ("event", Some(event.event_id().to_owned())),
         ("type", Some(format!("{}, version {}", event.event_type(), details.version()))),
         ("status", Some(event.status().to_string())),
@@ -72,10 +57,7 @@ fn describe(details: &EventDetails) -> String {
         ("correlation", details.correlation_id().map(str::to_owned)),
         ("caused by", event.causation_id().map(str::to_owned)),
         ("headers", details.headers().map(str::to_owned)),
-    ];
-    let line =
-        |(name, value): (&str, Option<String>)| Some(format!("{name:<13}{}", inert(&value?)));
-    let mut text = facts.into_iter().filter_map(line).collect::<Vec<_>>().join("\n");
+    ]);
     text += &format!("\n\npayload\n{}", indented(&readable_json(details.payload())));
 
     let jobs = handlers.iter().map(|job| {

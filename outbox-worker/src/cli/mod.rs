@@ -23,6 +23,7 @@ mod output;
 mod pause;
 #[cfg(feature = "postgres")]
 mod postgres_url;
+mod process;
 mod run;
 #[cfg(feature = "telemetry")]
 mod telemetry;
@@ -232,6 +233,9 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         }
         (Command::Doctor(options), _) => doctor::run(&database, options, output).await,
         (Command::Event(action), _) => event::act(&database.admin().await?, action, output).await,
+        (Command::Process(action), _) => {
+            process::act(&database.admin().await?, action, output).await
+        }
         #[cfg(feature = "dashboard")]
         (Command::Dashboard(options), _) => dashboard::serve(&database, options, output).await,
         #[cfg(feature = "catalog")]

@@ -7,6 +7,7 @@ use std::time::Instant;
 use clap::error::ErrorKind;
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::arguments::LogFormat;
 pub(super) use outbox_engine::phrases::{age, counted};
@@ -24,6 +25,20 @@ impl Output {
         text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         print(&if self.json { serde_json::to_string_pretty(value)? } else { text(value) })
+    }
+}
+
+/// JSON goes in as it was stored, digit for digit, and anything else as a string.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Stored<'s> {
+    Json(&'s RawValue),
+    Text(&'s str),
+}
+
+impl<'s> Stored<'s> {
+    pub fn new(text: &'s str) -> Self {
+        serde_json::from_str(text).map_or(Self::Text(text), Self::Json)
     }
 }
 
@@ -67,6 +82,13 @@ pub(super) fn table_omitting<const N: usize>(
     table.add_rows(rows.iter().map(|row| columns.iter().map(|&column| inert(&row[column]))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+/// A line for each name that has a value.
+pub(super) fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
+    let line =
+        |(name, value): (&str, Option<String>)| Some(format!("{name:<13}{}", inert(&value?)));
+    facts.into_iter().filter_map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Lines that keep their breaks, each made [`inert`] and indented.

@@ -32,7 +32,10 @@
 mod builder;
 mod context;
 mod death;
+mod every_order;
 mod failure;
+mod instance;
+mod orders;
 mod raw_event;
 
 use std::fmt;
@@ -49,7 +52,9 @@ use sqlx::Pool;
 pub use builder::TestBuilder;
 pub use context::ContextBuilder;
 pub use death::DeathBuilder;
+pub use every_order::{EveryOrder, OrdersTried, every_order};
 pub use failure::Failure;
+pub use instance::Instance;
 pub use raw_event::RawEventBuilder;
 
 use crate::{Error, ErrorKind};
@@ -153,10 +158,11 @@ impl<DB: Database> TestOutbox<DB> {
         Ok(self.worker.run_until_idle().await?.into_iter().map(Failure).collect())
     }
 
-    /// Moves the outbox's clock on, over delays, backoff, schedules, debounces and `dedupe_for`, and
+    /// Moves the outbox's clock on, over delays, timers, backoff, schedules, debounces and `dedupe_for`, and
     /// runs nothing. The system's clock and the database's stay as they are. At most 50 years in all.
     ///
-    /// Ticks that one call skips over count as missed, so only the latest gets a job.
+    /// Ticks that one call skips over count as missed, so only the latest gets a job. A timer that
+    /// is set by a later step counts from the moved clock, so each call fires one link of a chain.
     pub async fn advance(&self, by: Duration) -> Result<(), Error> {
         self.worker.advance(by).await
     }

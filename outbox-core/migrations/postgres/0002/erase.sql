@@ -7,13 +7,14 @@ CREATE TABLE outbox_erasures (
     transaction_id xid8 NOT NULL DEFAULT pg_current_xact_id(),
     first_event    bigint NOT NULL,
     events         bigint[] NOT NULL,
+    ordering_key   text NOT NULL,
     own_job        text,
     own_events     bigint[],
     role           text NOT NULL DEFAULT current_setting('role'),
     PRIMARY KEY (transaction_id, first_event)
 );
 
--- Deletes the events of an ordering key. A handler that calls it in its own transaction names its
+-- Deletes the events and instances of an ordering key. A handler that calls it in its own transaction names its
 -- jobs, which stay for that transaction's commit to finish.
 CREATE OR REPLACE FUNCTION outbox_erase(erased_key text, own_job text, own_events bigint[])
 RETURNS bigint LANGUAGE plpgsql
@@ -22,6 +23,8 @@ AS $$
 DECLARE
     gone bigint[];
 BEGIN
+    -- First, as this waits for a running step, which may set a timer.
+    DELETE FROM outbox_instances WHERE ordering_key = erased_key;
     WITH deleted AS (DELETE FROM outbox_events WHERE ordering_key = erased_key RETURNING id)
     SELECT array_agg(id) INTO gone FROM deleted;
     IF gone IS NULL THEN
@@ -29,8 +32,8 @@ BEGIN
     END IF;
     -- The caller may have made all constraints immediate.
     SET CONSTRAINTS outbox_erase_jobs DEFERRED;
-    INSERT INTO outbox_erasures (first_event, events, own_job, own_events)
-    VALUES (gone[1], gone, own_job, own_events);
+    INSERT INTO outbox_erasures (first_event, events, ordering_key, own_job, own_events)
+    VALUES (gone[1], gone, erased_key, own_job, own_events);
     RETURN cardinality(gone);
 END
 $$;
@@ -112,6 +115,7 @@ BEGIN
     END LOOP;
     -- Last, as a job may have died while this waited for its chunk.
     DELETE FROM outbox_deaths WHERE event_id = ANY (gone);
+    DELETE FROM outbox_instance_events WHERE event_id = ANY (gone);
 END
 $$;
 
@@ -125,16 +129,19 @@ DECLARE
     gone bigint[];
     own bigint[];
     spared bigint[];
+    erased_keys text[];
 BEGIN
     PERFORM set_config('search_path', quote_ident(TG_TABLE_SCHEMA), true);
     PERFORM set_config('role', NEW.role, true) WHERE NEW.role <> callers_role;
     WITH taken AS (DELETE FROM outbox_erasures WHERE transaction_id = NEW.transaction_id RETURNING *)
     SELECT ARRAY(SELECT unnest(events) FROM taken),
            ARRAY(SELECT id FROM outbox_subscriptions WHERE job_name IN (SELECT own_job FROM taken)),
-           ARRAY(SELECT DISTINCT unnest(own_events) FROM taken)
-    INTO gone, own, spared;
+           ARRAY(SELECT DISTINCT unnest(own_events) FROM taken), ARRAY(SELECT ordering_key FROM taken)
+    INTO gone, own, spared, erased_keys;
     IF gone <> '{}' THEN
         PERFORM outbox_v2_remove_jobs(gone, own, spared);
+        -- One of the events may have started an instance since it was deleted.
+        DELETE FROM outbox_instances WHERE ordering_key = ANY (erased_keys) AND start_event = ANY (gone);
     END IF;
     PERFORM set_config('role', callers_role, true) WHERE NEW.role <> callers_role;
     RETURN NULL;

@@ -16,6 +16,7 @@ BEGIN
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_paused_tenants, outbox_turns, '
                        'outbox_debounces, outbox_dedupe_expiries, '
+                       'outbox_instances, outbox_instance_events, outbox_instance_jobs, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
     END LOOP;
     FOR granted IN
@@ -32,7 +33,7 @@ BEGIN
             'outbox_v2_debounce', 'outbox_v2_join_bursts',
             'outbox_v2_cut', 'outbox_v2_add_plain_turn', 'outbox_v2_first_turn', 'outbox_v2_allow_tenant',
             'outbox_v2_take_turns', 'outbox_v2_pick_chosen', 'outbox_v2_survey',
-            'outbox_require_protocol', 'outbox_hold_jobs']
+            'outbox_v2_lock_instance', 'outbox_require_protocol', 'outbox_hold_jobs']
         LOOP
             EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', object, granted.role);
         END LOOP;

@@ -2,7 +2,7 @@
 -- The subscriptions whose jobs a worker of protocol 1 would run wrongly.
 CREATE VIEW outbox_protocol_2_handlers AS
 SELECT id FROM outbox_subscriptions
-WHERE NOT retired AND (tenant_concurrency IS NOT NULL OR tenant_rate_step_ns IS NOT NULL);
+WHERE NOT retired AND (tenant_concurrency IS NOT NULL OR tenant_rate_step_ns IS NOT NULL OR process IS NOT NULL);
 
 -- Those of them that wait for such workers to end, as the engine's `store/registry/holds.rs` explains.
 CREATE TABLE outbox_held_handlers (

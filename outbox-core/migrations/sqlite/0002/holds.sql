@@ -1,7 +1,7 @@
 
 CREATE VIEW outbox_protocol_2_handlers AS
 SELECT id FROM outbox_subscriptions
-WHERE NOT retired AND (tenant_concurrency IS NOT NULL OR tenant_rate_step_ns IS NOT NULL);
+WHERE NOT retired AND (tenant_concurrency IS NOT NULL OR tenant_rate_step_ns IS NOT NULL OR process IS NOT NULL);
 
 CREATE TABLE outbox_held_handlers (
     subscription_id INTEGER PRIMARY KEY,

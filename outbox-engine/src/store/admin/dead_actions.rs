@@ -13,7 +13,7 @@ use crate::convert::to_i64;
 use crate::queue::state::CRASHES_TO_SUSPECT;
 use crate::store::Result;
 use crate::store::dead_letters::reopen;
-use crate::store::sql::{Access, Tx, ids, values};
+use crate::store::sql::{Access, Tx, json, values};
 
 /// Discarding writes a row for each job, so a batch of full chunks is a shorter one.
 const JOBS_PER_BATCH: i64 = 10_000;
@@ -173,7 +173,7 @@ pub(super) async fn isolate(tx: &mut Tx<'_>, job: &JobId) -> Result<Option<Chunk
     struct Holder {
         #[serde(flatten)]
         chunk: Chunk,
-        #[serde(deserialize_with = "ids")]
+        #[serde(deserialize_with = "json")]
         events: Vec<i64>,
     }
     let find = "

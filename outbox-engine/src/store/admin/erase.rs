@@ -84,6 +84,8 @@ impl AdminStore {
                 before = reached.unwrap_or(before);
             }
         }
+        // Last, as one of the events may have started an instance meanwhile.
+        self.erase_tenant_instances(events).await?;
         Ok(total)
     }
 

@@ -54,6 +54,9 @@ record! {
         /// The id of the handler whose dead jobs it takes, if it has `#[on_dead]`.
         #[serde(skip_serializing_if = "Option::is_none")]
         on_dead: Option<String> => Option<&str>,
+        /// The process whose steps it runs. One has a further handler for each target of `on_dead`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        process: Option<String> => Option<&str>,
         /// Whether its success discards that handler's dead job.
         #[serde(deserialize_with = "flag", skip_serializing_if = "std::ops::Not::not")]
         discards: bool => bool,

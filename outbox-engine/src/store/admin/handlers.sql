@@ -1,6 +1,6 @@
 -- Every handler, and each retired one that still has jobs. $1 lists the live workers, and $2 joins the
 -- names of services.
-SELECT handler_id AS id, queue, service, retired, sink,
+SELECT handler_id AS id, queue, service, retired, sink, process,
        (SELECT string_agg(u.service, $2 ORDER BY u.service) FROM outbox_handler_services u
         WHERE subscription_id = s.id AND u.service <> s.service) AS shared_with,
        hold.subscription_id IS NOT NULL AND paused
@@ -14,7 +14,7 @@ SELECT handler_id AS id, queue, service, retired, sink,
        s.id IN (SELECT subscription_id FROM outbox_reactions WHERE discards) AS discards,
        (SELECT string_agg(event_type, ',') FROM outbox_reactions WHERE subscription_id = s.id) AS reaction_types,
        (SELECT coalesce(string_agg(event_type, ',' ORDER BY event_type), '') FROM {all_routes} AS r
-        WHERE subscription_id = s.id AND NOT dropped) AS event_type,
+        WHERE subscription_id = s.id AND NOT dropped AND event_type NOT LIKE 'outbox:process:%') AS event_type,
        (SELECT count(DISTINCT worker_id) FROM outbox_worker_handlers
         WHERE subscription_id = s.id AND serves AND worker_id IN (SELECT value FROM {each:$1})) AS workers,
        CAST(coalesce(backlog, 0) AS bigint) AS backlog, CAST(coalesce(retrying, 0) AS bigint) AS retrying,

@@ -6,13 +6,14 @@ use serde::Serialize;
 
 use super::event_counts::count_events;
 use super::handlers::read_handlers;
+use super::processes::read_processes;
 use super::record::record;
 use super::schema::read_schema;
 use super::tenant_pauses::{count_pauses, read_pauses};
 use super::tenants::largest_backlogs;
 use super::{
-    AdminStore, EventCounts, HandlerInfo, Page, PausedTenant, Precision, SchemaInfo, TenantBacklog,
-    WorkerInfo,
+    AdminStore, EventCounts, HandlerInfo, Page, PausedTenant, Precision, ProcessInfo, SchemaInfo,
+    TenantBacklog, WorkerInfo,
 };
 use crate::store::Result;
 use crate::store::sql::Access;
@@ -31,6 +32,8 @@ record! {
         jobs: JobCounts => &JobCounts,
         /// Every handler, and each retired one that still has jobs, by id.
         handlers: Vec<HandlerInfo> => &[HandlerInfo],
+        /// Every process, by name.
+        processes: Vec<ProcessInfo> => &[ProcessInfo],
         /// The live workers.
         workers: Vec<WorkerInfo> => &[WorkerInfo],
         /// The ten tenants with the largest backlog, of those that have open or dead jobs.
@@ -73,6 +76,10 @@ impl AdminStore {
             true => largest_backlogs(&mut tx).await?,
             false => Vec::new(),
         };
+        let processes = match handlers.iter().any(|handler| handler.process.is_some()) {
+            true => read_processes(&mut tx).await?,
+            false => Vec::new(),
+        };
         let paused_tenants = read_pauses(&mut tx, PAUSES_LISTED).await?;
         let paused_tenants_total =
             if paused_tenants.is_empty() { 0 } else { count_pauses(&mut tx).await? };
@@ -84,6 +91,7 @@ impl AdminStore {
             events,
             jobs,
             handlers,
+            processes,
             workers,
             tenants,
             paused_tenants,

@@ -4,6 +4,7 @@ mod dedupe_keys;
 mod events;
 mod held;
 mod held_handlers;
+mod instances;
 mod missing;
 mod routes;
 mod turns;

@@ -16,6 +16,7 @@ use super::connecting::{SessionSettings, with_cause};
 use super::parameters::{Parameter, bound, written_out};
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
+use crate::store::roles::Plan;
 use crate::store::sql::{Access, Row, Session, Value, bind};
 
 pub(super) struct Connections {
@@ -196,17 +197,27 @@ pub(super) struct PgSession<'l> {
 impl PgSession<'_> {
     async fn fetch(&mut self, sql: String, values: &[Value]) -> Result<(Vec<Row>, u64)> {
         // Planned afresh each time: a plan kept from when the tables were empty would scan them.
-        let query = bind!(sqlx::query(AssertSqlSafe(sql)).persistent(false), values);
-        let mut results = self.connection.inner.fetch_many(query);
-        let (mut rows, mut changed) = (Vec::new(), 0);
-        while let Some(result) = results.try_next().await? {
-            match result {
-                Either::Left(done) => changed += done.rows_affected(),
-                Either::Right(row) => rows.push(columns(&row)?),
-            }
-        }
-        Ok((rows, changed))
+        run_portable(&mut self.connection.inner, sql, values, Plan::Fresh).await
     }
+}
+
+/// Returns the rows, and how many were changed.
+pub(super) async fn run_portable(
+    connection: &mut PgConnection,
+    sql: String,
+    values: &[Value],
+    plan: Plan,
+) -> Result<(Vec<Row>, u64)> {
+    let query = bind!(sqlx::query(AssertSqlSafe(sql)).persistent(plan == Plan::Kept), values);
+    let mut results = connection.fetch_many(query);
+    let (mut rows, mut changed) = (Vec::new(), 0);
+    while let Some(result) = results.try_next().await? {
+        match result {
+            Either::Left(done) => changed += done.rows_affected(),
+            Either::Right(row) => rows.push(columns(&row)?),
+        }
+    }
+    Ok((rows, changed))
 }
 
 #[async_trait]

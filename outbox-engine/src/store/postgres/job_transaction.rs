@@ -13,10 +13,12 @@ use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row, Transaction};
 
 use super::connecting::{SessionSettings, with_cause};
+use super::connections::run_portable;
 use crate::queue::settle::JobFence;
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
-use crate::store::roles::{Commit, JobTransaction, JobTransactions};
+use crate::store::roles::{Commit, JobTransaction, JobTransactions, Plan};
+use crate::store::sql::{self, Value};
 
 /// A transaction names its job in `application_name`. One whose job has moved on belongs to a frozen
 /// worker or a timed-out handler, and may hold locks that the job's next run needs.
@@ -131,6 +133,15 @@ impl JobTransactions for PgJobTransactions {
 impl JobTransaction for InUse<JobConnection> {
     fn lend(&mut self) -> AnyTransaction<'_> {
         AnyTransaction::Postgres(&mut self.transaction)
+    }
+
+    async fn take_back(&mut self) -> Result<()> {
+        let sql = format!("{} SET LOCAL enable_seqscan = off; SET LOCAL jit = off", self.restore);
+        Ok(self.transaction.execute(AssertSqlSafe(sql)).await.map(drop)?)
+    }
+
+    async fn run(&mut self, sql: String, values: &[Value], plan: Plan) -> Result<Vec<sql::Row>> {
+        Ok(run_portable(&mut self.transaction, sql, values, plan).await?.0)
     }
 
     async fn commit(mut self: Box<Self>, jobs: &JobFence) -> Result<Commit> {

@@ -106,6 +106,13 @@ impl Dialect for Postgres {
             ("remove_jobs", _) => {
                 "SELECT 0 WHERE outbox_v2_remove_jobs(outbox_ids($1), '{}', '{}') IS NULL".into()
             }
+            ("lock_instance", _) => {
+                "SELECT *, outbox_now() AS now FROM outbox_v2_lock_instance($1, $2, $3)".into()
+            }
+            // The sender 0 is nobody, so this worker hears it too.
+            ("announce", subscription) => {
+                format!("pg_notify('outbox_jobs', '0:' || {subscription}) IS NULL")
+            }
             ("skip_locked", _) => "FOR UPDATE SKIP LOCKED".into(),
             ("for_update", table) => format!("FOR UPDATE OF {table}"),
             ("lock", name) => format!("outbox_v2_lock_{name}() IS NULL"),

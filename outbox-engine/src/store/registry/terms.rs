@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use outbox_core::engine_api::Rate;
+use outbox_core::engine_api::{ProcessRecord, Rate, StepKind, StepRecord};
 use serde::{Deserialize, Serialize};
 
 use super::routes::NewRoutes;
@@ -32,6 +32,8 @@ pub(super) struct Terms {
     schedule: Option<String>,
     time_zone: Option<String>,
     sink: Option<String>,
+    process: Option<String>,
+    steps: Option<String>,
     #[serde(skip)]
     pub event_types: BTreeSet<String>,
 }
@@ -54,9 +56,21 @@ impl Terms {
             schedule: handler.schedule.map(|schedule| schedule.cron.into()),
             time_zone: handler.schedule.map(|schedule| schedule.time_zone.into()),
             sink: handler.sink.clone(),
+            process: handler.process.map(|process| process.name.into()),
+            steps: handler.process.filter(|_| handler.reaction.is_none()).map(steps),
             event_types: handler.routed().map(|selector| selector.name().into()).collect(),
         }
     }
+}
+
+/// As the JSON of [`StepInfo`](crate::store::admin::StepInfo), for operators.
+fn steps(process: &ProcessRecord) -> String {
+    let describe = |step: &StepRecord| {
+        let target = if let StepKind::Dead(target) = step.kind { Some(target) } else { None };
+        let (kind, method, trigger) = (step.kind.attribute(), step.method, step.trigger);
+        serde_json::json!({ "kind": kind, "method": method, "trigger": trigger, "on_dead": target })
+    };
+    serde_json::Value::from_iter(process.steps.iter().map(describe)).to_string()
 }
 
 #[derive(Deserialize)]
@@ -88,7 +102,7 @@ impl RecordedTerms {
                           id IN (SELECT subscription_id FROM outbox_held_routes) AS is_held,
                           handler_id, service, queue, attempts, backoff_ms, timeout_ms, ordered,
                           concurrency, rate_step_ns, schedule, time_zone, sink,
-                          tenant_concurrency, tenant_rate_step_ns, backoff_list
+                          tenant_concurrency, tenant_rate_step_ns, backoff_list, process, steps
                    FROM outbox_subscriptions";
         let rows: Vec<Recorded> = tx.fetch(all, &[]).await?;
         let mut by_id: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
@@ -178,7 +192,8 @@ macro_rules! with_new {
                         CAST(value ->> 'tenant_concurrency' AS bigint) AS tenant_concurrency,
                         CAST(value ->> 'tenant_rate_step_ns' AS bigint) AS tenant_rate_step_ns,
                         value ->> 'schedule' AS schedule, value ->> 'time_zone' AS time_zone,
-                        value ->> 'sink' AS sink, value ->> 'backoff_list' AS backoff_list
+                        value ->> 'sink' AS sink, value ->> 'backoff_list' AS backoff_list,
+                        value ->> 'process' AS process, value ->> 'steps' AS steps
                  FROM {json_rows:$1}) ",
             $statement
         )
@@ -188,10 +203,10 @@ macro_rules! with_new {
 const INSERT: &str = with_new!(
     "INSERT INTO outbox_subscriptions (handler_id, job_name, service, queue, attempts, backoff_ms,
          timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, last_tick,
-         tenant_concurrency, tenant_rate_step_ns, backoff_list)
+         tenant_concurrency, tenant_rate_step_ns, backoff_list, process, steps)
      SELECT handler_id, handler_id, service, queue, attempts, backoff_ms,
             timeout_ms, ordered, concurrency, rate_step_ns, schedule, time_zone, sink, {now},
-            tenant_concurrency, tenant_rate_step_ns, backoff_list
+            tenant_concurrency, tenant_rate_step_ns, backoff_list, process, steps
      FROM given RETURNING id, handler_id"
 );
 
@@ -204,7 +219,7 @@ const UPDATE: &str = with_new!(
          last_tick = CASE WHEN s.schedule = given.schedule AND s.time_zone = given.time_zone
                           THEN s.last_tick ELSE {now} END,
          schedule = given.schedule, time_zone = given.time_zone, sink = given.sink,
-         backoff_list = given.backoff_list,
+         backoff_list = given.backoff_list, process = given.process, steps = given.steps,
          retired = FALSE, absent_since = NULL, missing_since = NULL
      FROM given WHERE s.id = given.id"
 );

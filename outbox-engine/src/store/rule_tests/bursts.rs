@@ -104,7 +104,7 @@ async fn advance(store: &Store, model: &mut Model, hours: u32) {
 async fn relay_and_compare(store: &Store, model: &Model) {
     #[derive(Deserialize)]
     struct Chunk {
-        #[serde(deserialize_with = "sql::ids")]
+        #[serde(deserialize_with = "sql::json")]
         events: Vec<i64>,
     }
     while store.queue.relay(&[]).await.unwrap().more {}

@@ -24,7 +24,7 @@ impl Snapshot {
             id: i64,
             subscription_id: i64,
             state: JobState,
-            #[serde(deserialize_with = "sql::ids")]
+            #[serde(deserialize_with = "sql::json")]
             events: Vec<i64>,
             ordering_key: Option<String>,
             due_at: i64,

@@ -122,6 +122,13 @@ impl Dialect for Connections {
                 format!("datetime({time}, 'auto', printf('-%.3f seconds', $1 / 1000.0), 'subsec')")
             }
             ("remove_jobs", _) => outbox_core::engine_api::SQLITE_SHORTEN_CHUNKS.into(),
+            ("lock_instance", _) => format!(
+                "INSERT INTO outbox_instances (process, id, status_since, updated_at) SELECT $1, $2, {NOW}, {NOW}
+                 WHERE $3 OR EXISTS (SELECT 1 FROM outbox_instances WHERE process = $1 AND id = $2)
+                 ON CONFLICT DO UPDATE SET has_line = has_line RETURNING *, {NOW} AS now"
+            ),
+            // Other connections watch the file for changes.
+            ("announce", subscription) => subscription.into(),
             // The write lock covers every row.
             ("use_up_ids", _) => "0".into(),
             ("with_own_ids" | "skip_locked" | "for_update", _) => String::new(),
@@ -176,21 +183,29 @@ impl SqliteSession<'_> {
 #[async_trait]
 impl Session for SqliteSession<'_> {
     async fn run(&mut self, sql: String, values: &[Value]) -> Result<(Vec<Row>, u64)> {
-        let mut results =
-            self.connection.fetch_many(bind!(sqlx::query(AssertSqlSafe(sql)), values));
-        let (mut rows, mut changed) = (Vec::new(), 0);
-        while let Some(result) = results.try_next().await? {
-            match result {
-                Either::Left(done) => changed += done.rows_affected(),
-                Either::Right(row) => rows.push(columns(&row)?),
-            }
-        }
-        Ok((rows, changed))
+        run_portable(&mut self.connection, sql, values).await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
         self.end().await
     }
+}
+
+/// Returns the rows, and how many were changed.
+pub(super) async fn run_portable(
+    connection: &mut SqliteConnection,
+    sql: String,
+    values: &[Value],
+) -> Result<(Vec<Row>, u64)> {
+    let mut results = connection.fetch_many(bind!(sqlx::query(AssertSqlSafe(sql)), values));
+    let (mut rows, mut changed) = (Vec::new(), 0);
+    while let Some(result) = results.try_next().await? {
+        match result {
+            Either::Left(done) => changed += done.rows_affected(),
+            Either::Right(row) => rows.push(columns(&row)?),
+        }
+    }
+    Ok((rows, changed))
 }
 
 /// SQLite stores any bytes as text, and one bad row must not stop a batch.

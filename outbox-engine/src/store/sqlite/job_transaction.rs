@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use outbox_core::engine_api::AnyTransaction;
 use sqlx::{Executor, Sqlite, Transaction};
 
-use super::connections::Connections;
+use super::connections::{Connections, run_portable};
 use super::write_lock::WriteLock;
 use crate::queue::settle::JobFence;
 use crate::store::connections::{InUse, single_use};
-use crate::store::error::{Result, within};
-use crate::store::roles::{Commit, JobTransaction};
+use crate::store::error::{Result, StoreError, within};
+use crate::store::roles::{Commit, JobTransaction, Plan};
+use crate::store::sql::{Row, Value};
 
 const SLOW: Duration = Duration::from_secs(1);
 
@@ -78,6 +79,19 @@ impl SqliteJob {
 impl JobTransaction for SqliteJob {
     fn lend(&mut self) -> AnyTransaction<'_> {
         AnyTransaction::Sqlite(&mut self.connection)
+    }
+
+    async fn take_back(&mut self) -> Result<()> {
+        // Some errors end the transaction, and the next statement would then commit by itself.
+        match self.connection.execute("BEGIN").await {
+            Ok(_) => Err(StoreError::RolledBack),
+            Err(sqlx::Error::Database(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn run(&mut self, sql: String, values: &[Value], _: Plan) -> Result<Vec<Row>> {
+        Ok(run_portable(&mut self.connection, sql, values).await?.0)
     }
 
     async fn commit(self: Box<Self>, jobs: &JobFence) -> Result<Commit> {

@@ -6,7 +6,7 @@ use super::connections::{Connections, SqliteSession};
 use crate::convert::to_i64;
 use crate::queue::look_ahead::{Group, Position, Survey, Window};
 use crate::store::error::Result;
-use crate::store::sql::{ids, values};
+use crate::store::sql::{json, values};
 
 /// How many events of their keys are read to check a batch of chosen events, at most.
 const MAX_KEY_HISTORY: i64 = 50_000;
@@ -32,7 +32,7 @@ pub(super) async fn survey(connections: &Connections, window: Window) -> Result<
         event_type: String,
         tenant: String,
         priority: i64,
-        #[serde(deserialize_with = "ids")]
+        #[serde(deserialize_with = "json")]
         events: Vec<i64>,
         last_due_ms: i64,
         now: i64,
