@@ -12,6 +12,8 @@ mod pages {
     struct Timing;
     #[doc = include_str!("reactions.md")]
     struct Reactions;
+    #[doc = include_str!("processes.md")]
+    struct Processes;
     #[doc = include_str!("history.md")]
     struct History;
     #[doc = include_str!("context.md")]

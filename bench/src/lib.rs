@@ -35,6 +35,8 @@ enum Scenario {
     Hangs,
     FullTenant,
     Tenants,
+    Process,
+    OpenInstances,
     Idle,
     Sqlite,
     Writers,
@@ -62,7 +64,7 @@ struct Options {
     /// The sizes of the drain
     #[arg(long, value_delimiter = ',', default_value = "50000,500000")]
     events: Vec<usize>,
-    /// How many events a burst has, and how many jobs wait in a full tenant
+    /// How many events a burst has, how many jobs wait in a full tenant, and how many instances are open
     #[arg(long, default_value_t = 1_000_000)]
     waiting: usize,
     /// How long the steady load lasts
@@ -82,7 +84,9 @@ struct Options {
     peers: Option<PathBuf>,
     /// The rivals to run from that folder
     #[arg(long, value_delimiter = ',')]
-    #[arg(default_value = "graphile-worker,pg-boss,outbox-bullmq,graphile-worker-rs,riverqueue")]
+    #[arg(
+        default_value = "graphile-worker,pg-boss,outbox-bullmq,graphile-worker-rs,riverqueue,dbos,dbos-rs"
+    )]
     rivals: Vec<String>,
     /// Run as the worker that this JSON describes
     #[arg(long, hide = true)]

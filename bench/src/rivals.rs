@@ -10,6 +10,9 @@ use crate::lab::Lab;
 
 /// These have only the drain.
 const IN_RUST: [&str; 3] = ["graphile-worker-rs", "riverqueue", "floor-rs"];
+/// These have only `process`, which no other has. The second is the crate in `bench/dbos`.
+const OF_PROCESSES: [&str; 2] = ["dbos", "dbos-rs"];
+const DBOS_CRATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/dbos/target/release/dbos-rival");
 
 pub struct Rivals {
     folder: PathBuf,
@@ -33,7 +36,11 @@ impl Rivals {
     ) -> Result<Vec<(String, Value)>> {
         let mut results = Vec::new();
         for name in &self.names {
-            let mut command = if !IN_RUST.contains(&name.as_str()) {
+            let mut command = if OF_PROCESSES.contains(&name.as_str()) != (scenario == "process") {
+                continue;
+            } else if name == "dbos-rs" {
+                Command::new(DBOS_CRATE)
+            } else if !IN_RUST.contains(&name.as_str()) {
                 let mut node = Command::new("node");
                 node.arg("run.mjs");
                 node
@@ -42,7 +49,9 @@ impl Rivals {
             } else {
                 continue;
             };
-            command.current_dir(&self.folder).args([name, scenario, "--preset", "tuned"]);
+            if name != "dbos-rs" {
+                command.current_dir(&self.folder).args([name, scenario, "--preset", "tuned"]);
+            }
             command
                 .args(events.iter().flat_map(|events| ["--events".to_owned(), events.to_string()]));
             results.push((format!("{name}, tuned"), figures(lab, name, command).await?));

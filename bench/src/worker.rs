@@ -24,6 +24,8 @@ pub enum Program {
     Plain,
     /// It has the `ordered` handler too.
     Ordered,
+    /// It has processes too.
+    Processes,
     /// It has every cargo feature on, and records metrics.
     Everything,
     /// `outbox-worker`, with every cargo feature on.
@@ -35,6 +37,7 @@ impl Program {
         Ok(Command::new(std::env::current_exe()?.with_file_name(match self {
             Self::Plain => "outbox-bench",
             Self::Ordered => "ordered-worker",
+            Self::Processes => "process-worker",
             Self::Everything => "everything/outbox-bench",
             Self::Commands => "everything/standalone-worker",
         })))

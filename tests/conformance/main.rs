@@ -41,6 +41,11 @@ mod pattern_catalog;
 mod patterns;
 mod pausing;
 mod plain_insert;
+mod process_commands;
+mod process_kit;
+mod process_model;
+mod process_support;
+mod processes;
 mod publishing;
 mod raw_publishing;
 mod reaction_deploys;
@@ -123,6 +128,10 @@ fn main() -> std::process::ExitCode {
             patterns::CASES,
             pausing::CASES,
             plain_insert::CASES,
+            process_commands::CASES,
+            process_kit::CASES,
+            process_model::CASES,
+            processes::CASES,
             publishing::CASES,
             raw_publishing::CASES,
             reaction_deploys::CASES,

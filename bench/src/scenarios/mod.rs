@@ -9,6 +9,7 @@ mod migrate;
 mod neighbours;
 mod order;
 mod pages;
+mod process;
 mod publish;
 mod steady;
 mod tenants;
@@ -101,6 +102,10 @@ pub async fn run(
                 tenants::full_tenant(lab, setups, options.waiting, report).await?
             }
             Scenario::Tenants => tenants::drain(lab, setups, &options.events, report).await?,
+            Scenario::Process => process::measure(lab, setups, rivals, report).await?,
+            Scenario::OpenInstances => {
+                process::beside_open_instances(lab, setups, options.waiting, report).await?
+            }
             Scenario::Backlog => drain::backlog(lab, setups, report).await?,
             Scenario::Payloads => drain::payloads(lab, setups, report).await?,
             Scenario::Idle => idle::measure(lab, setups, report).await?,

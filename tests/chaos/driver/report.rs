@@ -54,6 +54,7 @@ impl Report {
         row("planned deaths", verdict.planned_deaths);
         row("debounced events superseded", verdict.superseded);
         row("duplicates within a key's life", verdict.duplicates);
+        row("instances of a process", verdict.instances);
         row("tx effects", self.effects);
         row("tx calls undone by a fault", verdict.undone_transactions);
         row("violations", verdict.violations.values().map(|cases| cases.count).sum());

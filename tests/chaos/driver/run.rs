@@ -19,6 +19,7 @@ use crate::crowd;
 use crate::faults::{self, Fault, Kind};
 use crate::finale;
 use crate::options::Plan;
+use crate::orders::publish_orders;
 use crate::publisher::{Published, Publisher};
 use crate::release::Release;
 use crate::report::{Report, Times};
@@ -56,9 +57,10 @@ pub async fn run(plan: &Plan, folder: &Path) -> Result<Report> {
     stage.recorder.enter("among the random faults");
     let play = async {
         let started = Instant::now();
-        let (publishing, (), (faulting, landed), upgrade, withdrawn) = tokio::try_join!(
+        let (publishing, (), (), (faulting, landed), upgrade, withdrawn) = tokio::try_join!(
             publish(plan, &mut publishers, &deploying),
             publish_windows(plan, &stage.publishers_url, random.fork()),
+            publish_orders(plan, &stage.publishers_url, random.fork()),
             inflict(plan, &schedule, &stage, &deploying),
             deploy,
             crowd::play(plan, &stage.direct_url, &mut of_crowd)

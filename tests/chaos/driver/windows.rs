@@ -2,25 +2,21 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use fastrand::Rng;
 use outbox_chaos::database::Connection;
 use outbox_chaos::on_either;
 use outbox_chaos::windows::{Alerted, Edited};
 use outbox_core::publish;
 use sqlx::{AssertSqlSafe, Connection as _, Executor};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::Instant;
 
 use crate::options::Plan;
+use crate::side_load;
 
 /// Pauses are up to twice this, so that commits fall on both sides of a burst's end.
 const QUIET: Duration = Duration::from_millis(150);
 const HOUR: Duration = Duration::from_secs(3600);
-const DEADLINE: Duration = Duration::from_secs(3);
-/// A run goes on until this many transactions have committed, so that it never proves nothing.
-const FEWEST_COMMITS: usize = 10;
-/// Far longer than any fault lasts.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 /// What one transaction does.
 struct Change {
@@ -31,42 +27,23 @@ struct Change {
     rolls_back: bool,
 }
 
-/// Publishes for as long as the plan lasts. The last release has neither feature.
 pub async fn publish_windows(plan: &Plan, url: &str, mut random: Rng) -> Result<()> {
-    let (started, mut answered) = (Instant::now(), Instant::now());
-    let (mut kept, mut commits, mut id) = (None, 0, 0);
-    while !plan.upgrade && (started.elapsed() < plan.duration || commits < FEWEST_COMMITS) {
-        sleep(QUIET.mul_f64(2.0 * random.f64())).await;
+    let (started, mut id, pauses) = (Instant::now(), 0, random.fork());
+    let change = async |connection: &mut Connection, rolls_back| {
         id += 3;
-        let (topic, rolls_back) = (random.i64(0..3), random.u8(..10) == 0);
-        let change = Change { id, document: id / 15, topic, rolls_back };
-        let attempt = async {
-            let mut connection = match kept.take() {
-                Some(connection) => connection,
-                None => Connection::open(url).await?,
-            };
-            write(&mut connection, &change, started).await.map(|()| connection)
-        };
-        match timeout(DEADLINE, attempt).await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(connection) => {
-                (kept, answered) = (Some(connection), Instant::now());
-                commits += usize::from(!rolls_back);
-            }
-            Err(error) => {
-                ensure!(answered.elapsed() < LONGEST_OUTAGE, "cannot debounce: {error:#}")
-            }
-        }
-    }
-    Ok(())
+        write(
+            connection,
+            &Change { id, document: id / 15, topic: random.i64(0..3), rolls_back },
+            started,
+        )
+        .await
+    };
+    side_load::run(plan, url, QUIET, pauses, change).await.context("cannot debounce")
 }
 
 async fn write(connection: &mut Connection, change: &Change, started: Instant) -> Result<()> {
     let &Change { id, document, topic, rolls_back } = change;
-    let begin = match connection {
-        // The timeout frees the lock when this connection falls silent.
-        Connection::Postgres(_) => "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'",
-        Connection::Sqlite(_) => "BEGIN IMMEDIATE",
-    };
+    let begin = side_load::begin(connection);
     let (edit, alert) = (Edited { document, id: id + 1 }, Alerted(id + 2));
     let life = if topic == 0 { HOUR } else { QUIET * 4 };
     on_either!(connection, link => {

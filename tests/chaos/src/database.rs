@@ -21,6 +21,8 @@ pub const TABLES: &str = "
     CREATE TABLE edits (id bigint NOT NULL, document bigint NOT NULL, is_draft bigint NOT NULL);
     CREATE TABLE alerts (id bigint NOT NULL, topic bigint NOT NULL, life_ms bigint NOT NULL,
                          is_written bigint NOT NULL, began_ms bigint NOT NULL, ended_ms bigint NOT NULL);
+    CREATE TABLE orders (id bigint NOT NULL, plan bigint NOT NULL);
+    CREATE TABLE order_effects (id bigint NOT NULL, effect text NOT NULL);
     CREATE TABLE bookings (id bigint NOT NULL);
     CREATE TABLE receipts (id bigint NOT NULL);";
 

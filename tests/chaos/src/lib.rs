@@ -4,6 +4,7 @@ pub mod checker;
 pub mod database;
 pub mod events;
 pub mod journal;
+pub mod orders;
 pub mod start_times;
 pub mod tenancy;
 pub mod windows;

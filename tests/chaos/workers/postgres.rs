@@ -2,6 +2,7 @@
 
 mod handlers;
 mod mixed;
+mod orders;
 mod reactions;
 mod tenants;
 mod windows;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
+use super::orders::Orders;
 use super::progress::Timeline;
 use super::windows::Windows;
 use crate::database::Connection;
@@ -132,6 +133,8 @@ pub struct Evidence {
     pub timeline: Timeline,
     /// The side load of debounces and dedupe keys, which the other fields leave out.
     pub windows: Windows,
+    /// The side load of a process, likewise.
+    pub orders: Orders,
 }
 
 impl Evidence {
@@ -155,7 +158,7 @@ impl Evidence {
             SELECT coalesce(last_error, '') FROM outbox_events WHERE status = 'dead'
             UNION ALL SELECT coalesce(error, '') FROM outbox_jobs WHERE state IN ('dead', 'missing')";
         let stored_events = database
-            .number("SELECT count(*) FROM outbox_events WHERE event_type NOT LIKE 'window.%'")
+            .number("SELECT count(*) FROM outbox_events WHERE event_type LIKE 'chaos.%'")
             .await?;
         Ok(Self {
             facts,
@@ -171,6 +174,7 @@ impl Evidence {
             withdrawn: HashSet::new(),
             timeline: Timeline::default(),
             windows: Windows::gather(database, journal).await?,
+            orders: Orders::gather(database).await?,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Compares what committed with what ran. It reads tables and a file, and calls no code of the outbox.
 
 mod evidence;
+mod orders;
 mod progress;
 mod reactions;
 mod tenants;
@@ -9,6 +10,7 @@ mod windows;
 use std::collections::{BTreeMap, HashMap};
 
 pub use evidence::{Evidence, Fact, Kind, backlog};
+pub use orders::Orders;
 pub use progress::{Due, MAX_IDLE_TICKS, Tick, Timeline};
 pub use reactions::REACTIONS;
 pub use tenants::{MAX_PASSED_BY, TenantFigures};
@@ -16,6 +18,7 @@ pub use windows::{Alert, Edit, Windows};
 
 use crate::events::Doomed;
 use crate::journal::{Entry, Handler, Step};
+use crate::orders::DECLINED;
 use crate::tenancy::Tenancy;
 
 const EXAMPLES: usize = 3;
@@ -53,12 +56,14 @@ pub enum Violation {
     DedupeLife,
     /// A job lost an attempt though its handler had not failed.
     AttemptSpent,
-    /// An event or a job is dead, other than those of the handler that always fails.
+    /// An event or a job is dead, other than those of the handlers that always fail.
     Dead,
     /// That handler's jobs are not all dead, each once and with its error.
     DeathCount,
     /// A job that died does not have its reaction's effect exactly once, or another job has one.
     ReactionCount,
+    /// An instance of a process has another outcome or other effects than its events dictate.
+    InstanceEnd,
     /// A healthy handler had work and finished none for long, with no fault to blame.
     Stalled,
     /// The backlog did not drain.
@@ -93,6 +98,8 @@ pub struct Verdict {
     pub superseded: usize,
     /// Events that a dedupe key with a life kept out.
     pub duplicates: usize,
+    /// Instances of the process that were checked.
+    pub instances: usize,
     /// The most ticks in a row that counted against a healthy handler, with which and when.
     pub longest_idle: (usize, Option<(Handler, &'static str)>),
     /// What the checks of tenants saw.
@@ -135,6 +142,7 @@ pub fn check(evidence: &Evidence) -> Verdict {
     }
     verdict.check_deaths(evidence);
     verdict.check_reactions(evidence);
+    verdict.check_orders(&evidence.orders);
     verdict.check_windows(&evidence.windows);
     for (state, count) in &evidence.backlog {
         verdict.flag(Violation::Stuck, || format!("{count} {state}"));
@@ -215,7 +223,10 @@ impl Verdict {
     fn check_deaths(&mut self, evidence: &Evidence) {
         let (planned, others): (Vec<_>, Vec<_>) =
             evidence.dead.iter().partition(|error| error.contains(Doomed::ERROR));
-        others.into_iter().for_each(|error| self.flag(Violation::Dead, || error.clone()));
+        others
+            .into_iter()
+            .filter(|&error| error != DECLINED)
+            .for_each(|error| self.flag(Violation::Dead, || error.clone()));
         let doomed = evidence.facts.iter().filter(|fact| fact.kind == Kind::Doomed).count();
         self.planned_deaths = planned.len();
         if planned.len() != doomed {

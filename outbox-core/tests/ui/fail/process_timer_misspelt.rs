@@ -1,0 +1,23 @@
+#[derive(serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+pub struct Placed {
+    pub order: i64,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Checkout;
+
+#[outbox_core::process("checkout")]
+impl Checkout {
+    #[start("order.placed", by = order)]
+    pub async fn placed(_: Placed) -> Self {
+        Self
+    }
+
+    #[on_timer("payment")]
+    pub async fn unpaid(&mut self, step: &mut outbox_core::Step) {
+        step.set_timer("paymnet", std::time::Duration::ZERO);
+    }
+}
+
+fn main() {}

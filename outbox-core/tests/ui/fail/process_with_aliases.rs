@@ -1,0 +1,18 @@
+#[derive(serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+pub struct Placed {
+    pub order: i64,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Checkout;
+
+#[outbox_core::process("checkout", aliases = ["cart"])]
+impl Checkout {
+    #[start("order.placed", by = order)]
+    pub async fn placed(_: Placed) -> Self {
+        Self
+    }
+}
+
+fn main() {}

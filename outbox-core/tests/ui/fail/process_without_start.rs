@@ -1,0 +1,16 @@
+#[derive(serde::Deserialize, outbox_core::DomainEvent)]
+#[domain_event("order.placed")]
+pub struct Placed {
+    pub order: i64,
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Checkout;
+
+#[outbox_core::process("checkout")]
+impl Checkout {
+    #[on("order.placed", by = order)]
+    pub async fn again(&mut self, _: Placed) {}
+}
+
+fn main() {}
