@@ -4,7 +4,7 @@ use outbox_core::{HandlerError, Step, process};
 use outbox_worker::testing::{TestOutbox, every_order};
 use serde::{Deserialize, Serialize};
 
-use crate::process_support::{Gate, Hinted, Noted, Opened, PROCESS, Scripted};
+use crate::process_support::{Begun, Gate, Hinted, Noted, PROCESS, Scripted};
 use crate::support::*;
 
 cases![
@@ -21,7 +21,7 @@ struct Forgetful {
 #[process("forgetful")]
 impl Forgetful {
     #[start("scripted.opened", by = id)]
-    async fn placed(_: Opened, step: &mut Step) -> Self {
+    async fn placed(_: Begun, step: &mut Step) -> Self {
         step.set_timer("reminder", Duration::from_secs(60));
         step.set_timer("payment", Duration::from_secs(900));
         Self { is_paid: false }
@@ -50,7 +50,7 @@ fn id() -> Option<String> {
 
 async fn every_order_finds_the_forgotten_late_payment(_: &Outbox) -> Result<()> {
     let tried = every_order(async || TestOutbox::in_memory().handlers(["forgetful"]).build().await)
-        .event(Opened { id: id(), script: String::new() })
+        .event(Begun { id: id(), script: String::new() })
         .event(Noted { id: id(), script: String::new() })
         .check(async |outbox| {
             let checkout = outbox.instance::<Forgetful>(7).await?.ok_or("it has not started")?;
@@ -87,7 +87,7 @@ async fn timers_fire_in_each_order_that_can_happen_and_many_orders_are_sampled(
                 .await
         };
         let mut orders = every_order(setup)
-            .event(Opened { id: id(), script: "set b 900".into() })
+            .event(Begun { id: id(), script: "set b 900".into() })
             .at_most(most)
             .seed(seed);
         orders = orders.action("a note", async |outbox| {

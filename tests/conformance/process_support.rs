@@ -24,7 +24,7 @@ macro_rules! events {
         }
     )+};
 }
-events! { Opened "scripted.opened", Noted "scripted.noted", Hinted "scripted.hinted", Asked "scripted.asked", }
+events! { Begun "scripted.opened", Noted "scripted.noted", Hinted "scripted.hinted", Asked "scripted.asked", }
 
 /// A step that says `gated` fails until this is set.
 pub type Gate = Shared<bool>;
@@ -38,7 +38,7 @@ pub struct Scripted {
 impl Scripted {
     #[start("scripted.opened", by = id)]
     async fn opened(
-        event: Opened,
+        event: Begun,
         step: &mut Step,
         gate: State<Gate>,
     ) -> Result<Self, HandlerError> {
@@ -102,7 +102,6 @@ impl Scripted {
                 ["stop", timer] => step.cancel_timer(timer),
                 ["finish"] => step.finish("done"),
                 ["gated"] if !*gate.lock() => return Err("the gate is shut".into()),
-                ["await"] => wait_until("the gate", async || Ok(*gate.lock())).await?,
                 ["grow"] => self.log.push("x".repeat(1 << 20)),
                 ["panic"] => panic!("broken"),
                 ["hang"] => std::future::pending().await,
@@ -152,7 +151,7 @@ pub async fn send(outbox: &Outbox, events: impl IntoIterator<Item = Sent<'_>>) -
     let mut tx = outbox.database().begin().await?;
     for Sent { kind, id, script, key, tenant } in events {
         let payload = json!({ "id": (id != "-").then_some(id), "script": script }).to_string();
-        let mut event = outbox_core::publish_raw(tx.open(), format!("scripted.{kind}"), payload);
+        let mut event = outbox_core::publish_raw(tx.open(), &format!("scripted.{kind}"), payload);
         if let Some(key) = key {
             event = event.key(key);
         }

@@ -113,15 +113,14 @@ async fn a_timer_fires_unless_it_is_moved_or_stopped_even_when_due(outbox: &Outb
     ];
     for (id, script) in cases {
         let start = Sent { tenant: Some("acme"), ..keyed("opened", id, "set a 0") };
-        send(outbox, [start, keyed("noted", id, "await"), keyed("noted", id, script)]).await?;
+        send(outbox, [start, keyed("noted", id, script)]).await?;
     }
-    *gate.lock() = true;
     drain(outbox, &gate).await?;
     for (id, script) in cases {
         let fired = (id == "fires").then_some("timer a of acme");
         assert_eq!(
             log(outbox, id).await?,
-            Vec::from_iter(["set a 0", "await", script].into_iter().chain(fired))
+            Vec::from_iter(["set a 0", script].into_iter().chain(fired))
         );
         let timers = instance(outbox, id).await?.context("no instance")?.timers().len();
         assert_eq!(timers, usize::from(id == "moved"), "{id}");
@@ -266,10 +265,10 @@ macro_rules! writer {
         impl $state {
             #[start("scripted.opened", by = id)]
             async fn opened(
-                event: Opened,
+                event: Begun,
                 tx: &mut Transaction<'_, $database>,
             ) -> Result<Self, HandlerError> {
-                let Opened { id, script } = event;
+                let Begun { id, script } = event;
                 let add = sqlx::query("INSERT INTO effects VALUES ($1)").bind(&id);
                 add.execute(&mut **tx).await?;
                 publish(tx, &Hinted { id, script: script.clone() }).await?;
@@ -350,7 +349,7 @@ impl From<Second> for Third {
 #[process("versioned", version = 4, upgrade_from = [First, Second])]
 impl Third {
     #[start("scripted.opened", by = id)]
-    async fn opened(_: Opened) -> Self {
+    async fn opened(_: Begun) -> Self {
         Self(Vec::new())
     }
 

@@ -17,9 +17,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn publish_orders(plan: &Plan, url: &str, random: Rng) -> Result<()> {
     let mut order = 0;
-    let place = async |connection: &mut Connection, rolls_back| {
+    let place = |mut connection, rolls_back| {
         order += 1;
-        write(connection, order, rolls_back).await
+        async move { write(&mut connection, order, rolls_back).await.map(|()| connection) }
     };
     // There every step takes the one write lock.
     let pause = if plan.setup == Setup::Sqlite { PAUSE * 4 } else { PAUSE };
@@ -34,7 +34,7 @@ async fn write(connection: &mut Connection, order: usize, rolls_back: bool) -> R
         for &event in PLANS[place].events {
             let (kind, amount) = event.parse::<u8>().map_or((event, 0), |amount| ("paid", amount));
             let payload = format!(r#"{{"order":{order},"amount":{amount}}}"#);
-            let event = publish_raw(&mut tx, format!("sale.{kind}"), payload).tenant(["", "shop"][order / 6 % 2]);
+            let event = publish_raw(&mut tx, &format!("sale.{kind}"), payload).tenant(["", "shop"][order / 6 % 2]);
             if PLANS[place].is_keyed { event.key(format!("order {order}")).await? } else { event.await? };
         }
         if rolls_back { tx.rollback().await? } else { tx.commit().await? }

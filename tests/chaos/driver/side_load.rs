@@ -17,12 +17,12 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 /// Writes for as long as the plan lasts, with pauses of `pause` on average. `write` is told whether to
 /// roll back. The last release has none of these features, so an upgrade run leaves them out.
-pub async fn run(
+pub async fn run<Written: Future<Output = Result<Connection>>>(
     plan: &Plan,
     url: &str,
     pause: Duration,
     mut random: Rng,
-    mut write: impl AsyncFnMut(&mut Connection, bool) -> Result<()>,
+    mut write: impl FnMut(Connection, bool) -> Written,
 ) -> Result<()> {
     let (started, mut answered) = (Instant::now(), Instant::now());
     let (mut kept, mut commits) = (None, 0);
@@ -30,11 +30,11 @@ pub async fn run(
         sleep(pause.mul_f64(2.0 * random.f64())).await;
         let rolls_back = random.u8(..10) == 0;
         let attempt = async {
-            let mut connection = match kept.take() {
+            let connection = match kept.take() {
                 Some(connection) => connection,
                 None => Connection::open(url).await?,
             };
-            write(&mut connection, rolls_back).await.map(|()| connection)
+            write(connection, rolls_back).await
         };
         match timeout(DEADLINE, attempt).await.unwrap_or_else(|late| Err(late.into())) {
             Ok(connection) => {

@@ -29,14 +29,10 @@ struct Change {
 
 pub async fn publish_windows(plan: &Plan, url: &str, mut random: Rng) -> Result<()> {
     let (started, mut id, pauses) = (Instant::now(), 0, random.fork());
-    let change = async |connection: &mut Connection, rolls_back| {
+    let change = |mut connection, rolls_back| {
         id += 3;
-        write(
-            connection,
-            &Change { id, document: id / 15, topic: random.i64(0..3), rolls_back },
-            started,
-        )
-        .await
+        let change = Change { id, document: id / 15, topic: random.i64(0..3), rolls_back };
+        async move { write(&mut connection, &change, started).await.map(|()| connection) }
     };
     side_load::run(plan, url, QUIET, pauses, change).await.context("cannot debounce")
 }
