@@ -110,7 +110,7 @@ async fn timers_fire_in_each_order_that_can_happen_and_many_orders_are_sampled(
         explore(0, 4, 0).await?,
         (
             true,
-            [both, "set a 60, timer b", "timer b, late set a 60", both].map(String::from).into()
+            ["set a 60, timer b", both, "timer b, late set a 60", both].map(String::from).into()
         )
     );
 

@@ -17,6 +17,7 @@ const SECOND_LOOKS_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 struct Waiting {
+    place: i64,
     event_id: i64,
     subscription_id: i64,
     chunk: i64,
@@ -27,20 +28,29 @@ impl InstanceTx<'_> {
         if !instance.has_line {
             return Ok(Standing::default());
         }
-        let own = (self.job.event, self.job.subscription);
+        #[derive(Deserialize)]
+        struct Own {
+            place: i64,
+        }
+        let (event, subscription) = (self.job.event, self.job.subscription);
         let place = "SELECT place FROM outbox_instance_events
                      WHERE event_id = $1 AND subscription_id = $2 AND place IS NOT NULL";
-        let is_in_line = !self.run(place, values![own.0, own.1], Plan::Fresh).await?.is_empty();
+        let own: Option<Own> =
+            self.fetch(place, values![event, subscription], Plan::Fresh).await?.pop();
+        // Places are compared, since on SQLite a job's transaction begins by finishing it, which hides it here.
         let first = self.first_two(instance).await?.into_iter().next();
-        let is_behind = first.is_some_and(|first| (first.event_id, first.subscription_id) != own);
-        Ok(Standing { is_in_line, is_behind })
+        let is_behind = first.is_some_and(|first| {
+            let first = (first.place, first.event_id, first.subscription_id);
+            own.as_ref().is_none_or(|own| first < (own.place, event, subscription))
+        });
+        Ok(Standing { is_in_line: own.is_some(), is_behind })
     }
 
     /// A dead job holds the line of an open instance, as it would its key. It holds up no late event.
     async fn first_two(&mut self, instance: &Instance) -> Result<Vec<Waiting>> {
-        let first = "SELECT event_id, subscription_id, chunk FROM outbox_instance_jobs
+        let first = "SELECT place, event_id, subscription_id, chunk FROM outbox_instance_jobs
                      WHERE process = $1 AND instance_id = $2 AND place IS NOT NULL AND ($3 OR state || '' <> 'dead')
-                     ORDER BY place, event_id LIMIT 2";
+                     ORDER BY place, event_id, subscription_id LIMIT 2";
         let is_open = instance.status == InstanceStatus::Open;
         self.fetch(
             first,
