@@ -41,6 +41,7 @@ mod pattern_catalog;
 mod patterns;
 mod pausing;
 mod plain_insert;
+mod process_catalog;
 mod process_commands;
 mod process_kit;
 mod process_model;
@@ -128,6 +129,7 @@ fn main() -> std::process::ExitCode {
             patterns::CASES,
             pausing::CASES,
             plain_insert::CASES,
+            process_catalog::CASES,
             process_commands::CASES,
             process_kit::CASES,
             process_model::CASES,

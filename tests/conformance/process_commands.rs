@@ -123,10 +123,10 @@ async fn the_dashboard_finds_shows_and_cancels(outbox: &Outbox) -> Result<()> {
     assert_eq!(site.get("instance?process=scripted&id=%00").await?.status, 404);
 
     let cancel = "cancel?process=scripted&id=7";
+    assert_eq!(site.with("sec-fetch-site", "cross-site").post(cancel, &[]).await?.status, 403);
     let [site, read_only] =
         [site, read_only].map(|site| site.with("sec-fetch-site", "same-origin"));
     assert_eq!(read_only.post(cancel, &[]).await?.status, 403);
-    assert_eq!(site.with("sec-fetch-site", "cross-site").post(cancel, &[]).await?.status, 403);
     assert_eq!(site.post("cancel?process=scripted&id=done", &[]).await?.status, 409);
     assert_eq!(site.post(cancel, &[]).await?.status, 303);
     drain(outbox, &gate).await?;

@@ -4,6 +4,7 @@ mod held_handlers;
 mod migration;
 mod old_commands;
 mod patterns;
+mod processes;
 mod protocols;
 mod publishers;
 mod reactions;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
             old_commands::CASES,
             protocols::CASES,
             patterns::CASES,
+            processes::CASES,
             held_handlers::CASES,
             windows::CASES,
         ],
