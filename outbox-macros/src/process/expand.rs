@@ -224,10 +224,10 @@ fn call(process: &Process<'_>, step: &Step<'_>) -> TokenStream {
     };
     let (at_result, at_name) = (private.at(start), private.at(name.span()));
     let finish = Ident::new("finish", Span::mixed_site());
-    let (conversion, body) = if step.options.kind == Kind::Start {
-        let mut conversion = quote_spanned!(start=> #at_result::StartOutput::<#ty>::);
+    let (conversion, output, body) = if step.options.kind == Kind::Start {
+        let mut conversion = quote_spanned!(start=> #at_result::StartOutput::);
         conversion.extend(quote_spanned!(end=> into_state));
-        (conversion, quote!(let #state = #finish(<#ty>::#name(#arguments).await)?;))
+        (conversion, quote!(#ty), quote!(let #state = #finish(<#ty>::#name(#arguments).await)?;))
     } else {
         let mut conversion = quote_spanned!(start=> #at_result::Output::);
         conversion.extend(quote_spanned!(end=> into_result));
@@ -236,7 +236,7 @@ fn call(process: &Process<'_>, step: &Step<'_>) -> TokenStream {
             #[allow(clippy::unnecessary_mut_passed)]
             #finish(<#ty>::#name(&mut #state, #arguments).await)?;
         };
-        (conversion, body)
+        (conversion, quote!(()), body)
     };
     let future = quote_spanned! {name.span()=>
         #at_name::boxed(async move { #body #slot.write(&#state) }, ::core::convert::identity)
@@ -244,7 +244,7 @@ fn call(process: &Process<'_>, step: &Step<'_>) -> TokenStream {
     quote! {
         |mut #invocation| {
             let #slot = #private::StateSlot::of(&mut #invocation)?;
-            let #finish: fn(_) -> _ = #conversion;
+            let #finish: fn(_) -> ::core::result::Result<#output, _> = #conversion;
             #bindings
             ::core::result::Result::Ok(#future)
         }

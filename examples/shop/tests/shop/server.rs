@@ -59,11 +59,11 @@ fn login(password: &str) -> HeaderMap {
 async fn it_refuses_bad_requests_and_sells_a_mug() {
     let world = World::start().await.unwrap();
     let server = Server::start(&world);
-    for path in ["/outbox/", "/orders/1"] {
+    for path in ["/outbox/overview", "/orders/1"] {
         assert_eq!(server.status("GET", path, HeaderMap::new(), "").await, 401);
         assert_eq!(server.status("GET", path, login("wrong"), "").await, 401);
     }
-    assert_eq!(server.status("GET", "/outbox/", login(PASSWORD), "").await, 200);
+    assert_eq!(server.status("GET", "/outbox/overview", login(PASSWORD), "").await, 200);
 
     let mug = r#"{"cents": 1200, "available": 1, "hold_seconds": 900}"#;
     assert_eq!(server.status("PUT", "/products/nobody/mug", login(PASSWORD), mug).await, 404);

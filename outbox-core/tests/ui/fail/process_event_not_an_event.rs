@@ -10,9 +10,13 @@ pub struct Checkout;
 #[outbox_core::process("checkout")]
 impl Checkout {
     #[start("order.placed", by = order)]
-    pub async fn placed(_: String) -> Self {
+    pub async fn placed(_: Order) -> Self {
         Self
     }
 }
 
 fn main() {}
+
+pub struct Order {
+    pub order: i64,
+}
