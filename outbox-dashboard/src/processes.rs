@@ -177,12 +177,12 @@ fn under_way(details: &InstanceDetails, read_only: bool) -> Markup {
         @if !details.pending().is_empty() {
             h2 { "Events that are not done" }
             (table("Events that are not done", &["Event", "State", "Last error"], html! { @for job in details.pending() { tr {
-                th scope="row" { a href=(event_link(job.event_id())) { (job.event_type()) } }
+                th scope="row" { a href=(event_link(job.event_id())) { (job.name()) } }
                 td {
                     div.beside {
                         (badge(job.state()))
                         @if job.state() == "dead" && !read_only {
-                            (buttons(&Choice { job: Some(job.job_id().to_owned()), ..Choice::default() }, job.event_type()))
+                            (buttons(&Choice { job: Some(job.job_id().to_owned()), ..Choice::default() }, job.name()))
                         }
                     }
                     @if let Some(due) = job.due_at() { small { "until " (time(due)) } }

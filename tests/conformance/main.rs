@@ -46,6 +46,7 @@ mod process_commands;
 mod process_kit;
 mod process_model;
 mod process_support;
+mod process_trouble;
 mod processes;
 mod publishing;
 mod raw_publishing;
@@ -133,6 +134,7 @@ fn main() -> std::process::ExitCode {
             process_commands::CASES,
             process_kit::CASES,
             process_model::CASES,
+            process_trouble::CASES,
             processes::CASES,
             publishing::CASES,
             raw_publishing::CASES,

@@ -31,6 +31,7 @@ async fn the_check_fails_what_would_strand_an_instance(outbox: &Outbox) -> Resul
         ("name", json!("tags"), 3, "process tags is gone"),
         ("steps/1/trigger", json!("fixture.basic"), 3, r#"lost its step `on("fixture.basic")`"#),
         ("steps/2/trigger", json!("remind"), 3, r#"lost its step `on_timer("remind")`"#),
+        ("steps/1/kind", json!("on_late"), 3, "for as long as its event can come late"),
         ("version", json!(3), 3, "went back from version 3 to 2"),
         ("oldest_version", json!(0), 3, "no longer reads state of version 0"),
     ] {

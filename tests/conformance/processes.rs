@@ -412,6 +412,8 @@ async fn erasure_and_retention_reach_instances(outbox: &Outbox) -> Result<()> {
             keyed("opened", "finished", "finish"),
             keyed("noted", "early", ""),
             keyed("noted", "erased early", ""),
+            Sent { key: Some("erased early"), ..keyed("noted", "early", "") },
+            Sent { tenant: Some("gone"), ..keyless("noted", "early of a tenant", "") },
         ],
     )
     .await?;
@@ -424,11 +426,7 @@ async fn erasure_and_retention_reach_instances(outbox: &Outbox) -> Result<()> {
     admin(outbox).erase("open").tenant("another").await?;
     assert_eq!(database.count("outbox_events WHERE status = 'pending'").await?, 1);
 
-    let ids = async || {
-        database
-            .texts("SELECT id FROM outbox_instances WHERE id <> 'erased early' ORDER BY id")
-            .await
-    };
+    let ids = async || database.texts("SELECT id FROM outbox_instances ORDER BY id").await;
     assert_eq!(ids().await?, ["early", "finished", "open"]);
     let running = Running::start(worker(outbox, &gate).retention(Duration::from_millis(1))).await?;
     wait_until("the pruner", async || Ok(database.count("outbox_instances").await? == 2)).await?;

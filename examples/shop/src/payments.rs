@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use axum::http::{Request, StatusCode};
-use outbox_core::{Context, HandlerError, HandlerResult, State, on_domain_event, publish_raw};
+use outbox_core::{
+    Context, Death, HandlerError, HandlerResult, State, on_dead, on_domain_event, publish_raw,
+};
 use serde_json::{Value, json};
 
 use crate::client;
@@ -19,6 +21,12 @@ async fn charge(
 ) -> HandlerResult {
     let charge = json!({ "order": event.order, "cents": event.cents, "card": event.card });
     call(&config, "charges", context.job_id(), charge).await
+}
+
+/// The checkout gives a dead charge's stock back, so nobody should be able to retry that charge.
+#[on_dead("payments.charge", id = "payments.drop_charge", discard)]
+async fn drop_charge(event: ChargeRequested, death: Death) {
+    tracing::info!(event.order, cause = death.error(), "a charge has failed for good");
 }
 
 /// The money is owed, so this tries for days. The payment is the key, so none is refunded twice.

@@ -109,7 +109,7 @@ impl Executor {
                     if before == InstanceStatus::Waiting { process.early } else { LINE_WAIT };
                 tx.take_back(call.policy.timeout).await.map_err(interruption)?;
                 tx.join_line(wait, call.replay).await.map_err(interruption)?;
-                instance.has_line = true;
+                instance.make_wait(event);
             }
             Action::Take(HistoryKind::Timer, None) => {
                 return Err(Outcome::Failed(format!(

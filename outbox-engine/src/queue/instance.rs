@@ -111,6 +111,19 @@ impl Instance {
         Ok(self.change_timers(&asked))
     }
 
+    /// Notes an event that joins the line. Until the start, the instance has the key and the tenant
+    /// that all such events share, so that it is erased with them.
+    pub fn make_wait(&mut self, event: &StoredEvent) {
+        let is_first = !std::mem::replace(&mut self.has_line, true);
+        if self.status == InstanceStatus::Waiting {
+            self.ordering_key = event
+                .ordering_key
+                .clone()
+                .filter(|_| is_first || self.ordering_key == event.ordering_key);
+            self.tenant = event.tenant.clone().filter(|_| is_first || self.tenant == event.tenant);
+        }
+    }
+
     fn change_timers(&mut self, asked: &Step) -> TimerWork {
         let mut work = TimerWork::default();
         if self.status != InstanceStatus::Open {

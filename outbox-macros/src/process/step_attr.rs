@@ -112,6 +112,12 @@ impl StepOptions {
                     key.span(),
                     "a timer has only its name: remove this option",
                 ));
+            } else if key == "discard" && kind == Kind::Dead {
+                return Err(Error::new(
+                    key.span(),
+                    "a step sees only the dead jobs of its instances: put `discard` on an \
+                     `#[on_dead]` function beside the process, which may be empty",
+                ));
             } else if !known.iter().any(|known| key == known) {
                 return Err(option::unknown(key, known));
             } else if key == "by" {

@@ -54,12 +54,18 @@ impl Process {
         };
         let is_dropped =
             |step: &&Step| !new.steps.iter().any(|other| other.attribute() == step.attribute());
-        let dropped = self.steps.iter().filter(is_dropped).map(|step| Break {
-            problem: format!(
-                "process {name} has lost its step {}, which open instances may need",
-                step.attribute()
-            ),
-            remedy: format!("keep the step, even if it does nothing, {until_done}"),
+        let dropped = self.steps.iter().filter(is_dropped).map(|step| {
+            let (needed_by, until) = match step.kind == StepKind::Late.attribute() {
+                true => ("instances that have ended", "for as long as its event can come late"),
+                false => ("open instances", until_done.as_str()),
+            };
+            let step = step.attribute();
+            Break {
+                problem: format!(
+                    "process {name} has lost its step {step}, which {needed_by} may need"
+                ),
+                remedy: format!("keep the step {until}"),
+            }
         });
         let mut breaks = Vec::from_iter(dropped);
         if new.version < *version {

@@ -192,7 +192,7 @@ fn describe(details: &InstanceDetails) -> String {
     let pending = details.pending().iter().map(|job| {
         let until = job.due_at().map(|time| format!(" until {}", timestamp(time)));
         let state = job.state().to_owned() + &until.unwrap_or_default();
-        [job.event_type(), &state, job.job_id(), job.error().unwrap_or_default()].map(str::to_owned)
+        [job.name(), &state, job.job_id(), job.error().unwrap_or_default()].map(str::to_owned)
     });
     let history = details.history().iter().map(|entry| {
         let (number, at, step) =

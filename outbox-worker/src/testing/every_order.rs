@@ -5,12 +5,13 @@ use std::fmt;
 use std::pin::Pin;
 use std::rc::Rc;
 
-use outbox_core::{Database, DomainEvent, HandlerError};
+use outbox_core::{Database, DomainEvent, HandlerError, Process};
 use outbox_engine::worker_api::{PendingTimer, catch_panic};
 use serde::Serialize;
 
 use super::TestOutbox;
 use super::orders::Orders;
+use crate::admin::InstanceStatus;
 use crate::{Error, ErrorKind};
 
 const DEFAULT_MAX_ORDERS: usize = 200;
@@ -64,7 +65,13 @@ where
     DB: Database,
     Setup: AsyncFn() -> Result<TestOutbox<DB>, E>,
 {
-    EveryOrder { setup, arrivals: Vec::new(), max_orders: DEFAULT_MAX_ORDERS, seed: 0 }
+    EveryOrder {
+        setup,
+        arrivals: Vec::new(),
+        max_orders: DEFAULT_MAX_ORDERS,
+        seed: 0,
+        allows_failures: false,
+    }
 }
 
 /// The events of a test, until it is [checked](Self::check). Made by [`every_order`].
@@ -74,6 +81,7 @@ pub struct EveryOrder<DB: Database, Setup> {
     arrivals: Vec<(String, Deliver<DB>)>,
     max_orders: usize,
     seed: u64,
+    allows_failures: bool,
 }
 
 /// How much an [`EveryOrder`] has tried.
@@ -111,7 +119,19 @@ impl<DB: Database, Setup> EveryOrder<DB, Setup> {
         self
     }
 
-    /// Adds anything else that happens once in each order, such as a webhook or a cancellation.
+    /// Adds an operator who cancels this instance, if it is open by then.
+    pub fn cancellation<P: Process>(self, id: impl fmt::Display) -> Self {
+        let id = id.to_string();
+        self.action(format!("cancel {} {id}", P::NAME), async move |outbox| {
+            let instance = outbox.instance::<P>(&id).await?;
+            if instance.is_some_and(|instance| instance.status() == InstanceStatus::Open) {
+                outbox.cancel_instance::<P>(&id).await?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Adds anything else that happens once in each order, such as a webhook.
     pub fn action(
         mut self,
         label: impl Into<String>,
@@ -124,6 +144,12 @@ impl<DB: Database, Setup> EveryOrder<DB, Setup> {
         });
         self.arrivals.push((label.into(), deliver));
         self
+    }
+
+    /// Leaves it to the assertion to judge a job that fails, as an `on_dead` step needs one to. The clock
+    /// stands still, so a job dies only if its error is unrecoverable, or its attempts need no wait.
+    pub fn allowing_failures(self) -> Self {
+        Self { allows_failures: true, ..self }
     }
 
     /// With more orders than this, it tries this many at random. 200 by default.
@@ -211,7 +237,11 @@ impl<DB: Database, Setup> EveryOrder<DB, Setup> {
             };
             let ran = async {
                 made?;
-                Ok::<_, HandlerError>(outbox.run_until_idle().await?)
+                match self.allows_failures {
+                    true => drop(outbox.run_allowing_failures().await?),
+                    false => outbox.run_until_idle().await?,
+                }
+                Ok::<_, HandlerError>(())
             };
             if let Err(error) = ran.await {
                 return Ok((moves, Some(error.to_string())));

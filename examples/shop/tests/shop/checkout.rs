@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use outbox_core::HandlerResult;
-use outbox_worker::admin::InstanceStatus;
 use outbox_worker::testing::{TestOutbox, every_order};
 use shop::checkout::Checkout;
 use shop::events::{OrderClosed, PaymentSettled, RefundRequested};
@@ -31,21 +30,13 @@ async fn assert_balanced(outbox: &Outbox, paid: i64) -> HandlerResult {
     Ok(())
 }
 
-async fn cancel_if_open(outbox: &Outbox) -> HandlerResult {
-    let checkout = outbox.instance::<Checkout>(ORDER).await?;
-    if checkout.is_some_and(|checkout| checkout.status() == InstanceStatus::Open) {
-        outbox.cancel_instance::<Checkout>(ORDER).await?;
-    }
-    Ok(())
-}
-
 #[tokio::test]
 async fn a_repeated_webhook_a_cancellation_and_the_timer_in_every_order() {
     let tried = every_order(checkout_alone)
         .action("the order", async |outbox| Ok(place(outbox, 2, "visa").await?))
         .action("the webhook", async |outbox| Ok(settle(outbox, "pay_1", TOTAL).await?))
         .action("the webhook again", async |outbox| Ok(settle(outbox, "pay_1", TOTAL).await?))
-        .action("a cancellation", cancel_if_open)
+        .cancellation::<Checkout>(ORDER)
         .check(async |outbox| assert_balanced(outbox, TOTAL).await)
         .await
         .unwrap();
@@ -103,4 +94,19 @@ async fn a_dead_charge_frees_the_stock_and_its_payment_is_refunded() -> HandlerR
     let paths: Vec<_> = world.provider.calls().into_iter().map(|call| call.path).collect();
     assert_eq!(paths, ["/charges", "/refunds"]);
     assert_balanced(&outbox, TOTAL).await
+}
+
+#[tokio::test]
+async fn a_declined_card_and_a_payment_in_every_order() {
+    let world = World::start().await.unwrap();
+    let config = world.config().unwrap();
+    let tried =
+        every_order(async || kit::open(TestOutbox::in_memory().state(config.clone())).await)
+            .action("the order", async |outbox| Ok(place(outbox, 2, "stolen").await?))
+            .action("the webhook", async |outbox| Ok(settle(outbox, "pay_1", TOTAL).await?))
+            .allowing_failures()
+            .check(async |outbox| assert_balanced(outbox, TOTAL).await)
+            .await
+            .unwrap();
+    assert_eq!(tried.count(), 2);
 }

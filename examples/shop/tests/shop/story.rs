@@ -43,6 +43,10 @@ fn play_and_look(url: &str) {
     assert_eq!(checkout["outcome"], "paid");
     assert_eq!(checkout["state"]["paid_by"], "pay_1");
 
+    let dead =
+        printed(command(WORKER).args(["dead", "list", "--json"]).env("DATABASE_URL", url), 0);
+    assert!(!dead.contains("payments.charge"), "{dead}");
+
     // A second play would find its order numbers taken.
     assert_eq!(printed(command(SHOP).args(["story", url]), 1), "");
 }

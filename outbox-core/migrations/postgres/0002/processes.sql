@@ -16,7 +16,7 @@ CREATE TABLE outbox_instances (
     version      bigint NOT NULL DEFAULT 0,
     -- Whether events may be in its line, in `outbox_instance_events`.
     has_line     boolean NOT NULL DEFAULT false,
-    -- These three are of the event that started it.
+    -- These three are of the event that started it. Before that, the last two are what its early events share.
     start_event  bigint,
     ordering_key text,
     tenant       text,

@@ -140,6 +140,7 @@ pub(super) async fn apply(tx: &mut Tx<'_>, action: DeadAction, chunks: &[Chunk])
                 SELECT member.value, subscription_id FROM outbox_jobs j, {each:j.events} AS member
                 WHERE j.id IN (SELECT value FROM {each:$1}) ON CONFLICT DO NOTHING";
     tx.execute(note, values![ids.as_slice()]).await?;
+    super::instance_timers::forget_timers(tx, &ids).await?;
     let delete = "DELETE FROM outbox_jobs WHERE id IN (SELECT value FROM {each:$1})";
     tx.execute(delete, values![ids.as_slice()]).await?;
     let keys = chunks

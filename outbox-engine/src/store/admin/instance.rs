@@ -87,9 +87,10 @@ record! {
         job_id: String => &str,
         /// The id of its event.
         event_id: String => &str,
-        /// The type of its event.
-        event_type: String => &str,
-        /// `early`, `waiting` behind another, `retrying` or `dead`; or else the job's own state, such as `running`.
+        /// The type of its event, or `timer NAME`, or `cancel`.
+        name: String => &str,
+        /// `early`, `waiting` behind another, `retrying`, `dead`, `behind its key`, `needs a newer worker`
+        /// or `running`.
         state: String => &str,
         /// When it runs at the latest, or for an early one when it gives up.
         due_at: Option<Moment> => Option<SystemTime>,
@@ -136,13 +137,13 @@ impl AdminStore {
     /// An id whose start has failed has no row, and shows as waiting.
     pub async fn instance(&self, process: &str, id: &str) -> Result<Option<InstanceDetails>> {
         let read = "
-            WITH jobs AS (SELECT state FROM outbox_instance_jobs WHERE process = $1 AND instance_id = $2)
+            WITH jobs AS (SELECT state, due_at FROM outbox_instance_jobs WHERE process = $1 AND instance_id = $2)
             SELECT $1 AS process, $2 AS id, coalesce(status, 'waiting') AS status, outcome, tenant, ordering_key,
-                   coalesce(status_since, {now}) AS status_since, coalesce(updated_at, {now}) AS updated_at,
+                   coalesce(status_since, first_due) AS status_since, coalesce(updated_at, first_due) AS updated_at,
                    coalesce(version, 0) AS version, coalesce(state, '') AS state, coalesce(timers, '{}') AS timers,
                    coalesce(history, '[]') AS history, EXISTS (SELECT 1 FROM jobs WHERE state = 'dead') AS stuck,
                    (SELECT coalesce(max(steps), '[]') FROM outbox_subscriptions WHERE process = $1) AS steps
-            FROM (SELECT 1) AS one LEFT JOIN outbox_instances ON process = $1 AND id = $2
+            FROM (SELECT min(due_at) AS first_due FROM jobs) AS one LEFT JOIN outbox_instances ON process = $1 AND id = $2
             WHERE id IS NOT NULL OR EXISTS (SELECT 1 FROM jobs)";
         let mut tx = self.sql.begin(Access::Snapshot).await?;
         let Some(stored) = tx.fetch::<Stored>(read, values![process, id]).await?.pop() else {
@@ -228,24 +229,47 @@ async fn read_pending(tx: &mut Tx<'_>, instance: &InstanceSummary) -> Result<Vec
         nonce: i64,
         job_name: String,
         event_type: String,
+        signal: Option<String>,
         state: String,
         due_at: Option<Moment>,
         error: Option<String>,
     }
+    // What is behind the key of a failed job has not been read yet, and is most likely for the same instance.
     let pending = "
-        SELECT event_id, nonce, job_name, CAST(event_type AS text) AS event_type, j.error,
-               CASE WHEN state <> 'ready' THEN state WHEN j.attempts > 0 THEN 'retrying'
-                    WHEN $3 AND place IS NOT NULL THEN 'early' ELSE 'waiting' END AS state,
-               CASE WHEN state = 'ready' THEN due_at END AS due_at
-        FROM outbox_instance_jobs j
-        JOIN outbox_events e ON e.id = event_id JOIN outbox_subscriptions s ON s.id = subscription_id
-        WHERE j.process = $1 AND instance_id = $2 ORDER BY coalesce(place, 0), event_id LIMIT $4";
+        WITH own AS (SELECT * FROM outbox_instance_jobs WHERE process = $1 AND instance_id = $2),
+        found AS (
+            SELECT 0 AS part, coalesce(place, 0) AS place, event_id, subscription_id, error,
+                   CASE WHEN state = 'parked' THEN 'needs a newer worker' WHEN state = 'blocked' THEN 'behind its key'
+                        WHEN state <> 'ready' THEN state WHEN attempts > 0 THEN 'retrying'
+                        WHEN $3 AND place IS NOT NULL THEN 'early' ELSE 'waiting' END AS state,
+                   CASE WHEN state = 'ready' THEN due_at END AS due_at
+            FROM own
+            UNION ALL
+            SELECT 1, behind.id, member.value, behind.subscription_id, NULL, 'behind its key', NULL
+            FROM (SELECT DISTINCT behind.id, behind.subscription_id, behind.events
+                  FROM own CROSS JOIN outbox_jobs failed CROSS JOIN outbox_jobs behind
+                  WHERE failed.id = own.chunk AND behind.ordering_key = failed.ordering_key
+                    AND behind.subscription_id + 0 = failed.subscription_id AND behind.state || '' = 'blocked'
+                    AND behind.id NOT IN (SELECT chunk FROM own)
+                  ORDER BY behind.id LIMIT $4) AS behind
+            CROSS JOIN {each:behind.events} AS member
+            ORDER BY 1, 2, 3 LIMIT $4)
+        SELECT event_id, nonce, job_name, CAST(event_type AS text) AS event_type, found.error, state, due_at,
+               CASE WHEN event_type = $5 || $1 THEN payload END AS signal
+        FROM found JOIN outbox_events e ON e.id = event_id JOIN outbox_subscriptions s ON s.id = subscription_id
+        ORDER BY part, place, event_id";
     let is_waiting = instance.status == InstanceStatus::Waiting;
-    let values = values![instance.process(), instance.id(), is_waiting, MAX_PENDING_LISTED];
-    let shown = |Row { event_id, nonce, job_name, event_type, state, due_at, error }| {
+    let values =
+        values![instance.process(), instance.id(), is_waiting, MAX_PENDING_LISTED, SIGNAL_PREFIX];
+    let shown = |Row { event_id, nonce, job_name, event_type, signal, state, due_at, error }| {
         let event = EventId { row: event_id, nonce };
         let job_id = JobId { event, handler: job_name }.to_string();
-        PendingStep { job_id, event_id: event.to_string(), event_type, state, due_at, error }
+        let name = match signal.as_deref().map(serde_json::from_str) {
+            Some(Ok(Signal { timer: Some(timer), .. })) => format!("timer {timer}"),
+            Some(Ok(Signal { timer: None, .. })) => "cancel".into(),
+            Some(Err(_)) | None => event_type,
+        };
+        PendingStep { job_id, event_id: event.to_string(), name, state, due_at, error }
     };
     Ok(tx.fetch(pending, values).await?.into_iter().map(shown).collect())
 }

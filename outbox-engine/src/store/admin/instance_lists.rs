@@ -51,6 +51,7 @@ macro_rules! with_jobs {
     ($condition:literal) => {
         concat!(
             "(SELECT j.process, instance_id AS id, coalesce(status, 'waiting') AS status, outcome, tenant,
+                     own.id IS NULL AS has_no_row,
                      coalesce(status_since, first_due) AS status_since, coalesce(updated_at, first_due) AS updated_at
               FROM (SELECT process, instance_id, min(due_at) AS first_due FROM outbox_instance_jobs
                     WHERE process = $1 AND ", $condition, " GROUP BY process, instance_id) AS j
@@ -79,6 +80,10 @@ impl AdminStore {
             (None, Some(_)) => newest!("outbox_instances", "id = $4"),
             (None, None) => newest!("outbox_instances", "status <> ''"),
         };
+        let failed_starts = match id {
+            Some(_) => newest!(with_jobs!("instance_id = $4"), "has_no_row"),
+            None => newest!(with_jobs!("place IS NULL"), "has_no_row"),
+        };
         let idle_for = if *trouble == Some(Trouble::Idle) { millis(IDLE_AFTER) } else { 0 };
         let [limit, offset] = page.limit_and_offset();
         let (mut tx, mut found) = (self.sql.begin(Access::Snapshot).await?, Vec::new());
@@ -94,12 +99,8 @@ impl AdminStore {
                     idle_for
                 ];
                 found.extend(tx.fetch::<InstanceSummary>(list, values).await?);
-                if let (InstanceStatus::Waiting, None, Some(_)) = (status, trouble, id) {
-                    let unstarted = newest!(with_jobs!("instance_id = $4"), "TRUE");
-                    let is_listed = found.last().is_some_and(|last| last.process == *process);
-                    found.extend(
-                        tx.fetch(unstarted, values).await?.into_iter().filter(|_| !is_listed),
-                    );
+                if status == InstanceStatus::Waiting && trouble.is_none() {
+                    found.extend(tx.fetch(failed_starts, values).await?);
                 }
             }
         }

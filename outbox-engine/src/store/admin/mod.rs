@@ -12,6 +12,7 @@ mod events;
 mod handlers;
 mod instance;
 mod instance_lists;
+mod instance_timers;
 mod outcome;
 mod pause;
 mod postgres_checks;

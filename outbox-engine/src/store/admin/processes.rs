@@ -21,7 +21,7 @@ record! {
         name: String => &str,
         /// Instances that have started and not ended.
         open: i64 => u64,
-        /// Ids that events have come for before their start.
+        /// Ids that events have come for, and that have not started.
         waiting: i64 => u64,
         /// Instances that have a dead job.
         stuck: i64 => u64,
@@ -69,7 +69,10 @@ pub(super) async fn read_processes(tx: &mut Tx<'_>) -> Result<Vec<ProcessInfo>> 
                (SELECT count(*) FROM outbox_instances
                 WHERE status = 'open' AND status <> '' AND process = s.process) AS open,
                (SELECT count(*) FROM outbox_instances
-                WHERE status = 'waiting' AND status <> '' AND process = s.process) AS waiting,
+                WHERE status = 'waiting' AND status <> '' AND process = s.process)
+               + (SELECT count(DISTINCT instance_id) FROM outbox_instance_jobs j
+                  WHERE j.process = s.process AND place IS NULL AND NOT EXISTS (
+                      SELECT 1 FROM outbox_instances i WHERE i.process = j.process AND i.id = j.instance_id)) AS waiting,
                (SELECT count(DISTINCT instance_id) FROM outbox_instance_jobs
                 WHERE process = s.process AND state || '' = 'dead') AS stuck,
                (SELECT count(*) FROM outbox_instances

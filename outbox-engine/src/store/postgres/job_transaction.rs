@@ -46,6 +46,8 @@ struct JobConnection {
     /// Tells this outbox from one in another schema.
     table: String,
     restore: String,
+    /// Whether `restore` has run since the transaction was last lent.
+    is_restored: bool,
     settings: SessionSettings,
     /// The statements that began the current transaction.
     opening: String,
@@ -65,6 +67,7 @@ impl JobConnection {
             transaction,
             table: row.try_get(0)?,
             restore: row.try_get(1)?,
+            is_restored: false,
             settings,
             opening: String::new(),
             deadline,
@@ -132,12 +135,15 @@ impl JobTransactions for PgJobTransactions {
 #[async_trait]
 impl JobTransaction for InUse<JobConnection> {
     fn lend(&mut self) -> AnyTransaction<'_> {
+        self.is_restored = false;
         AnyTransaction::Postgres(&mut self.transaction)
     }
 
     async fn take_back(&mut self) -> Result<()> {
         let sql = format!("{} SET LOCAL enable_seqscan = off; SET LOCAL jit = off", self.restore);
-        Ok(self.transaction.execute(AssertSqlSafe(sql)).await.map(drop)?)
+        self.transaction.execute(AssertSqlSafe(sql)).await?;
+        self.is_restored = true;
+        Ok(())
     }
 
     async fn run(&mut self, sql: String, values: &[Value], plan: Plan) -> Result<Vec<sql::Row>> {
@@ -145,7 +151,7 @@ impl JobTransaction for InUse<JobConnection> {
     }
 
     async fn commit(mut self: Box<Self>, jobs: &JobFence) -> Result<Commit> {
-        let mut sql = self.restore.clone();
+        let mut sql = if self.is_restored { String::new() } else { self.restore.clone() };
         for chunk in &jobs.chunks {
             let (worker, id, generation, events) =
                 (jobs.worker, chunk.id, chunk.generation, &chunk.events);
