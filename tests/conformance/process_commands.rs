@@ -6,7 +6,7 @@ use crate::in_process::Running;
 use crate::process_support::{keyed, *};
 use crate::support::*;
 
-cases![commands_show_list_and_cancel, the_dashboard_finds_shows_and_cancels];
+cases![every case: slow; commands_show_list_and_cancel, the_dashboard_finds_shows_and_cancels];
 
 async fn populate(outbox: &Outbox, gate: &Gate) -> Result<()> {
     let starts = [

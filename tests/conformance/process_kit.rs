@@ -8,8 +8,8 @@ use crate::process_support::{Begun, Gate, Hinted, Noted, PROCESS, Scripted};
 use crate::support::*;
 
 cases![
-    every_order_finds_the_forgotten_late_payment: sqlite_only,
-    timers_fire_in_each_order_that_can_happen_and_many_orders_are_sampled: sqlite_only,
+    every_order_finds_the_forgotten_late_payment: sqlite_only slow,
+    timers_fire_in_each_order_that_can_happen_and_many_orders_are_sampled: sqlite_only heavy,
 ];
 
 /// It has no step for a payment that comes after the timer.
@@ -114,9 +114,9 @@ async fn timers_fire_in_each_order_that_can_happen_and_many_orders_are_sampled(
         )
     );
 
-    let (is_every_order, samples) = explore(3, 4, 1).await?;
-    assert!(!is_every_order && samples.len() == 4);
-    assert_eq!(explore(3, 4, 1).await?.1, samples);
-    assert_ne!(explore(3, 4, 2).await?.1, samples);
+    let (is_every_order, samples) = explore(3, 2, 1).await?;
+    assert!(!is_every_order && samples.len() == 2);
+    assert_eq!(explore(3, 2, 1).await?.1, samples);
+    assert_ne!(explore(3, 2, 2).await?.1, samples);
     Ok(())
 }

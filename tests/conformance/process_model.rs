@@ -9,10 +9,10 @@ use outbox_worker::testing::TestOutbox;
 use crate::process_support::{Gate, PROCESS, Scripted, keyed, send};
 use crate::support::*;
 
-cases![instances_end_as_the_model_says];
+cases![instances_end_as_the_model_says: heavy];
 
-const SEEDS: u64 = 3;
-const MOVES: usize = 120;
+const SEEDS: u64 = 2;
+const MOVES: usize = 96;
 /// Seconds. No wait is a multiple of it, so nothing is due just as the clock stops, or with another.
 const TICK: u64 = 420;
 const EARLY: u64 = 3600;

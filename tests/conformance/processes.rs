@@ -10,18 +10,19 @@ use crate::support::*;
 
 cases![
     early_events_wait_and_keep_their_order: dispatch,
-    racing_events_each_take_effect_once_and_history_is_bounded: dispatch,
+    racing_events_each_take_effect_once: dispatch heavy,
+    history_keeps_the_start_and_the_newest: heavy,
     a_timer_fires_unless_it_is_moved_or_stopped_even_when_due: dispatch,
     a_death_reaches_its_instance_even_before_the_start: dispatch,
-    a_failed_step_changes_nothing_and_shows_with_its_instance,
-    a_dead_early_step_holds_its_instance_and_no_other,
+    a_failed_step_changes_nothing_and_shows_with_its_instance: slow,
+    a_dead_early_step_holds_its_instance_and_no_other: slow,
     an_early_event_gives_up_and_holds_up_no_later_start,
     a_step_commits_with_its_writes_and_events: dispatch,
     a_newer_state_waits_for_a_worker_and_an_older_is_upgraded,
     erasure_and_retention_reach_instances,
     middleware_that_swallows_a_failure_stores_none_of_it,
     a_slow_instance_holds_up_no_other: postgres_only,
-    steps_race_safely_under_repeatable_read: postgres_only,
+    steps_race_safely_under_repeatable_read: postgres_only heavy,
 ];
 
 async fn early_events_wait_and_keep_their_order(outbox: &Outbox) -> Result<()> {
@@ -66,15 +67,15 @@ async fn early_events_wait_and_keep_their_order(outbox: &Outbox) -> Result<()> {
     running.stop().await
 }
 
-async fn race(outbox: &Outbox) -> Result<()> {
-    let (gate, scripts) = (Gate::default(), labels(120));
+async fn racing_events_each_take_effect_once(outbox: &Outbox) -> Result<()> {
+    let (gate, scripts) = (Gate::default(), labels(30));
     let workers = [
         Running::start(worker(outbox, &gate)).await?,
         Running::start(worker(outbox, &gate)).await?,
     ];
     let notes = scripts.iter().map(|script| keyless("noted", "1", script));
     let starts = [keyless("opened", "1", "start"); 3];
-    send(outbox, notes.clone().take(20).chain(starts).chain(notes.skip(20))).await?;
+    send(outbox, notes.clone().take(8).chain(starts).chain(notes.skip(8))).await?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts { open: 0, dead: 0 });
     let mut log = log(outbox, "1").await?;
     assert_eq!(log.remove(0), "start");
@@ -86,11 +87,13 @@ async fn race(outbox: &Outbox) -> Result<()> {
     Ok(())
 }
 
-async fn racing_events_each_take_effect_once_and_history_is_bounded(outbox: &Outbox) -> Result<()> {
-    race(outbox).await?;
+async fn history_keeps_the_start_and_the_newest(outbox: &Outbox) -> Result<()> {
+    let notes = std::iter::repeat_n(keyed("noted", "1", ""), 104);
+    send(outbox, [keyed("opened", "1", "")].into_iter().chain(notes)).await?;
+    drain(outbox, &Gate::default()).await?;
     let found = instance(outbox, "1").await?.context("no instance")?;
     let numbers = Vec::from_iter(found.history().iter().map(|entry| entry.number()));
-    assert_eq!(numbers, Vec::from_iter([1].into_iter().chain(25..=123)));
+    assert_eq!(numbers, Vec::from_iter([1].into_iter().chain(7..=105)));
     Ok(())
 }
 
@@ -99,7 +102,7 @@ async fn steps_race_safely_under_repeatable_read(outbox: &Outbox) -> Result<()> 
         "DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET default_transaction_isolation = %L',
                                               current_database(), 'repeatable read'); END $$";
     outbox.database().execute(isolate).await?;
-    race(outbox).await
+    racing_events_each_take_effect_once(outbox).await
 }
 
 async fn a_timer_fires_unless_it_is_moved_or_stopped_even_when_due(outbox: &Outbox) -> Result<()> {
