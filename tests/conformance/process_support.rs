@@ -34,7 +34,7 @@ pub struct Scripted {
     pub log: Vec<String>,
 }
 
-#[process("scripted", early = "1h", attempts = 2, backoff = "1ms", timeout = "3s")]
+#[process("scripted", early = "1h", attempts = 2, backoff = "1ms")]
 impl Scripted {
     #[start("scripted.opened", by = id)]
     async fn opened(
@@ -104,7 +104,6 @@ impl Scripted {
                 ["gated"] if !*gate.lock() => return Err("the gate is shut".into()),
                 ["grow"] => self.log.push("x".repeat(1 << 20)),
                 ["panic"] => panic!("broken"),
-                ["hang"] => std::future::pending().await,
                 _ => tokio::task::yield_now().await,
             }
         }

@@ -1,15 +1,40 @@
 //! What an operator sees of an instance that a dead job holds up, and what discarding the job leaves.
 
+use outbox_core::process;
 use outbox_worker::admin::{InstanceStatus, Page};
+use serde::{Deserialize, Serialize};
 
-use crate::in_process::admin;
+use crate::in_process::{Running, admin, builder};
 use crate::process_support::{keyed, *};
 use crate::support::*;
 
 cases![
     a_dead_timer_shows_with_what_it_holds_up_and_goes_when_discarded,
     an_id_whose_start_is_dead_is_listed_and_counted,
+    a_step_that_times_out_shows_with_its_instance,
 ];
+
+#[derive(Serialize, Deserialize)]
+struct Hanging;
+
+#[process("hanging", attempts = 1, timeout = "200ms")]
+impl Hanging {
+    #[start("scripted.opened", by = id)]
+    async fn opened(_: Begun) -> Self {
+        std::future::pending().await
+    }
+}
+
+async fn a_step_that_times_out_shows_with_its_instance(outbox: &Outbox) -> Result<()> {
+    send(outbox, [keyed("opened", "1", "")]).await?;
+    let running = Running::start(builder(outbox, &["hanging"])).await?;
+    let admin = admin(outbox);
+    wait_until("the instance to be stuck", async || Ok(admin.processes().await?[0].stuck() == 1))
+        .await?;
+    let found = admin.instance("hanging", "1").await?;
+    assert_mentions(found.pending()[0].error().unwrap_or_default(), &["timed out"]);
+    running.stop().await
+}
 
 async fn a_dead_timer_shows_with_what_it_holds_up_and_goes_when_discarded(
     outbox: &Outbox,

@@ -76,7 +76,9 @@ async fn racing_events_each_take_effect_once(outbox: &Outbox) -> Result<()> {
     let notes = scripts.iter().map(|script| keyless("noted", "1", script));
     let starts = [keyless("opened", "1", "start"); 3];
     send(outbox, notes.clone().take(8).chain(starts).chain(notes.skip(8))).await?;
-    assert_eq!(outbox.settled().await?.jobs, JobCounts { open: 0, dead: 0 });
+    outbox.settled().await?;
+    let errors = Vec::from_iter(outbox.dead_jobs().await?.into_iter().map(|job| job.error));
+    assert!(errors.is_empty(), "{errors:?}");
     let mut log = log(outbox, "1").await?;
     assert_eq!(log.remove(0), "start");
     log.sort();
@@ -157,7 +159,6 @@ async fn a_failed_step_changes_nothing_and_shows_with_its_instance(outbox: &Outb
     let cases = [
         ("error", "set a 0, finish, gated", "the gate is shut"),
         ("panic", "panic", "panicked: broken"),
-        ("timeout", "hang", "timed out"),
         ("large", "grow", "its state is larger than the limit of 1 MiB"),
         ("timer", "set c 5", r#"the timer "c" has no step"#),
         ("long", "set a 9999999999", "longer than the limit of 100 years"),
@@ -195,7 +196,7 @@ async fn a_failed_step_changes_nothing_and_shows_with_its_instance(outbox: &Outb
         &["id has 513 bytes", "id is empty", "another tenant's instance has this id"],
     );
     assert_eq!(pending(outbox, "unborn").await?, ["dead"]);
-    assert_eq!(admin(outbox).processes().await?[0].stuck(), 8);
+    assert_eq!(admin(outbox).processes().await?[0].stuck(), 7);
 
     *gate.lock() = true;
     admin(outbox).dead_jobs().error_contains("gate").retry().await?;

@@ -81,8 +81,10 @@ async fn erase(setup: Setup, url: &str, withdrawn: &mut HashSet<i64>) -> Result<
         ),
         Setup::Postgres | Setup::Redis => (
             Admin::new(PgPool::connect_lazy(url)?),
-            "SELECT tenant::text, payload::text FROM outbox_events
-             WHERE status = 'pending' OR id IN (SELECT unnest(events) FROM outbox_jobs)",
+            // With OR, a backlog too large to hash would be searched once for each event.
+            "SELECT tenant::text, payload::text FROM outbox_events WHERE status = 'pending' AND tenant IS NOT NULL
+             UNION ALL SELECT tenant, payload FROM outbox_events
+             WHERE id = ANY (ARRAY(SELECT DISTINCT unnest(events) FROM outbox_jobs)) AND tenant IS NOT NULL",
         ),
     };
     let large = LARGE.name().context("the large tenant has no name")?;
