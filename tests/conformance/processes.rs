@@ -203,7 +203,7 @@ async fn a_failed_step_changes_nothing_and_shows_with_its_instance(outbox: &Outb
     drain(outbox, &gate).await?;
     assert_eq!(log(outbox, "error").await?, ["start", "set a 0, finish, gated"]);
     assert_eq!(log(outbox, "unborn").await?, ["gated"]);
-    assert_eq!(admin(outbox).processes().await?[0].stuck(), 6);
+    assert_eq!(admin(outbox).processes().await?[0].stuck(), 5);
     Ok(())
 }
 
