@@ -49,7 +49,7 @@ impl Scheduler {
         let Some(worker) = self.worker().filter(|_| self.has_lease(now)) else {
             return ClaimPlan::Wait(None);
         };
-        let requests = self.requests_with_suspect(now).unwrap_or_else(|| self.requests(now));
+        let requests = self.requests_with_suspects(now).unwrap_or_else(|| self.requests(now));
         // A batch starts once its wait is over and no more of it is to be had.
         for queue in self.queues.iter_mut().filter(|queue| queue.is_batch_due(now)) {
             let asks_for_more = |request: &Request| {
@@ -72,26 +72,28 @@ impl Scheduler {
     }
 
     /// `None` if no suspect has a say. It is empty while a suspect needs the process to itself.
-    fn requests_with_suspect(&mut self, now: Instant) -> Option<Vec<Request>> {
+    fn requests_with_suspects(&mut self, now: Instant) -> Option<Vec<Request>> {
         let held = self.in_flight.suspects();
-        if held.values().any(|&crashes| crashes >= CRASHES_TO_ISOLATE) {
+        if held.values().any(|held| held.crashes >= CRASHES_TO_ISOLATE) {
             return Some(Vec::new());
         }
         let waiting = self.queues.iter().enumerate().filter_map(|(handler, queue)| {
             let is_refused = queue.refused_until.is_some_and(|until| until > now);
             let crashes =
                 queue.suspect_crashes.filter(|_| !held.contains_key(&handler) && !is_refused);
-            Some((crashes?, queue.subscription))
+            Some((crashes?, queue))
         });
-        let (crashes, subscription) = waiting.min()?;
-        let alone = crashes >= CRASHES_TO_ISOLATE;
-        if alone && !self.in_flight.is_empty() {
-            return Some(Vec::new());
+        let (fewest, queue) = waiting.clone().min_by_key(|&(crashes, _)| crashes)?;
+        if fewest >= CRASHES_TO_ISOLATE {
+            let alone =
+                Request { max_crashes: Some(i64::MAX), ..Request::new(queue.subscription, 1, 1) };
+            return Some(Vec::from_iter(self.in_flight.is_empty().then_some(alone)));
         }
-        let max_crashes = Some(if alone { i64::MAX } else { CRASHES_TO_ISOLATE - 1 });
-        let mut requests = if alone { Vec::new() } else { self.requests(now) };
-        requests.push(Request { max_crashes, ..Request::new(subscription, 1, 1) });
-        Some(requests)
+        // Every handler asks, so that none waits for another's suspects.
+        let beside_others = waiting.filter(|&(crashes, _)| crashes < CRASHES_TO_ISOLATE);
+        let for_suspects =
+            Vec::from_iter(beside_others.map(|(crashes, queue)| queue.request_suspects(crashes)));
+        Some(self.requests(now).into_iter().chain(for_suspects).collect())
     }
 
     fn requests(&mut self, now: Instant) -> Vec<Request> {

@@ -11,6 +11,7 @@ use super::settling::Recording;
 use super::spare_tenants::SpareClaims;
 use crate::queue::chunk::MAX_CHUNK_JOBS;
 use crate::queue::claim::{Filling, Request};
+use crate::queue::state::{CRASHES_TO_ISOLATE, CRASHES_TO_SUSPECT};
 use crate::queue::subscription::{HandlerSpec, Subscription};
 
 /// A worker claims what it expects to start within this time: much for a quick handler, and for a
@@ -20,6 +21,10 @@ const MAX_PREFETCH_JOBS: usize = 4096;
 const MAX_PREFETCH_JOBS_IN_ALL: usize = 16_384;
 /// `tx` jobs of one chunk run one after the other, as each commit writes the chunk's row.
 const MAX_TRANSACTION_CHAIN: usize = 32;
+/// A group of suspects is at most this much work and this many jobs, in chains for so many slots.
+const SUSPECT_GROUP_TIME: Duration = Duration::from_secs(1);
+const MAX_SUSPECT_GROUP: usize = 128;
+const SUSPECT_GROUP_SLOTS: usize = 8;
 const MAX_BATCH_BYTES: usize = 16 << 20;
 
 pub(super) struct HandlerQueue {
@@ -197,6 +202,22 @@ impl HandlerQueue {
             reserved: self.debts.reserved(),
             ..Request::new(self.subscription, jobs, max_chunk.min(MAX_CHUNK_JOBS))
         }
+    }
+
+    /// For suspects, of which the fewest have so many `crashes`. A crash counts against all that a worker
+    /// has prefetched, so there may be thousands of new ones. A quick handler clears those in groups, and
+    /// only a group that crashes again is tried one job at a time.
+    pub fn request_suspects(&self, crashes: i64) -> Request {
+        let quick_calls = SUSPECT_GROUP_TIME.as_nanos() / self.call_time.as_nanos().max(1);
+        let group = usize::try_from(quick_calls)
+            .map_or(MAX_SUSPECT_GROUP, |calls| calls.min(MAX_SUSPECT_GROUP))
+            .min(self.calls_timed.saturating_mul(8));
+        let (jobs, max_crashes) = match crashes <= CRASHES_TO_SUSPECT && group > 1 {
+            true => (group, CRASHES_TO_SUSPECT),
+            false => (1, CRASHES_TO_ISOLATE - 1),
+        };
+        let request = Request::new(self.subscription, jobs, jobs.div_ceil(SUSPECT_GROUP_SLOTS));
+        Request { max_crashes: Some(max_crashes), ..request }
     }
 
     /// Queues the chunks of one grant.

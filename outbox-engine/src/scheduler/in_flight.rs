@@ -41,8 +41,15 @@ pub(crate) struct InFlight {
     /// By handler.
     unsettled_jobs: Vec<usize>,
     bytes_in_memory: usize,
-    /// The crashes of the one suspect that each handler may hold.
-    suspects: HashMap<usize, i64>,
+    /// By handler. Each holds those of one claim at a time.
+    suspects: HashMap<usize, HeldSuspects>,
+}
+
+#[derive(Default)]
+pub(super) struct HeldSuspects {
+    chunks: usize,
+    /// The most that any of them has.
+    pub crashes: i64,
 }
 
 impl InFlight {
@@ -79,7 +86,7 @@ impl InFlight {
         self.chunks.values().map(|chunk| chunk.claimed.id).collect()
     }
 
-    pub(super) fn suspects(&self) -> &HashMap<usize, i64> {
+    pub(super) fn suspects(&self) -> &HashMap<usize, HeldSuspects> {
         &self.suspects
     }
 
@@ -104,7 +111,9 @@ impl InFlight {
         let key = self.last_key;
         self.bytes_in_memory += chunk.bytes_in_memory;
         if chunk.is_suspect() {
-            self.suspects.insert(origin.handler, chunk.claimed.crashes);
+            let held = self.suspects.entry(origin.handler).or_default();
+            held.chunks += 1;
+            held.crashes = held.crashes.max(chunk.claimed.crashes);
         }
         Self::queue_news(&mut self.lanes, key, &chunk, false);
         self.chunks.insert(key, chunk);
@@ -229,8 +238,11 @@ impl InFlight {
         self.bytes_in_memory -= chunk.bytes_in_memory;
         self.unsettled_jobs[chunk.origin.handler] -=
             chunk.ended_jobs + chunk.settling_jobs.unwrap_or(0);
-        if chunk.is_suspect() {
-            self.suspects.remove(&chunk.origin.handler);
+        if chunk.is_suspect()
+            && let Some(held) = self.suspects.get_mut(&chunk.origin.handler)
+        {
+            held.chunks -= 1;
+            self.suspects.retain(|_, held| held.chunks > 0);
         }
     }
 

@@ -5,4 +5,5 @@ mod neighbours;
 mod rates;
 mod simulation;
 mod slots;
+mod suspects;
 mod tenants;

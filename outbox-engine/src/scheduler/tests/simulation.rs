@@ -145,6 +145,18 @@ impl Simulation {
         self.scheduler.expect(to_i64(handler), self.now());
     }
 
+    /// Adds jobs that have been in so many crashes. Maintenance has not told of them yet.
+    pub fn add_suspects(&mut self, handler: usize, jobs: usize, crashes: i64) {
+        let now = self.database_time();
+        let events: Vec<_> = (self.last_event + 1..).take(jobs).collect();
+        self.last_event += to_i64(jobs);
+        for events in events.chunks(MAX_CHUNK_JOBS) {
+            let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), now);
+            let chunk = JobChunk { state: JobState::Suspect, crashes, ..chunk };
+            self.handlers[handler].backlog.add(chunk, now);
+        }
+    }
+
     /// Does what the services would do, a millisecond at a time.
     pub fn run_for(&mut self, time: Duration) {
         for _ in 0..time.as_millis() {
