@@ -18,7 +18,7 @@ pub(crate) enum JobState {
     Running,
     /// An earlier job of its ordering key has not finished.
     Blocked,
-    /// It may be what crashes its workers, so each takes only one of a handler's at a time.
+    /// It may be what crashes its workers, so each takes only a few of a handler's at a time, and later one.
     Suspect,
     /// It waits for a worker that can read its event's type and version.
     Parked,
