@@ -134,26 +134,30 @@ impl Simulation {
     }
 
     pub fn publish_as(&mut self, handler: usize, tenant: &str, priority: i64, jobs: usize) {
-        let now = self.database_time();
-        let events: Vec<_> = (self.last_event + 1..).take(jobs).collect();
-        self.last_event += to_i64(jobs);
-        for events in events.chunks(MAX_CHUNK_JOBS) {
-            let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), now);
-            let chunk = JobChunk { tenant: tenant.to_owned(), priority, ..chunk };
-            self.handlers[handler].backlog.add(chunk, now);
-        }
+        self.add_jobs(handler, jobs, |chunk| JobChunk {
+            tenant: tenant.to_owned(),
+            priority,
+            ..chunk
+        });
         self.scheduler.expect(to_i64(handler), self.now());
     }
 
     /// Adds jobs that have been in so many crashes. Maintenance has not told of them yet.
     pub fn add_suspects(&mut self, handler: usize, jobs: usize, crashes: i64) {
+        self.add_jobs(handler, jobs, |chunk| JobChunk {
+            state: JobState::Suspect,
+            crashes,
+            ..chunk
+        });
+    }
+
+    fn add_jobs(&mut self, handler: usize, jobs: usize, adjust: impl Fn(JobChunk) -> JobChunk) {
         let now = self.database_time();
         let events: Vec<_> = (self.last_event + 1..).take(jobs).collect();
         self.last_event += to_i64(jobs);
         for events in events.chunks(MAX_CHUNK_JOBS) {
             let chunk = JobChunk::new(self.ids.next(), to_i64(handler), events.to_vec(), now);
-            let chunk = JobChunk { state: JobState::Suspect, crashes, ..chunk };
-            self.handlers[handler].backlog.add(chunk, now);
+            self.handlers[handler].backlog.add(adjust(chunk), now);
         }
     }
 
