@@ -33,8 +33,10 @@ pub struct Site {
 }
 
 impl Lab {
-    pub async fn start() -> Result<Self> {
-        let settings = ["max_connections=200", "shared_preload_libraries=pg_stat_statements"];
+    pub async fn start(logical_wal: bool) -> Result<Self> {
+        let mut settings =
+            vec!["max_connections=200", "shared_preload_libraries=pg_stat_statements"];
+        settings.extend(logical_wal.then_some("wal_level=logical"));
         Ok(Self { postgres: Postgres::start(&settings).await?, redis: Redis::start().await? })
     }
 

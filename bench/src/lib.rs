@@ -46,6 +46,7 @@ enum Scenario {
     Features,
     Pages,
     Bullmq,
+    Kafka,
     Compile,
     Migrate,
 }
@@ -53,7 +54,7 @@ enum Scenario {
 /// Prints a table, and then the same figures as one line of JSON.
 #[derive(Parser)]
 struct Options {
-    /// What to measure [default: everything but `migrate`; with --against, drain latency publish]
+    /// What to measure [default: everything but `kafka` and `migrate`; with --against, drain latency publish]
     scenarios: Vec<Scenario>,
     /// How often each contender runs, taking turns. Medians are reported
     #[arg(long, default_value_t = 5)]
@@ -111,11 +112,12 @@ pub async fn main() -> Result<()> {
         return compare::run(&options, revision, program);
     }
 
-    let lab = Lab::start().await?;
+    // Debezium reads the log, which must have enough in it.
+    let lab = Lab::start(options.scenarios.contains(&Scenario::Kafka)).await?;
     let rivals = Rivals::new(options.peers.as_deref(), &options.rivals);
     let mut report = Report::default();
     let chosen = |scenario: &&Scenario| match options.scenarios[..] {
-        [] => **scenario != Scenario::Migrate,
+        [] => !matches!(scenario, Scenario::Kafka | Scenario::Migrate),
         ref named => named.contains(scenario),
     };
     for &scenario in Scenario::value_variants().iter().filter(chosen) {

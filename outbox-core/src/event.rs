@@ -59,6 +59,8 @@ pub struct StoredEvent {
     pub priority: Priority,
     /// When it was published, in milliseconds since 1970.
     pub created_ms: i64,
+    /// Where a source read it, as JSON. Only sinks look at it.
+    pub origin: Option<String>,
     /// Another language may have stored headers that cannot be read.
     pub lineage: Result<Lineage, String>,
 }

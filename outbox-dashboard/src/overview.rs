@@ -8,7 +8,7 @@ use thousands::Separable;
 use super::App;
 use super::chart::{Range, charts};
 use super::page::{Answer, badge, count_cell, empty, link, number, page, table, trigger};
-use outbox_engine::admin::{Diagnosis, EventStatus, HandlerInfo, Level, Status};
+use outbox_engine::admin::{Diagnosis, EventStatus, HandlerInfo, Level, SourceInfo, Status};
 use outbox_engine::phrases::{age, counted};
 
 #[derive(Deserialize)]
@@ -41,6 +41,7 @@ pub(super) async fn show(
                 } },
             ))
         }
+        @if !status.sources().is_empty() { h2 { "Sources" } (sources(status.sources())) }
         @if !status.processes().is_empty() { h2 { "Processes" } (super::processes::counts(status.processes())) }
         (super::tenants::overview(&status, app.read_only))
     };
@@ -109,6 +110,18 @@ fn tiles(status: &Status) -> Markup {
             a.card.tile href=(path) { span { (name) } b { (figure) } span.quiet { (detail) } }
         } }
     }
+}
+
+fn sources(sources: &[SourceInfo]) -> Markup {
+    let rows = html! { @for source in sources {
+        tr {
+            th scope="row" { (source.name()) }
+            td { (source.service()) }
+            td { (badge(if source.is_live() { "working" } else { "no worker" })) }
+            @if let Some(lag) = source.lag() { (count_cell(lag)) } @else { td.number.quiet { "unknown" } }
+        }
+    } };
+    table("Sources", &["Source", "Service", "State", ">Messages waiting"], rows)
 }
 
 fn row(handler: &HandlerInfo, queue_is_paused: bool, read_only: bool) -> Markup {

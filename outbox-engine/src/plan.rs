@@ -67,6 +67,7 @@ impl Plan {
             store.reactions.clone(),
             store.instances.clone(),
             self.settings.lease,
+            &self.health,
         )
     }
 

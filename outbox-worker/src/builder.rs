@@ -14,6 +14,8 @@ pub struct Builder {
     pub(crate) config: Config,
     #[cfg(feature = "bullmq")]
     bullmq: Option<crate::BullMq>,
+    #[cfg(feature = "__brokers")]
+    brokers: Vec<Box<dyn crate::brokers::Broker>>,
 }
 
 fn strings(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
@@ -26,6 +28,8 @@ impl Builder {
             config: Config::new(pool),
             #[cfg(feature = "bullmq")]
             bullmq: None,
+            #[cfg(feature = "__brokers")]
+            brokers: Vec::new(),
         }
     }
 
@@ -103,6 +107,30 @@ impl Builder {
         self
     }
 
+    /// Sends events to these Kafka topics, and receives from those topics. Such a worker needs no handlers of its own.
+    #[cfg(feature = "kafka")]
+    pub fn kafka(self, kafka: crate::Kafka) -> Self {
+        self.broker(Box::new(kafka))
+    }
+
+    /// Sends events to these NATS subjects, and receives from those streams. Such a worker needs no handlers of its own.
+    #[cfg(feature = "nats")]
+    pub fn nats(self, nats: crate::Nats) -> Self {
+        self.broker(Box::new(nats))
+    }
+
+    /// Sends events to these RabbitMQ exchanges, and receives from those queues. Such a worker needs no handlers of its own.
+    #[cfg(feature = "rabbitmq")]
+    pub fn rabbitmq(self, rabbitmq: crate::RabbitMq) -> Self {
+        self.broker(Box::new(rabbitmq))
+    }
+
+    #[cfg(feature = "__brokers")]
+    pub(crate) fn broker(mut self, broker: Box<dyn crate::brokers::Broker>) -> Self {
+        self.brokers.push(broker);
+        self
+    }
+
     /// How long after this worker dies or freezes its jobs run elsewhere: 15 s by default.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.config.settings.lease = lease;
@@ -163,13 +191,18 @@ impl Builder {
     /// There are no handlers, two share an id, or another service has one's id for a different
     /// function. A handler that this worker would run lacks its `State`, or takes another database's `tx`.
     pub async fn build(self) -> Result<Worker, Error> {
-        #[cfg_attr(not(feature = "bullmq"), allow(unused_mut))]
+        #[cfg_attr(not(any(feature = "bullmq", feature = "__brokers")), allow(unused_mut))]
         let mut config = self.config;
         #[cfg(feature = "bullmq")]
         if let Some(bullmq) = self.bullmq {
             bullmq.sinks()?.into_iter().for_each(|(options, sink)| config.add_sink(options, sink));
         }
-        Ok(Worker::new(config.prepare().await?))
+        #[cfg(feature = "__brokers")]
+        self.brokers.iter().try_for_each(|broker| broker.attach(&mut config))?;
+        let plan = config.prepare().await?;
+        #[cfg(feature = "__brokers")]
+        self.brokers.iter().for_each(|broker| crate::brokers::announce_findings(&**broker));
+        Ok(Worker::new(plan))
     }
 }
 

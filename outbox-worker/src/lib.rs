@@ -24,11 +24,14 @@
 //! | `telemetry` | on | metrics through the `metrics` crate, [`Health`], and `--metrics-listen` |
 //! | `schedules` | on | `#[on_schedule]`, with a time zone database |
 //! | `testing` | on | the [test kit](testing) |
+//! | `kafka`, `nats`, `rabbitmq` | off | `Kafka`, `Nats`, `RabbitMq` and their flags: events to and from those brokers |
 //! | `opentelemetry` | off | a job's span continues the trace that published its event |
 //! | `sentry` | off | each dead job is reported to Sentry |
 
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "__brokers")]
+mod brokers;
 mod builder;
 #[cfg(feature = "catalog")]
 mod catalog;
@@ -51,6 +54,9 @@ mod worker;
 pub use builder::Builder;
 #[cfg(feature = "telemetry")]
 pub use health::Health;
+#[cfg(feature = "__brokers")]
+#[doc(inline)]
+pub use outbox_broker::Inbound;
 #[cfg(feature = "bullmq")]
 #[doc(inline)]
 pub use outbox_bullmq::BullMq;
@@ -61,6 +67,15 @@ pub use outbox_dashboard::Dashboard;
 pub use outbox_engine::connect::{Sink, Source};
 #[doc(inline)]
 pub use outbox_engine::{Admin, Error, ErrorKind, admin, connect};
+#[cfg(feature = "kafka")]
+#[doc(inline)]
+pub use outbox_kafka::Kafka;
+#[cfg(feature = "nats")]
+#[doc(inline)]
+pub use outbox_nats::Nats;
+#[cfg(feature = "rabbitmq")]
+#[doc(inline)]
+pub use outbox_rabbitmq::RabbitMq;
 pub use worker::Worker;
 
 /// What [`main!`] needs. It changes without notice.

@@ -4,11 +4,12 @@ pub use std::time::Duration;
 
 pub use anyhow::{Context as _, Result};
 use outbox_core::PublishError;
+use outbox_tests::Command;
 pub use outbox_tests::fixture::events::*;
 pub use outbox_tests::fixture::{Phase, Script, Step};
-use outbox_tests::{Command, Process, wait_for};
 pub use outbox_tests::{
-    EventCounts, JobCounts, Outbox, Site, cases, holds_for, monitored, on_pool, wait_until,
+    EventCounts, JobCounts, Outbox, Site, cases, dashboard, holds_for, monitored, on_pool,
+    wait_until,
 };
 use serde_json::Value;
 
@@ -88,21 +89,6 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, PublishError>, cause
         Err(PublishError::Refused { reason, .. }) => assert_mentions(&reason, &[cause]),
         other => panic!("expected a refusal for {cause:?}, got {other:?}"),
     }
-}
-
-/// Starts `dashboard` on a free port.
-pub async fn dashboard(command: Command<'_>) -> Result<(Process, Site)> {
-    let mut process = command.env("OUTBOX_LISTEN", "127.0.0.1:0").spawn()?;
-    let url = wait_for("the dashboard's address", async || {
-        anyhow::ensure!(process.is_running()?, "it ended first");
-        let said = process.results()?;
-        Ok(said
-            .strip_prefix("the dashboard is at ")
-            .and_then(|url| url.strip_suffix('\n'))
-            .map(Site::at))
-    })
-    .await?;
-    Ok((process, url))
 }
 
 /// The first element of a JSON list that has this value in this field.

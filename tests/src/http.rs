@@ -5,7 +5,7 @@ use ureq::config::Config;
 use ureq::http::{HeaderMap, Method, Request};
 
 use crate::wait::PATIENCE;
-use crate::{Command, Process};
+use crate::{Command, Process, wait_for};
 
 /// Starts a worker that serves its metrics and probes on a free port.
 pub async fn monitored(worker: Command<'_>) -> Result<(Process, Site)> {
@@ -14,6 +14,21 @@ pub async fn monitored(worker: Command<'_>) -> Result<(Process, Site)> {
     let (_, rest) = log.split_once("address=").context("it logged no address")?;
     let address = rest.split_whitespace().next().unwrap_or_default();
     Ok((worker, Site::at(format!("http://{address}/"))))
+}
+
+/// Starts `dashboard` on a free port.
+pub async fn dashboard(command: Command<'_>) -> Result<(Process, Site)> {
+    let mut process = command.env("OUTBOX_LISTEN", "127.0.0.1:0").spawn()?;
+    let url = wait_for("the dashboard's address", async || {
+        anyhow::ensure!(process.is_running()?, "it ended first");
+        let said = process.results()?;
+        Ok(said
+            .strip_prefix("the dashboard is at ")
+            .and_then(|url| url.strip_suffix('\n'))
+            .map(Site::at))
+    })
+    .await?;
+    Ok((process, url))
 }
 
 /// A server on this machine, and the headers to send it. Redirects are not followed.

@@ -19,7 +19,7 @@ mod wait;
 
 pub use command::Command;
 pub use database::{Database, Pool, Tx};
-pub use http::{Reply, Site, monitored};
+pub use http::{Reply, Site, dashboard, monitored};
 pub use outbox::Outbox;
 pub use process::{Output, Process, Signal};
 pub use program::{NODE_EXAMPLE, valkey};

@@ -35,6 +35,12 @@ impl Outbox {
         Self::create_on(None, setup, standalone.into()).await
     }
 
+    /// The same on a Postgres server that the test may break.
+    pub async fn on_own_postgres(standalone: impl Into<PathBuf>) -> Result<Self> {
+        let postgres = Postgres::start(&["fsync=off"]).await?;
+        Self::create_on(Some(postgres), Setup::Postgres, standalone.into()).await
+    }
+
     pub(crate) async fn create_on(
         own_postgres: Option<Postgres>,
         setup: Setup,

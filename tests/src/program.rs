@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use outbox_rig::BrokerKind;
 
 /// A program that a case needs on `PATH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub(crate) enum Program {
     Node,
     /// And Node, which drives it.
     Chromium,
+    /// And Node, which has its other clients.
+    Broker(BrokerKind),
 }
 
 pub(crate) const NODE_FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/node");
@@ -69,6 +72,7 @@ impl Program {
             Self::Valkey => return valkey().map(drop),
             Self::NewestPostgres => return newest_postgres().map(drop),
             Self::OldestPostgres => return oldest_postgres().map(drop),
+            Self::Broker(kind) => return kind.installation().and_then(|_| Self::Node.check()),
             Self::Node => "node",
             Self::Chromium => "chromium",
         };

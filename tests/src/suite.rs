@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
-use outbox_rig::Postgres;
+use outbox_rig::{BrokerKind, Postgres};
 
 use crate::program::{Program, newest_postgres, oldest_postgres};
 use crate::tier::Tier;
@@ -177,6 +177,11 @@ impl Case {
     /// Runs a script of `tests/node` that drives Chromium.
     pub const fn needs_chromium(self) -> Self {
         Self { needs: Some(Program::Chromium), ..self.heavy() }
+    }
+
+    /// Runs this broker, and Node. It is [slow](Self::slow).
+    pub const fn needs_broker(self, kind: BrokerKind) -> Self {
+        Self { needs: Some(Program::Broker(kind)), ..self.slow() }
     }
 
     fn setups(self) -> impl Iterator<Item = Setup> {

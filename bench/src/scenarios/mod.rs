@@ -4,6 +4,8 @@ mod bullmq;
 mod compile;
 mod drain;
 mod idle;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod latency;
 mod migrate;
 mod neighbours;
@@ -38,6 +40,7 @@ pub async fn run(
             | Scenario::Payloads
             | Scenario::Pages
             | Scenario::Migrate
+            | Scenario::Kafka
             | Scenario::Bursts
             | Scenario::Hangs
     );
@@ -84,6 +87,12 @@ pub async fn run(
             Scenario::Features => drain::features(lab, report).await?,
             Scenario::Pages => pages::measure(lab, report).await?,
             Scenario::Bullmq => bullmq::measure(lab, rivals, report).await?,
+            #[cfg(feature = "kafka")]
+            Scenario::Kafka => kafka::measure(lab, options.rounds, report).await?,
+            #[cfg(not(feature = "kafka"))]
+            Scenario::Kafka => {
+                anyhow::bail!("run `scripts/bench kafka`, which builds what it needs")
+            }
             Scenario::Compile => compile::measure(report)?,
             Scenario::Migrate => migrate::measure(lab, options.kept_events, report).await?,
             Scenario::Transactions => drain::transactions(lab, setups, report).await?,

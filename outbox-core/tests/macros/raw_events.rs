@@ -50,6 +50,7 @@ fn stored(payload: &str) -> StoredEvent {
         tenant: Some("acme".into()),
         priority: outbox_core::Priority::Normal,
         created_ms: 1_700_000_000_123,
+        origin: None,
         lineage: Ok(Lineage {
             correlation_id: Some("request".into()),
             causation_id: Some("cause".into()),

@@ -37,6 +37,7 @@ pub async fn call(
         tenant: None,
         priority: Priority::Normal,
         created_ms: 0,
+        origin: None,
         lineage: Ok(Lineage::default()),
     };
     let events: Vec<_> = payloads.iter().map(stored).map(Arc::new).collect();

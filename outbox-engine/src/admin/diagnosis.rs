@@ -38,6 +38,7 @@ impl Diagnosis {
         self.otherwise("keys", "none is blocked");
         self.tenants(status);
         self.processes(status);
+        self.sources(status);
         self.dead(status);
         Ok(())
     }
@@ -333,6 +334,29 @@ impl Diagnosis {
         }
         if !status.processes().is_empty() {
             self.otherwise("processes", "no instance is stuck or idle");
+        }
+    }
+
+    fn sources(&mut self, status: &Status) {
+        for source in status.sources() {
+            let (name, service) = (source.name(), source.service());
+            if !source.is_live() {
+                let text = format!("no worker of {service} receives from {name}");
+                let remedy =
+                    "start one that does. A source that was removed is forgotten after a day";
+                self.add("sources", Level::Warning, text, remedy);
+            } else if let Some(lag @ 1..) = source.lag()
+                && source.since_progress() > LONG_WAIT
+            {
+                let (waiting, silence) = (counted(lag, "message"), age(source.since_progress()));
+                let text = format!("{name} has {waiting} waiting, and none has come for {silence}");
+                let remedy =
+                    format!("see the log of a worker of {service}, and who else consumes it");
+                self.add("sources", Level::Problem, text, remedy);
+            }
+        }
+        if !status.sources().is_empty() {
+            self.otherwise("sources", "each has a worker");
         }
     }
 

@@ -36,8 +36,8 @@ pub use crate::store::admin::{
     ActivityMinute, BackfillReport, DeadEvent, DeadEventType, DeadJob, DeadJobCause, Emission,
     EventCounts, EventDetails, EventStatus, EventSummary, FoundEvents, HandlerInfo, HandlerState,
     HistoryEntry, InstanceDetails, InstanceSummary, JobCounts, JobInfo, JobState, Outcome, Page,
-    PausedTenant, PendingStep, ProcessInfo, SchemaInfo, Status, StepInfo, TenantBacklog,
-    TenantJobs, TenantStatus, TimerInfo, WorkerInfo,
+    PausedTenant, PendingStep, ProcessInfo, SchemaInfo, SourceInfo, Status, StepInfo,
+    TenantBacklog, TenantJobs, TenantStatus, TimerInfo, WorkerInfo,
 };
 use crate::{Error, ErrorKind};
 pub use backfill::Backfill;

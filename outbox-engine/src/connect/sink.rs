@@ -1,12 +1,14 @@
 //! The public way out of the outbox.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
 use outbox_core::RawEvent;
-use outbox_core::engine_api::Batch;
+use outbox_core::engine_api::{Batch, StoredEvent, raw_event};
 
+use super::Origin;
 use crate::queue::selector::Selector;
 use crate::queue::subscription::{HandlerSpec, Takes};
 use crate::{Error, ErrorKind};
@@ -46,16 +48,19 @@ impl<S: Sink> DynSink for S {
 pub struct Message {
     event: RawEvent,
     replay: Option<SystemTime>,
+    origin: Option<Origin>,
 }
 
 impl Message {
     /// A message that is no replay, for a sink's own tests.
     pub fn new(event: RawEvent) -> Self {
-        Self { event, replay: None }
+        Self { event, replay: None, origin: None }
     }
 
-    pub(crate) fn replayed(event: RawEvent, replay: Option<SystemTime>) -> Self {
-        Self { event, replay }
+    /// An origin that someone has overwritten with other text counts as none.
+    pub(crate) fn stored(event: &Arc<StoredEvent>, replay: Option<SystemTime>) -> Self {
+        let origin = event.origin.as_deref().and_then(|origin| serde_json::from_str(origin).ok());
+        Self { event: raw_event(Arc::clone(event)), replay, origin }
     }
 
     /// The event, with its key, tenant, priority and headers.
@@ -67,6 +72,11 @@ impl Message {
     /// other system drops repeats, or it will drop the replay too.
     pub fn replay(&self) -> Option<SystemTime> {
         self.replay
+    }
+
+    /// Where the event was received from, unless it was published here.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.origin.as_ref()
     }
 }
 

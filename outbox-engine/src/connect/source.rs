@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use futures_util::future::BoxFuture;
-use outbox_core::engine_api::check_raw;
+use outbox_core::engine_api::{EventId, check_raw};
 use serde_json::json;
 
-use super::BoxError;
+use super::{BoxError, LagProbe, Origin};
 use crate::queue::inbox::NewEvent;
 
 const MAX_KEY_BYTES: usize = 512;
@@ -29,12 +29,18 @@ pub trait Source: Send + 'static {
 
     /// Tells the other system that all which `receive` has given so far is stored. It gets a minute.
     fn acknowledge(&mut self) -> impl Future<Output = Result<(), BoxError>> + Send;
+
+    /// What tells `status`, the metrics and the dashboard how many messages wait. It is called once.
+    fn lag_probe(&self) -> Option<LagProbe> {
+        None
+    }
 }
 
 /// [`Source`] as a trait object.
 pub(crate) trait DynSource: Send {
     fn receive(&mut self) -> BoxFuture<'_, Result<Vec<Received>, BoxError>>;
     fn acknowledge(&mut self) -> BoxFuture<'_, Result<(), BoxError>>;
+    fn lag_probe(&self) -> Option<LagProbe>;
 }
 
 impl<S: Source> DynSource for S {
@@ -44,6 +50,10 @@ impl<S: Source> DynSource for S {
 
     fn acknowledge(&mut self) -> BoxFuture<'_, Result<(), BoxError>> {
         Box::pin(Source::acknowledge(self))
+    }
+
+    fn lag_probe(&self) -> Option<LagProbe> {
+        Source::lag_probe(self)
     }
 }
 
@@ -64,6 +74,8 @@ pub struct Received {
     correlation_id: Option<String>,
     causation_id: Option<String>,
     headers: BTreeMap<String, String>,
+    producer: Option<String>,
+    place: Option<String>,
 }
 
 impl Received {
@@ -88,6 +100,7 @@ impl Received {
 
     fn of(id: String, event_type: Result<String, String>, body: Vec<u8>) -> Self {
         let (key, tenant, correlation_id, causation_id, headers) = Default::default();
+        let (producer, place) = Default::default();
         Self {
             id,
             event_type,
@@ -98,6 +111,8 @@ impl Received {
             correlation_id,
             causation_id,
             headers,
+            producer,
+            place,
         }
     }
 
@@ -132,13 +147,35 @@ impl Received {
         self
     }
 
+    /// Who gave the message its id, such as a CloudEvent's `source`. Repeats are then told by that and
+    /// the id, whichever source brings them. An event of this very outbox that comes back is one too.
+    pub fn producer(self, producer: impl Into<String>) -> Self {
+        Self { producer: Some(producer.into()), ..self }
+    }
+
+    /// Where it was read, such as a topic, in up to 512 bytes. Sinks see that in the event's
+    /// [`Origin`], and so do not send it back there.
+    pub fn place(self, place: impl Into<String>) -> Self {
+        Self { place: Some(place.into()), ..self }
+    }
+
+    /// Its id, if an outbox gave it that. Those are the UUIDs of version 8.
+    fn outbox_id(&self) -> Option<EventId> {
+        let id: EventId = self.producer.as_ref().and_then(|_| self.id.parse().ok())?;
+        (id.to_string() == self.id).then_some(id)
+    }
+
     /// The row for this message: its event, or a dead one that keeps all that it held.
     pub(crate) fn into_event(self, source: &str) -> NewEvent {
-        let dedupe_key = match self.id.as_str() {
-            "" => Err("its id is empty".to_owned()),
-            id => storable("id", &format!("{source}:{id}")),
+        let outbox_id = self.outbox_id();
+        let dedupe_key = match (self.id.as_str(), &self.producer) {
+            ("", _) => Err("its id is empty".to_owned()),
+            // It is unique by itself, and another service of that outbox may be the one to send it again.
+            (id, _) if outbox_id.is_some() => Ok(format!("outbox {id}")),
+            (id, Some(producer)) => storable("producer and id", &format!("{producer:?} {id}")),
+            (id, None) => storable("id", &format!("{source}:{id}")),
         };
-        let read = || self.read(dedupe_key.clone()?);
+        let read = || Ok::<_, String>(NewEvent { outbox_id, ..self.read(dedupe_key.clone()?)? });
         read().unwrap_or_else(|cause| {
             let (field, body) = match str::from_utf8(&self.body) {
                 Ok(text) => ("body", text.to_owned()),
@@ -179,7 +216,13 @@ impl Received {
         let optional = |what, text: &Option<String>| {
             text.as_deref().map(|text| storable(what, text)).transpose()
         };
+        let origin = optional("place", &self.place)?.map(|place| Origin {
+            place,
+            producer: self.producer.clone(),
+            id: self.id.clone(),
+        });
         Ok(NewEvent {
+            origin: origin.map(|origin| json!(origin).to_string()),
             dedupe_key: Some(dedupe_key),
             ordering_key: optional("key", &self.key)?,
             tenant: optional("tenant", &self.tenant)?,

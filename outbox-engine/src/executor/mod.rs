@@ -16,6 +16,7 @@ use outbox_core::engine_api::{
 };
 use outbox_core::{Death, HandlerError};
 
+use crate::observe::health::HealthState;
 use crate::queue::outcome::{Needs, Outcome, PerJob};
 use crate::queue::settle::JobFence;
 use crate::queue::subscription::Subscription;
@@ -101,6 +102,7 @@ impl Executor {
         reactions: Reactions,
         instances: Instances,
         lease: Duration,
+        health: &Arc<HealthState>,
     ) -> Self {
         let serve = |(subscription, code): &(Subscription, Code)| Served {
             subscription: subscription.clone(),
@@ -108,7 +110,7 @@ impl Executor {
             target: match code {
                 Code::Function(function) => Target::Function(function),
                 Code::Sink(sink) => {
-                    Target::Sink(SinkSender::new(sink, &subscription.handler, lease))
+                    Target::Sink(SinkSender::new(sink, &subscription.handler, lease, health))
                 }
             },
         };

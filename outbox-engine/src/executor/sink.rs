@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use outbox_core::engine_api::{StoredEvent, raw_event};
+use outbox_core::engine_api::StoredEvent;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -12,6 +12,7 @@ use super::panics::catch_panic;
 use crate::connect::{DynSink, Message, SendError, Verdict};
 use crate::convert::duration;
 use crate::observe::backoff::Backoff;
+use crate::observe::health::HealthState;
 use crate::queue::outcome::{Outcome, PerJob};
 use crate::queue::subscription::HandlerSpec;
 use crate::scheduler::call::Call;
@@ -28,13 +29,26 @@ pub(super) struct SinkSender {
     sink: Arc<dyn DynSink>,
     ordered: bool,
     backoff: Mutex<Backoff>,
+    health: Arc<HealthState>,
+    /// How `doctor` words its outage.
+    outage: String,
 }
 
 impl SinkSender {
-    pub fn new(sink: &Arc<dyn DynSink>, spec: &HandlerSpec, lease: Duration) -> Self {
-        let task = format!("sending to {}", spec.sink.as_ref().unwrap_or(&spec.id));
-        let backoff = Mutex::new(Backoff::new(task, lease));
-        Self { sink: Arc::clone(sink), ordered: spec.ordered, backoff }
+    pub fn new(
+        sink: &Arc<dyn DynSink>,
+        spec: &HandlerSpec,
+        lease: Duration,
+        health: &Arc<HealthState>,
+    ) -> Self {
+        let system = spec.sink.as_ref().unwrap_or(&spec.id);
+        Self {
+            sink: Arc::clone(sink),
+            ordered: spec.ordered,
+            backoff: Mutex::new(Backoff::new(format!("sending to {system}"), lease)),
+            health: Arc::clone(health),
+            outage: format!("{} cannot send to {system}", spec.id),
+        }
     }
 
     pub async fn send(&self, call: &Call, events: &[Arc<StoredEvent>]) -> PerJob<Outcome> {
@@ -44,8 +58,7 @@ impl SinkSender {
         let (started, mut failing_since) = (Instant::now(), None);
         while !unsent.is_empty() && started.elapsed() < SEND_DEADLINE {
             let wave = self.next_wave(&unsent);
-            let messages =
-                wave.iter().map(|&event| Message::replayed(raw_event(Arc::clone(event)), replay));
+            let messages = wave.iter().map(|&event| Message::stored(event, replay));
             let results = match self.call_sink(&messages.collect::<Vec<_>>()).await {
                 Ok(results) => results,
                 // As with a handler's batch, halves are tried until one message fails alone.
@@ -83,9 +96,11 @@ impl SinkSender {
 
             let Some(error) = outage else {
                 self.backoff.lock().recovered();
+                self.health.outage_over(&self.outage);
                 failing_since = None;
                 continue;
             };
+            self.health.outage_met(&self.outage, &error.to_string());
             let pause = self.backoff.lock().failed(error);
             if failing_since.get_or_insert_with(Instant::now).elapsed() >= KEEP_TRYING {
                 break;

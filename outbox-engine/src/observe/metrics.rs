@@ -62,6 +62,18 @@ pub(crate) fn count_relayed(events: usize) {
     counter!("outbox_events_relayed_total").increment(events as u64);
 }
 
+/// Counts repeats too.
+pub(crate) fn count_received(source: &str, messages: usize) {
+    counter!("outbox_messages_received_total", "source" => source.to_owned())
+        .increment(messages as u64);
+}
+
+/// Not a number while the other system does not say, so that an old value is not taken for today's.
+pub(crate) fn set_source_lag(source: &str, messages: Option<u64>) {
+    gauge!("outbox_source_lag_messages", "source" => source.to_owned())
+        .set(messages.map_or(f64::NAN, |messages| messages as f64));
+}
+
 /// This one needs no database, so it moves when the others cannot.
 pub(crate) fn set_ready(service: &str, is_ready: bool) {
     gauge!("outbox_worker_ready", "service" => service.to_owned()).set(f64::from(is_ready));

@@ -1,5 +1,7 @@
 //! An event that comes from a source, checked and ready to be inserted.
 
+use outbox_core::engine_api::EventId;
+
 pub(crate) struct NewEvent {
     pub event_type: String,
     pub payload: String,
@@ -11,6 +13,10 @@ pub(crate) struct NewEvent {
     pub causation_id: Option<String>,
     /// A JSON object of strings.
     pub headers: Option<String>,
+    /// Where it was read, as JSON.
+    pub origin: Option<String>,
+    /// The id that an outbox gave it. If this is that outbox, it has the event already.
+    pub outbox_id: Option<EventId>,
     /// Set for an event that is dead from the start, to the cause.
     pub error: Option<String>,
 }
@@ -27,6 +33,8 @@ impl NewEvent {
             correlation_id: None,
             causation_id: None,
             headers: None,
+            origin: None,
+            outbox_id: None,
             error: None,
         }
     }

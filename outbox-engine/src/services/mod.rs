@@ -98,7 +98,7 @@ async fn serve(
 ) -> Result<(), Error> {
     let events_due = Arc::new(Notify::new());
     let mut sources = RunningSources::start(&mut plan, &application, Arc::clone(&events_due));
-    let mut ended = Box::pin(async move {
+    let mut ended = Box::pin(async {
         tokio::select! {
             grace = stopped => Ok(grace.unwrap_or_default()),
             error = sources.failure() => Err(error),
@@ -122,10 +122,10 @@ async fn serve(
             () = context.record_lost.notified() => None,
         };
         if let Some(grace) = grace {
-            // That ends the sources.
             drop(ended);
             context.health.enter(Phase::Stopping);
-            stop(&context, supervisor, grace.as_ref().copied().unwrap_or_default()).await;
+            let stopping = stop(&context, supervisor, grace.as_ref().copied().unwrap_or_default());
+            tokio::join!(sources.close(), stopping);
             tracing::info!("worker stopped");
             return grace.map(drop);
         }

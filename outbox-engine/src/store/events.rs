@@ -27,7 +27,7 @@ pub(super) struct EventRow {
     pub relayed_at: Option<i64>,
 }
 
-/// The last three come only with [`Detail::Raw`](super::roles::Detail::Raw).
+/// The last four come only with [`Detail::Raw`](super::roles::Detail::Raw).
 #[derive(Deserialize)]
 #[serde(default)]
 struct Extras {
@@ -39,12 +39,13 @@ struct Extras {
     ordering_key: Option<String>,
     created_ms: Option<i64>,
     priority: Option<i64>,
+    origin: Option<String>,
 }
 
 impl Default for Extras {
     fn default() -> Self {
         let (correlation_id, causation_id, headers, tenant) = Default::default();
-        let (ordering_key, created_ms, priority) = Default::default();
+        let (ordering_key, created_ms, priority, origin) = Default::default();
         Self {
             version: 1,
             correlation_id,
@@ -54,6 +55,7 @@ impl Default for Extras {
             ordering_key,
             created_ms,
             priority,
+            origin,
         }
     }
 }
@@ -88,6 +90,7 @@ impl EventRow {
             tenant: extras.tenant.filter(|tenant| !tenant.is_empty()),
             priority: Priority::from_column(extras.priority.unwrap_or(0)),
             created_ms: extras.created_ms.unwrap_or(0),
+            origin: extras.origin,
         };
         Ok((id.row, Payload::Loaded { event: Arc::new(event), bytes, relayed_at }))
     }

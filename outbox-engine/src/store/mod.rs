@@ -41,6 +41,7 @@ pub(crate) use activity::{Activity, ActivityLog, Streak};
 pub(crate) use batch_size::BatchSize;
 pub(crate) use dead_letters::cause_of;
 pub(crate) use error::{Result, StoreError, require_protocol};
+pub(crate) use inbox::SourceReport;
 use roles::{
     JobQueue, JobTransactions, LeaseFiles, LeaseRenewal, Notifications, Offers, Profile,
     ServerMaintenance,

@@ -209,8 +209,9 @@ impl Catalog {
         }
         #[derive(Deserialize)]
         struct Operation {
+            /// A route to or from a broker has none.
             #[serde(rename = "x-handler")]
-            handler: Subscriber,
+            handler: Option<Subscriber>,
         }
         #[derive(Deserialize)]
         struct Components {
@@ -225,7 +226,7 @@ impl Catalog {
             messages: components.messages.into_values().collect(),
             subscribers: operations
                 .into_values()
-                .map(|operation| operation.handler)
+                .filter_map(|operation| operation.handler)
                 .chain(schedules)
                 .chain(reactions)
                 .collect(),

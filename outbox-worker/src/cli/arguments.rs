@@ -105,6 +105,9 @@ pub(super) struct DoctorOptions {
     #[cfg(feature = "bullmq")]
     #[command(flatten)]
     pub bullmq: super::bullmq::BullMqOptions,
+    #[cfg(feature = "__brokers")]
+    #[command(flatten)]
+    pub brokers: super::brokers::BrokerOptions,
 }
 
 #[derive(Subcommand)]
@@ -146,6 +149,9 @@ pub(super) struct CatalogOptions {
     pub format: CatalogFormat,
     #[command(subcommand)]
     pub action: Option<CatalogAction>,
+    #[cfg(feature = "__brokers")]
+    #[command(flatten)]
+    pub brokers: super::brokers::BrokerOptions,
 }
 
 #[cfg(feature = "catalog")]
@@ -255,13 +261,14 @@ pub(super) struct RelayOptions {
     #[cfg(feature = "bullmq")]
     #[command(flatten)]
     pub bullmq: super::bullmq::BullMqOptions,
+
+    #[cfg(feature = "__brokers")]
+    #[command(flatten)]
+    pub brokers: super::brokers::BrokerOptions,
 }
 
 #[derive(Args)]
 pub(super) struct RunOptions {
-    #[command(flatten)]
-    pub relay: RelayOptions,
-
     /// Serve only these queues; repeat it or separate them by commas [default: all]
     #[arg(long, env = "OUTBOX_QUEUE", value_delimiter = ',')]
     pub queue: Vec<String>,
@@ -286,6 +293,10 @@ pub(super) struct RunOptions {
     /// Leave relaying to other processes
     #[arg(long, env = "OUTBOX_NO_RELAY", value_parser = BoolishValueParser::new())]
     pub no_relay: bool,
+
+    // Last, as it ends with the brokers' headings.
+    #[command(flatten)]
+    pub relay: RelayOptions,
 }
 
 #[derive(Subcommand)]

@@ -6,6 +6,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
+use super::environment::given;
 use super::output::inert;
 use super::text_file;
 use crate::BullMq;
@@ -35,10 +36,6 @@ pub(super) struct BullMqOptions {
     /// For `doctor`: BullMQ's Redis is durable without an append-only file, as a managed one may be
     #[arg(long, env = "OUTBOX_BULLMQ_ASSUME_DURABLE", value_parser = BoolishValueParser::new())]
     bullmq_assume_durable: bool,
-}
-
-fn given(value: Option<&str>) -> Option<&str> {
-    value.map(str::trim).filter(|value| !value.is_empty())
 }
 
 impl BullMqOptions {

@@ -21,6 +21,9 @@ pub(super) fn run(options: CatalogOptions, output: Output) -> anyhow::Result<()>
         return output.show(&mermaid(&events, &handlers), String::clone);
     }
     let current = asyncapi(&Settings::default().service, events, &handlers);
+    #[cfg(feature = "__brokers")]
+    let current = (options.brokers.routed()?.iter())
+        .fold(current, |document, broker| crate::catalog::with_routes(document, &**broker));
     let Some(CatalogAction::Check { file }) = options.action else {
         return print(&serde_json::to_string_pretty(&current)?);
     };

@@ -7,7 +7,7 @@ use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{CheckFailed, Output, inert};
 use crate::admin::{Admin, Diagnosis, Finding, Level};
 
-#[cfg(feature = "bullmq")]
+#[cfg(any(feature = "bullmq", feature = "__brokers"))]
 const HANDLERS_DEADLINE: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub(super) async fn run(
@@ -53,6 +53,12 @@ async fn examine(
 ) -> anyhow::Result<Diagnosis> {
     let mut doctor = admin.doctor().old_transaction(options.old_transaction);
     let redis_url = options.redis_url.as_deref().filter(|url| !url.trim().is_empty());
+    // Whatever keeps the status from being read is among the other findings.
+    #[cfg(feature = "__brokers")]
+    {
+        let status = admin.clone().statement_timeout(HANDLERS_DEADLINE).status().await;
+        doctor = doctor.findings(options.brokers.examine(status.as_ref().ok()).await?);
+    }
     // Without a schema there are no handlers to read, and the diagnosis says why. It also names a lock
     // on the tables, so this does not wait long for one.
     #[cfg(feature = "bullmq")]

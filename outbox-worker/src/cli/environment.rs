@@ -13,6 +13,12 @@ pub(super) fn ignore_empty_variables(mut command: Command) -> Command {
     command.mut_args(|argument| if reads_empty(&argument) { argument.env(None) } else { argument })
 }
 
+/// A flag's value without the space around it, unless that is all.
+#[cfg(any(feature = "bullmq", feature = "__brokers"))]
+pub(super) fn given(value: Option<&str>) -> Option<&str> {
+    value.map(str::trim).filter(|value| !value.is_empty())
+}
+
 fn reads_empty(argument: &Arg) -> bool {
     let name = argument.get_env().filter(|name| *name != KEPT_WHEN_EMPTY);
     name.and_then(|name| std::env::var(name).ok()).is_some_and(|value| value.trim().is_empty())

@@ -33,6 +33,7 @@ pub(super) async fn status(admin: &Admin, exact: bool, output: Output) -> anyhow
             text +=
                 &table(["HANDLER", "BACKLOG", "OLDEST", "RETRYING", "DEAD", "WORKERS", ""], rows);
         }
+        text += &super::sources::overview(status);
         text + &super::process::overview(status) + &super::tenants::overview(status)
     })
 }

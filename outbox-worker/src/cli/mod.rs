@@ -2,6 +2,8 @@
 
 mod arguments;
 mod backfill;
+#[cfg(feature = "__brokers")]
+mod brokers;
 #[cfg(feature = "bullmq")]
 mod bullmq;
 #[cfg(feature = "catalog")]
@@ -25,10 +27,11 @@ mod pause;
 mod postgres_url;
 mod process;
 mod run;
+mod sources;
 #[cfg(feature = "telemetry")]
 mod telemetry;
 mod tenants;
-#[cfg(any(feature = "bullmq", feature = "catalog"))]
+#[cfg(any(feature = "bullmq", feature = "__brokers", feature = "catalog"))]
 mod text_file;
 
 use std::any::Any;

@@ -60,6 +60,8 @@ impl RelayOptions {
     async fn builder(&self, database: &DatabaseUrl, pool_size: u32) -> anyhow::Result<Builder> {
         #[cfg(feature = "bullmq")]
         let bullmq = self.bullmq.settings(self.redis_url.as_deref())?;
+        #[cfg(feature = "__brokers")]
+        let brokers = self.brokers.settings()?;
         let mut builder = self.service.builder(database.connect(Missing::Create, pool_size).await?);
         #[cfg(feature = "telemetry")]
         if let Some(address) = self.metrics_listen {
@@ -71,6 +73,17 @@ impl RelayOptions {
             // SQLite makes no offers, so there REDIS_URL can only be meant for BullMQ.
             builder.config.redis_url.take_if(|_| database.is_sqlite());
             builder = builder.bullmq(bullmq);
+        }
+        #[cfg(feature = "__brokers")]
+        for broker in brokers {
+            let names_group = broker.name() != "rabbitmq" && !broker.routes().inbound.is_empty();
+            if names_group && builder.config.settings.service == "outbox-worker" {
+                tracing::warn!(
+                    "the consumer is named outbox-worker, and would share its messages with any other \
+                     service's relay of that name: give --service"
+                );
+            }
+            builder = builder.broker(broker);
         }
         if let Some(url) = self.listen_url.as_ref().filter(|_| !self.no_listen) {
             let direct = DatabaseUrl::from(url.clone());

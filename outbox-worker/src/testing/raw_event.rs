@@ -32,6 +32,7 @@ impl RawEventBuilder {
             tenant: None,
             priority: Priority::Normal,
             created_ms: 0,
+            origin: None,
         };
         Self { event, lineage: Lineage::default() }.time(SystemTime::now())
     }

@@ -3,6 +3,7 @@
 //! They listen on loopback and end when dropped. Their programs must be on `PATH`, where
 //! `scripts/test` puts them.
 
+mod broker;
 mod certificates;
 mod pgbouncer;
 mod postgres;
@@ -10,6 +11,7 @@ mod proxy;
 mod redis;
 mod server;
 
+pub use broker::{Broker, BrokerKind, Login};
 pub use certificates::Certificates;
 pub use pgbouncer::PgBouncer;
 pub use postgres::Postgres;

@@ -15,7 +15,7 @@ BEGIN
                        'outbox_reactions, outbox_active_reactions, outbox_deaths, '
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_paused_tenants, outbox_turns, '
-                       'outbox_debounces, outbox_dedupe_expiries, '
+                       'outbox_debounces, outbox_dedupe_expiries, outbox_sources, '
                        'outbox_instances, outbox_instance_events, outbox_instance_jobs, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
     END LOOP;

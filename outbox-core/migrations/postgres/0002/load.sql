@@ -19,7 +19,8 @@ BEGIN
            CASE WHEN e.size > max_bytes THEN NULL
                 WHEN with_details
                 THEN json_build_array(version, correlation_id, causation_id, headers, tenant, ordering_key,
-                                      outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')), priority)::text
+                                      outbox_ms(least(greatest(created_at, 'epoch'), '9999-01-01')), priority,
+                                      origin)::text
                 WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers, tenant) IS NOT NULL
                 THEN json_build_array(version, correlation_id, causation_id, headers, tenant)::text END,
            CASE WHEN status <> 'pending'

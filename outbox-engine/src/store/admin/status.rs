@@ -9,11 +9,12 @@ use super::handlers::read_handlers;
 use super::processes::read_processes;
 use super::record::record;
 use super::schema::read_schema;
+use super::sources::read_sources;
 use super::tenant_pauses::{count_pauses, read_pauses};
 use super::tenants::largest_backlogs;
 use super::{
     AdminStore, EventCounts, HandlerInfo, Page, PausedTenant, Precision, ProcessInfo, SchemaInfo,
-    TenantBacklog, WorkerInfo,
+    SourceInfo, TenantBacklog, WorkerInfo,
 };
 use crate::store::Result;
 use crate::store::sql::Access;
@@ -34,6 +35,8 @@ record! {
         handlers: Vec<HandlerInfo> => &[HandlerInfo],
         /// Every process, by name.
         processes: Vec<ProcessInfo> => &[ProcessInfo],
+        /// Every source, by name.
+        sources: Vec<SourceInfo> => &[SourceInfo],
         /// The live workers.
         workers: Vec<WorkerInfo> => &[WorkerInfo],
         /// The ten tenants with the largest backlog, of those that have open or dead jobs.
@@ -72,6 +75,7 @@ impl AdminStore {
         let handlers = read_handlers(&mut tx, &workers).await?;
         let events = count_events(&mut tx, precision).await?;
         let schema = read_schema(&mut tx).await?;
+        let sources = read_sources(&mut tx).await?;
         let tenants = match handlers.iter().any(|handler| handler.has_tenants) {
             true => largest_backlogs(&mut tx).await?,
             false => Vec::new(),
@@ -92,6 +96,7 @@ impl AdminStore {
             jobs,
             handlers,
             processes,
+            sources,
             workers,
             tenants,
             paused_tenants,

@@ -16,7 +16,7 @@ const LOAD: &str = "
                 THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
                                 CAST(headers AS TEXT), CAST(tenant AS TEXT), CAST(ordering_key AS TEXT),
                                 CAST(round(unixepoch(created_at, 'subsec') * 1000) AS INTEGER),
-                                CAST(priority AS INTEGER))
+                                CAST(priority AS INTEGER), origin)
                 WHEN version <> 1 OR coalesce(correlation_id, causation_id, headers, tenant) IS NOT NULL
                 THEN json_array(version, CAST(correlation_id AS TEXT), CAST(causation_id AS TEXT),
                                 CAST(headers AS TEXT), CAST(tenant AS TEXT)) END,
