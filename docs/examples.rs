@@ -34,6 +34,8 @@ mod pages {
     struct BullMq;
     #[doc = include_str!("connectors.md")]
     struct Connectors;
+    #[doc = include_str!("brokers.md")]
+    struct Brokers;
 }
 
 #[test]

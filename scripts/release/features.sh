@@ -2,7 +2,8 @@
 # The feature matrix. Sourced by scripts/check-release.
 
 # Beside each feature alone, the sets that users are likely to pick. A crate gets those whose features it has.
-feature_sets=(postgres,cli postgres,redis sqlite,cli,bullmq {postgres,sqlite},cli,dashboard,telemetry)
+feature_sets=(postgres,cli postgres,redis sqlite,cli,bullmq postgres,cli,nats
+    {postgres,sqlite},cli,dashboard,telemetry)
 
 check_features() {
     local matrix crate features failures=''

@@ -40,7 +40,7 @@ dependencies() {
 }
 
 check_light() {
-    local unwanted='redis|bullmq|sqlx-sqlite|libsqlite3|axum|hyper|rustls'
+    local unwanted='redis|bullmq|kafka|nats|lapin|sqlx-sqlite|libsqlite3|axum|hyper|rustls'
     project light
     dependencies >tree
     say "the README's first lines bring $(grep -c . tree) crates"

@@ -3,7 +3,7 @@
 
 check_million() {
     # `--ignored` takes only the cases that the ordinary tier leaves out.
-    scripts/test cargo test --workspace --no-fail-fast --test conformance --test faults -- --ignored
+    scripts/test cargo test --workspace --no-fail-fast --test conformance --test faults --test brokers -- --ignored
 }
 
 check_oldest() {

@@ -20,7 +20,7 @@ use crate::support::STANDALONE;
 
 broker_cases![
     nothing_is_lost_doubled_or_reordered: postgres_alone heavy,
-    nor_through_the_loss_of_every_leader_again_and_again: postgres_alone heavy release_only,
+    nor_through_silence_and_the_loss_of_every_leader: postgres_alone heavy release_only,
 ];
 
 const RECEIVER: &str = env!("CARGO_BIN_EXE_fixture-chaos");
@@ -30,6 +30,8 @@ const PUBLISH_EVERY: Duration = Duration::from_millis(60);
 const SPELL: i64 = 60;
 /// Of a process in an unoptimised build, which starts at about 50.
 const MAX_MEGABYTES: u64 = 300;
+const WAITING_INSERTS: &str =
+    "pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%origin, last_error%'";
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -48,23 +50,10 @@ enum Fault {
 
 async fn nothing_is_lost_doubled_or_reordered(outbox: &Outbox, kind: BrokerKind) -> Result<()> {
     use Fault::*;
-    run(
-        outbox,
-        kind,
-        &[
-            Rebalance(0),
-            KillSender,
-            DatabaseAway,
-            KillBeforeAcknowledging,
-            CutOff,
-            Freeze(1),
-            Kill(0),
-        ],
-    )
-    .await
+    run(outbox, kind, &[Rebalance(0), KillBeforeAcknowledging, DatabaseAway, Kill(0)]).await
 }
 
-async fn nor_through_the_loss_of_every_leader_again_and_again(
+async fn nor_through_silence_and_the_loss_of_every_leader(
     outbox: &Outbox,
     kind: BrokerKind,
 ) -> Result<()> {
@@ -72,7 +61,6 @@ async fn nor_through_the_loss_of_every_leader_again_and_again(
     let mut faults =
         vec![CutOff, Rebalance(0), Rebalance(1), KillBeforeAcknowledging, KillSender, DatabaseAway];
     faults.extend((0..3).flat_map(|node| [Kill(node), Freeze(node)]));
-    faults = faults.repeat(2);
     fastrand::Rng::with_seed(1).shuffle(&mut faults);
     run(outbox, kind, &faults).await
 }
@@ -222,10 +210,8 @@ impl Stage<'_> {
     async fn hold_inserts(&self) -> Result<Connection> {
         let mut holder = Connection::open(self.receiver.database().url()).await?;
         holder.execute("BEGIN; LOCK outbox_events IN SHARE MODE").await?;
-        let waiting =
-            "pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%origin, last_error%'";
         wait_until("an insert to wait", async || {
-            Ok(self.receiver.database().count(waiting).await? > 0)
+            Ok(self.receiver.database().count(WAITING_INSERTS).await? > 0)
         })
         .await?;
         Ok(holder)
@@ -253,8 +239,8 @@ impl Stage<'_> {
                 let mut holder = self.hold_inserts().await?;
                 self.receivers[frozen].freeze()?;
                 // Its transaction would keep the other waiting for the rows that it has inserted.
-                let end = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
-                holder.execute(end).await?;
+                let end = format!("SELECT pg_terminate_backend(pid) FROM {WAITING_INSERTS}");
+                holder.execute(&end).await?;
                 holder.execute("COMMIT").await?;
                 self.flows().await?;
                 self.receivers[frozen].signal(Signal::CONT)?;

@@ -41,7 +41,8 @@ async fn a_missing_place_is_named_everywhere_and_loses_nothing(
         publish_keyed(outbox, "order.placed", (0..5).map(|n| ("k", n.to_string()))).await?;
         let (_dashboard, pages) = dashboard(outbox.cli(["dashboard"])).await?;
         let shown = async || {
-            Ok(Some(pages.get("").await?.text).filter(|page| page.contains(&no_destination)))
+            Ok(Some(pages.get("overview").await?.text)
+                .filter(|page| page.contains(&no_destination)))
         };
         assert_mentions(
             &wait_for("the dashboard to say why", shown).await?,
@@ -62,7 +63,7 @@ async fn a_missing_place_is_named_everywhere_and_loses_nothing(
         assert_mentions(&metrics.get("metrics").await?.text, &[&counted, &lag]);
         assert_mentions(&receiver.cli(["status"]).run().await?.stdout, &["LAG", &source]);
         let (_dashboard, pages) = dashboard(receiver.cli(["dashboard"])).await?;
-        assert_mentions(&pages.get("").await?.text, &["Messages waiting", &source]);
+        assert_mentions(&pages.get("overview").await?.text, &["Messages waiting", &source]);
         wait_until("the receiver to be ready", async || {
             Ok(metrics.get("readyz").await?.status == 200)
         })
@@ -132,7 +133,7 @@ async fn tls_and_a_password_work_and_no_secret_is_shown(
     shown += &said.await?;
     shown += &outbox.cli(["status", "--json"]).run().await?.stdout;
     let (_dashboard, pages) = dashboard(outbox.cli(["dashboard"])).await?;
-    shown += &(pages.get("").await?.text + &pages.get("workers").await?.text);
+    shown += &(pages.get("overview").await?.text + &pages.get("workers").await?.text);
     shown += &refused.stop().await?.stderr;
     let untrusted = outbox.cli(["doctor"]).args(flags(password, false)).output().await?.stdout;
     assert_mentions(&untrusted, &["certificate"]);

@@ -109,7 +109,21 @@ async fn one_worker_consumes_and_the_other_takes_over(
     outbox: &Outbox,
     kind: BrokerKind,
 ) -> Result<()> {
-    let place = Place::new(outbox, kind).await?;
+    let kinds = [
+        json!({}),
+        json!({ "x-single-active-consumer": true }),
+        json!({ "x-queue-type": "quorum" }),
+    ];
+    for arguments in kinds {
+        let place = Place::missing(outbox, kind).await?;
+        place.create(json!({ "queueArguments": arguments })).await?;
+        hand_over(outbox, &place).await?;
+        outbox.database().execute("DELETE FROM outbox_events").await?;
+    }
+    Ok(())
+}
+
+async fn hand_over(outbox: &Outbox, place: &Place<'_>) -> Result<()> {
     let numbered = |numbers: std::ops::Range<i64>| {
         numbers.map(|n| cloud_event(&n.to_string(), json!([n]))).collect()
     };

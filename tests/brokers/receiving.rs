@@ -31,7 +31,7 @@ async fn binary_and_structured_cloud_events_and_plain_json_are_each_stored_once(
     let messages = json!([
         cloud_event("1", json!({ "n": 1 })), { "structured": rich }, { "body": unlabelled },
         { "headers": { "content-type": "application/cloudevents+json; charset=UTF-8" }, "body": encoded },
-        cloud_event("1", json!("a repeat")), { "binary": rich },
+        cloud_event("1", json!({ "is": "a repeat" })), { "binary": rich },
         from_debezium, from_debezium, { "body": "6" }, { "body": "6" },
     ]);
     place.send(messages).await?;

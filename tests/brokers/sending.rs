@@ -35,7 +35,7 @@ async fn an_event_arrives_as_a_cloud_event_with_its_payload_byte_for_byte(
         .header("note", "a\r\nb: c")
         .await?;
     tx.commit().await?;
-    let id = outbox.cli(["event", "find"]).json::<Value>().await?["events"][0]["event_id"].clone();
+    let id = outbox.cli(["event", "find"]).json::<Value>().await?[0]["event_id"].clone();
 
     place.relay(outbox, "shop").args(place.route("order.*")).drain().await?;
 

@@ -72,12 +72,12 @@ struct File {
 }
 
 impl RabbitMq {
-    /// The server at this `amqp://` or `amqps://` URL, with no route yet.
+    /// The nodes at these `amqp://` or `amqps://` URLs, separated by commas. It has no route yet.
     pub fn new(url: impl Into<String>) -> Self {
         Self { url: url.into(), ca_file: None, routes: Routes::default() }
     }
 
-    /// Replaces the URL.
+    /// Replaces the URLs.
     pub fn url(self, url: impl Into<String>) -> Self {
         Self { url: url.into(), ..self }
     }

@@ -1,6 +1,7 @@
 //! Connections, and the channels that sinks and questions share.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use lapin::options::{ConfirmSelectOptions, ExchangeDeclareOptions, QueueDeclareOptions};
@@ -26,7 +27,10 @@ const MAX_IDLE_CHANNELS: usize = 8;
 #[doc(hidden)]
 pub struct Link {
     pub(crate) service: String,
-    uri: AMQPUri,
+    /// Never empty.
+    nodes: Vec<AMQPUri>,
+    /// How many connections have failed, each of which passes the turn to the next node.
+    failures: AtomicUsize,
     /// In PEM.
     authorities: Option<String>,
     shared: Mutex<Option<Arc<Shared>>>,
@@ -55,21 +59,11 @@ impl Borrowed {
 }
 
 impl Link {
-    /// No error quotes the URL, as it may hold a password.
     pub(crate) fn new(settings: &RabbitMq, service: &str) -> Result<Self, String> {
-        const FORM: &str = "write the URL as amqp://USER:PASSWORD@HOST[:PORT][/VHOST] or with amqps://, \
-                            and percent-encode any of @ / ? # in the password";
-        let mut uri: AMQPUri = settings.url.parse().map_err(|_| FORM)?;
-        if uri.vhost.contains('@') {
-            return Err(FORM.into());
-        }
-        // No virtual host has an empty name, so a slash at the end can only mean the default one.
-        if uri.vhost.is_empty() {
-            uri.vhost.push('/');
-        }
-        uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+        let urls = settings.url.trim().trim_end_matches(',').split(',');
+        let nodes = urls.map(parse_url).collect::<Result<Vec<_>, _>>()?;
         let authorities = match &settings.ca_file {
-            Some(_) if uri.scheme == AMQPScheme::AMQP => {
+            Some(_) if nodes.iter().any(|node| node.scheme == AMQPScheme::AMQP) => {
                 return Err("a CA file is for TLS, so the URL must start with amqps://".into());
             }
             Some(file) => Some(
@@ -78,19 +72,25 @@ impl Link {
             ),
             None => None,
         };
-        Ok(Self { service: service.to_owned(), uri, authorities, shared: Mutex::default() })
+        let (failures, shared) = Default::default();
+        Ok(Self { service: service.to_owned(), nodes, failures, authorities, shared })
     }
 
     /// A connection of the caller's own.
     pub(crate) async fn connect(&self) -> Result<Connection, String> {
+        let failures = self.failures.load(Ordering::Relaxed);
         let connecting = async {
             let properties =
                 ConnectionProperties::default().with_connection_name(self.service.as_str().into());
             let tls = OwnedTLSConfig { identity: None, cert_chain: self.authorities.clone() };
-            let builder = DefaultConnectionBuilder::new()?.with_uri(self.uri.clone());
+            let builder = DefaultConnectionBuilder::new()?
+                .with_uri(self.nodes[failures % self.nodes.len()].clone());
             builder.with_properties(properties).with_tls_config(tls).connect().await
         };
-        within(ASK_DEADLINE, connecting).await.map_err(|cause| format!("cannot connect: {cause}"))
+        within(ASK_DEADLINE, connecting).await.map_err(|cause| {
+            self.failures.fetch_max(failures + 1, Ordering::Relaxed);
+            format!("cannot connect: {cause}")
+        })
     }
 
     /// A connection that has gone silent is ended by its heartbeat, and then replaced here.
@@ -150,6 +150,22 @@ impl Link {
         borrowed.give_back();
         Ok(queue)
     }
+}
+
+/// The error does not quote the URL, as that may hold a password.
+fn parse_url(url: &str) -> Result<AMQPUri, &'static str> {
+    const FORM: &str = "write each URL as amqp://USER:PASSWORD@HOST[:PORT][/VHOST] or with amqps://, \
+                        and percent-encode any of @ , / ? # in the password";
+    let mut node: AMQPUri = url.parse().map_err(|_| FORM)?;
+    if node.vhost.contains('@') {
+        return Err(FORM);
+    }
+    // No virtual host has an empty name, so a slash at the end can only mean the default one.
+    if node.vhost.is_empty() {
+        node.vhost.push('/');
+    }
+    node.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    Ok(node)
 }
 
 async fn confirming_channel(connection: &Connection) -> lapin::Result<Channel> {

@@ -1,15 +1,15 @@
 //! Receiving from one queue.
 //!
-//! Two consumers would share a key's messages between them, so only the worker that holds a lock consumes.
-//! The lock is an exclusive queue, which ends with its connection. That works for every kind of queue, where
-//! an exclusive consumer does not. The next holder waits until RabbitMQ has put back what the last one had.
+//! Two consumers would share a key's messages between them, so one worker consumes and the others stand by.
+//! On a classic queue RabbitMQ enforces that, as the consumer is exclusive. A quorum queue ignores that flag,
+//! and enforces it only if it was declared with a single active consumer.
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
-use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions, QueueDeclareOptions};
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, BasicQosOptions};
 use lapin::protocol::AMQPSoftError;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, Consumer};
@@ -23,8 +23,9 @@ use crate::link::{ASK_DEADLINE, Link, explain, is_answer};
 const PREFETCH: u16 = 500;
 const BATCH_BYTES: usize = 4 << 20;
 const STAND_BY: Duration = Duration::from_millis(500);
-/// While the queue has a consumer, the lock is tried only this seldom, as RabbitMQ logs each refusal.
-const TRY_LOCK_EVERY: u32 = 120;
+/// A quorum queue goes on counting a consumer whose node is down. So a worker that stands by joins anyway,
+/// once messages have waited this long and their number has never fallen.
+const STALLED_AFTER: Duration = Duration::from_secs(15);
 
 #[doc(hidden)]
 pub struct QueueSource {
@@ -32,6 +33,12 @@ pub struct QueueSource {
     inbound: Inbound,
     /// Dropped at any error. RabbitMQ then puts back all that was not acknowledged.
     reader: Option<Reader>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Exclusive {
+    Yes,
+    No,
 }
 
 struct Reader {
@@ -49,18 +56,56 @@ impl QueueSource {
 
     /// Waits for as long as another worker consumes.
     async fn take_turn(&self) -> Result<Reader, String> {
-        let (queue, mut looks) = (self.inbound.name(), 0_u32);
+        let (mut waiting, mut moved_at) = (0, Instant::now());
         loop {
-            let is_free = self.link.find_queue(queue).await?.consumer_count() == 0;
-            if is_free || looks.is_multiple_of(TRY_LOCK_EVERY) {
-                let connection = self.link.connect().await?;
-                if let Some(reader) = within(ASK_DEADLINE, Reader::open(connection, queue)).await? {
-                    return Ok(reader);
-                }
+            let queue = self.link.find_queue(self.inbound.name()).await?;
+            if queue.message_count() == 0 || queue.message_count() < waiting {
+                moved_at = Instant::now();
             }
-            looks = looks.wrapping_add(1);
-            sleep(STAND_BY).await;
+            waiting = queue.message_count();
+            let reader = if queue.consumer_count() == 0 {
+                self.consume_alone().await?
+            } else if moved_at.elapsed() >= STALLED_AFTER {
+                moved_at = Instant::now();
+                self.consume(Exclusive::Yes).await?
+            } else {
+                None
+            };
+            if let Some(reader) = reader {
+                return Ok(reader);
+            }
+            // At random, so that two workers that have met do not meet again.
+            sleep(STAND_BY.mul_f64(0.5 + fastrand::f64())).await;
         }
+    }
+
+    /// `None` if another worker has had the same idea.
+    async fn consume_alone(&self) -> Result<Option<Reader>, String> {
+        let reader = self.consume(Exclusive::Yes).await?;
+        match (reader, self.link.find_queue(self.inbound.name()).await?.consumer_count()) {
+            // A classic queue with a single active consumer takes no exclusive one, and needs none.
+            (None, 0) => self.consume(Exclusive::No).await,
+            (reader, 0 | 1) => Ok(reader),
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` if it is refused the queue to itself.
+    async fn consume(&self, exclusive: Exclusive) -> Result<Option<Reader>, String> {
+        let (connection, queue) = (self.link.connect().await?, self.inbound.name());
+        within(ASK_DEADLINE, async {
+            match Reader::open(connection, queue, exclusive).await {
+                Ok(reader) => Ok(Some(reader)),
+                Err(error)
+                    if exclusive == Exclusive::Yes
+                        && is_answer(&error, AMQPSoftError::ACCESSREFUSED) =>
+                {
+                    Ok(None)
+                }
+                Err(error) => Err(explain(&error, "queue", queue)),
+            }
+        })
+        .await
     }
 
     fn read(&self, message: &lapin::message::Delivery) -> Received {
@@ -86,33 +131,18 @@ impl QueueSource {
 }
 
 impl Reader {
-    /// `None` if another worker has the lock.
-    async fn open(connection: Connection, queue: &str) -> Result<Option<Self>, String> {
-        let failed = |error| explain(&error, "queue", queue);
-        let channel = connection.create_channel().await.map_err(failed)?;
-        let declare = |name: &str, options| {
-            channel.queue_declare(name.into(), options, FieldTable::default())
-        };
-        match declare(&format!("{queue}.outbox-lock"), QueueDeclareOptions::exclusive()).await {
-            Err(error) if is_answer(&error, AMQPSoftError::RESOURCELOCKED) => return Ok(None),
-            locked => locked.map_err(failed)?,
-        };
-        let found =
-            declare(queue, QueueDeclareOptions::default().passive()).await.map_err(failed)?;
-        if found.consumer_count() > 0 {
-            return Err(format!(
-                "the queue {queue} has another consumer, who would take some of its messages"
-            ));
-        }
-        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await.map_err(failed)?;
-        let consuming = channel.basic_consume(
-            queue.into(),
-            "".into(),
-            BasicConsumeOptions::default(),
-            FieldTable::default(),
-        );
-        let consumer = consuming.await.map_err(failed)?;
-        Ok(Some(Self { consumer, channel, last_given: None, _connection: connection }))
+    async fn open(
+        connection: Connection,
+        queue: &str,
+        exclusive: Exclusive,
+    ) -> lapin::Result<Self> {
+        let channel = connection.create_channel().await?;
+        channel.basic_qos(PREFETCH, BasicQosOptions::default()).await?;
+        let options =
+            BasicConsumeOptions { exclusive: exclusive == Exclusive::Yes, ..Default::default() };
+        let consumer =
+            channel.basic_consume(queue.into(), "".into(), options, FieldTable::default()).await?;
+        Ok(Self { consumer, channel, last_given: None, _connection: connection })
     }
 }
 

@@ -1,14 +1,14 @@
 import { connect } from "amqplib";
 
-const open = async (address) => (await connect(address)).createConfirmChannel();
+const open = async (address) => (await connect(address.split(",")[0])).createConfirmChannel();
 
 // A second queue keeps a copy of each message for `read`. A replicated one does without.
-export async function create(address, name, { replicas = 1, binding = "#" }) {
+export async function create(address, name, { replicas = 1, binding = "#", queueArguments = {} }) {
   const channel = await open(address);
   await channel.assertExchange(name, "topic");
-  const quorum = { "x-queue-type": "quorum", "x-delivery-limit": -1 };
+  const quorum = { "x-queue-type": "quorum", "x-delivery-limit": -1, "x-single-active-consumer": true };
   for (const queue of replicas > 1 ? [name] : [name, `${name}.copy`]) {
-    await channel.assertQueue(queue, { arguments: replicas > 1 ? quorum : {} });
+    await channel.assertQueue(queue, { arguments: replicas > 1 ? quorum : queueArguments });
     await channel.bindQueue(queue, name, binding);
   }
 }

@@ -10,7 +10,7 @@ use crate::RabbitMq;
 #[derive(Args)]
 #[command(next_help_heading = "RabbitMQ")]
 pub(super) struct RabbitMqOptions {
-    /// The server's amqp:// or amqps:// URL
+    /// The amqp:// or amqps:// URLs of some nodes, separated by commas
     #[arg(long, env = "OUTBOX_RABBITMQ_URL", hide_env_values = true, value_name = "URL")]
     rabbitmq_url: Option<String>,
 

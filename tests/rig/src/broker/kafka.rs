@@ -31,7 +31,7 @@ pub(super) async fn command(layout: &Layout<'_>) -> Result<Command> {
 fn java(class: &str, is_short_lived: bool) -> Result<Command> {
     let mut java = Command::new("java");
     if is_short_lived {
-        java.args(["-XX:TieredStopAtLevel=1", "-XX:-BytecodeVerificationRemote"]);
+        java.arg("-XX:TieredStopAtLevel=1");
     }
     java.args(["-Xmx1g", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-cp"]);
     java.arg(BrokerKind::Kafka.installation()?.join("*")).arg(class);

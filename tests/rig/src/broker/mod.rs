@@ -144,20 +144,16 @@ impl Broker {
         Server::start(command, folder.join("log"), ready, Signal::KILL).await
     }
 
-    /// What the worker's flag for the server takes. RabbitMQ's is that of one node, chosen by `client`.
-    pub fn address(&self, client: usize) -> String {
-        let each = |prefix: &str| {
-            Vec::from_iter(
-                self.ports.iter().map(|ports| format!("{prefix}127.0.0.1:{}", ports.advertised)),
-            )
+    /// What the worker's flag for the server takes: every node, from this one on.
+    pub fn address(&self, first: usize) -> String {
+        let prefix = match self.kind {
+            BrokerKind::Kafka => "",
+            BrokerKind::Nats => "nats://",
+            BrokerKind::RabbitMq => "amqp://guest:guest@",
         };
-        match self.kind {
-            BrokerKind::Kafka => each("").join(","),
-            BrokerKind::Nats => each("nats://").join(","),
-            BrokerKind::RabbitMq => {
-                each("amqp://guest:guest@").swap_remove(client % self.ports.len())
-            }
-        }
+        let nodes = self.ports.iter().cycle().skip(first).take(self.ports.len());
+        Vec::from_iter(nodes.map(|ports| format!("{prefix}127.0.0.1:{}", ports.advertised)))
+            .join(",")
     }
 
     /// The port on which it speaks TLS, and what it asks for there.
