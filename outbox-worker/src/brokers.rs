@@ -20,6 +20,7 @@ pub(crate) trait Broker: Send + Sync {
     fn has_server(&self) -> bool;
     fn routes(&self) -> &Routes;
     fn routes_mut(&mut self) -> &mut Routes;
+    fn check_routes(&self) -> Result<(), Error>;
     /// Adds its sinks and sources to a worker.
     fn attach(&self, config: &mut Config) -> Result<(), Error>;
     fn examine(&self) -> Examining;
@@ -40,6 +41,10 @@ impl<C: Connector> Broker for C {
 
     fn routes_mut(&mut self) -> &mut Routes {
         Connector::routes_mut(self)
+    }
+
+    fn check_routes(&self) -> Result<(), Error> {
+        Connector::check_routes(self)
     }
 
     fn attach(&self, config: &mut Config) -> Result<(), Error> {

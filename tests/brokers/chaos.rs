@@ -40,6 +40,8 @@ enum Fault {
     Freeze(usize),
     /// No client reaches any node, and nothing says so.
     CutOff,
+    /// Every connection is closed as soon as it is made, so that clients meet very many errors.
+    Refuse,
     /// A receiver is frozen with a batch in hand until its share has gone to the other, and then goes on.
     Rebalance(usize),
     /// Both receivers are killed after a commit, which the broker is kept from hearing of.
@@ -50,7 +52,7 @@ enum Fault {
 
 async fn nothing_is_lost_doubled_or_reordered(outbox: &Outbox, kind: BrokerKind) -> Result<()> {
     use Fault::*;
-    run(outbox, kind, &[Rebalance(0), KillBeforeAcknowledging, DatabaseAway, Kill(0)]).await
+    run(outbox, kind, &[Rebalance(0), KillBeforeAcknowledging, DatabaseAway, Refuse, Kill(0)]).await
 }
 
 async fn nor_through_silence_and_the_loss_of_every_leader(
@@ -160,7 +162,8 @@ async fn publish_until(sender: &Outbox, is_over: &Cell<bool>) -> Result<()> {
 
 impl Stage<'_> {
     fn on_broker<'c>(&self, command: Command<'c>, client: usize) -> Command<'c> {
-        let options = "session.timeout.ms=4000\nrequest.timeout.ms=3000\nsocket.timeout.ms=4000";
+        let options = "session.timeout.ms=4000\nrequest.timeout.ms=3000\nsocket.timeout.ms=4000\n\
+                       reconnect.backoff.ms=10\nreconnect.backoff.max.ms=10";
         let command = command.args([self.place.server_flag(), self.broker.address(client)]);
         command.args(["--lease", "3s"]).env("OUTBOX_KAFKA_OPTION", options)
     }
@@ -228,6 +231,11 @@ impl Stage<'_> {
                 self.broker.signal(node, Signal::STOP)?;
                 self.flows().await?;
                 self.broker.signal(node, Signal::CONT)?;
+            }
+            Fault::Refuse => {
+                self.broker.refuse_clients(true)?;
+                self.piles_up().await?;
+                self.broker.refuse_clients(false)?;
             }
             Fault::CutOff => {
                 (0..3).for_each(|node| self.broker.proxy(node).black_hole());

@@ -41,7 +41,9 @@ async fn a_file_as_people_save_it_gives_the_routes_of_the_flags(outbox: &Outbox)
     assert_mentions(&expected, &["shop.orders", "payment.settled"]);
     let utf16 = format!("\u{feff}{FILE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let windows = format!("\u{feff}{}", FILE.replace('\n', " \r\n"));
-    for bytes in [FILE.into(), windows.into_bytes(), utf16] {
+    let listed = FILE.replace("\"127.0.0.1:1\"", "[\"127.0.0.1:1\", \"127.0.0.1:2\"]");
+    assert_mentions(&catalog().args(["--kafka", "a="]).refusal().await?, &["1 to 190 bytes"]);
+    for bytes in [FILE.into(), listed.into_bytes(), windows.into_bytes(), utf16] {
         std::fs::write(outbox.folder().join("kafka.toml"), bytes)?;
         assert_eq!(catalog().args(["--kafka-config", "kafka.toml"]).run().await?.stdout, expected);
     }

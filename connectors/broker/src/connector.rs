@@ -10,6 +10,9 @@ use outbox_engine::{Error, ErrorKind};
 
 use crate::{Inbound, Routes};
 
+/// A call sends one event of each key at a time, so it takes many for the broker to get good batches.
+const BATCH_SIZE: u32 = 2000;
+
 /// A way in which a place that exists could still lose messages.
 pub struct Risk {
     /// How likely that is.
@@ -51,7 +54,9 @@ pub trait Connector: Clone + Send + Sync + 'static {
     /// Whether it was told where the server is.
     fn has_server(&self) -> bool;
 
-    /// Checks the settings and the names in the routes, and connects to nothing yet.
+    /// Checks the names in the routes by the broker's rules.
+    fn check_names(&self) -> Result<(), String>;
+    /// Checks the other settings, and connects to nothing yet.
     fn client(&self, service: &str) -> Result<Self::Client, String>;
     /// The sink of a destination.
     fn sink(client: &Self::Client, destination: &str) -> Self::Sink;
@@ -69,12 +74,17 @@ pub trait Connector: Clone + Send + Sync + 'static {
         name: &str,
     ) -> impl Future<Output = Result<Vec<Risk>, String>> + Send;
 
+    /// Checks the routes, which needs no server.
+    fn check_routes(&self) -> Result<(), Error> {
+        self.routes().check().and_then(|()| self.check_names()).map_err(refusal::<Self>)
+    }
+
     /// They connect later, so a broker that is away does not stop a start.
     fn attachments(&self, service: &str) -> Result<Attachments<Self>, Error> {
         let client = checked_client(self, service)?;
         let sinks = self.routes().outbound.iter().map(|(destination, patterns)| {
             let options = SinkOptions::new(format!("{}:{destination}", Self::NAME), patterns);
-            let options = options.system(Self::SYSTEM).queue(Self::NAME).ordered(true);
+            let options = options.system(Self::SYSTEM).queue(Self::NAME).ordered(true).batch_size(BATCH_SIZE);
             (options, Self::sink(&client, destination))
         });
         let sources = self.routes().inbound.iter().map(|inbound| {
@@ -114,8 +124,12 @@ pub trait Connector: Clone + Send + Sync + 'static {
 }
 
 fn checked_client<C: Connector>(connector: &C, service: &str) -> Result<C::Client, Error> {
-    let client = connector.routes().check().and_then(|()| connector.client(service));
-    client.map_err(|flaw| Error::new(ErrorKind::Settings, format!("{}: {flaw}", C::SYSTEM)))
+    connector.check_routes()?;
+    connector.client(service).map_err(refusal::<C>)
+}
+
+fn refusal<C: Connector>(flaw: String) -> Error {
+    Error::new(ErrorKind::Settings, format!("{}: {flaw}", C::SYSTEM))
 }
 
 fn findings<C: Connector>(
@@ -131,7 +145,7 @@ fn findings<C: Connector>(
         ),
         Err(cause) => {
             let remedy = format!(
-                "create it, or check the address of {} and this user's rights; meanwhile {meanwhile}",
+                "make what is missing, or else check the address of {}, the password and the user's rights; meanwhile {meanwhile}",
                 C::SYSTEM
             );
             vec![finding(Level::Problem, format!("cannot be used: {cause}")).with_remedy(remedy)]

@@ -6,6 +6,26 @@ use serde::de::DeserializeOwned;
 
 use crate::{Inbound, Routes};
 
+/// Where the servers are.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected an address in quotes, or a list of them")]
+pub enum Addresses {
+    /// With commas between them.
+    Joined(String),
+    /// As a list.
+    Listed(Vec<String>),
+}
+
+impl Addresses {
+    /// With commas between them.
+    pub fn joined(self) -> String {
+        match self {
+            Self::Joined(addresses) => addresses,
+            Self::Listed(addresses) => addresses.join(","),
+        }
+    }
+}
+
 /// A `[[send]]`. Names are values and not keys, where a dot would need quotes.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

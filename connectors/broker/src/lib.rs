@@ -13,6 +13,6 @@ pub use routes::Inbound;
 pub use {
     cloud_event::{Binding, CONTENT_TYPE, Delivery},
     connector::{Attachments, Connector, Risk, within},
-    file::{ReceiveTable, SendTable, parse_toml},
+    file::{Addresses, ReceiveTable, SendTable, parse_toml},
     routes::{Routes, check_name},
 };

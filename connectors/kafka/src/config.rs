@@ -134,9 +134,8 @@ fn check_option(name: &str, value: &str) -> Result<(), String> {
     if let Some((_, allowed)) = FIXED.iter().find(|(fixed, _)| *fixed == bare)
         && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value))
     {
-        return Err(format!(
-            "the option {name} cannot have that value, as events could be lost or out of order"
-        ));
+        let rule = if allowed.is_empty() { "unset".into() } else { allowed.join(" or ") };
+        return Err(format!("the option {name} must be {rule}, or events could be lost or out of order"));
     }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),

@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use outbox_broker::{
-    Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
 };
 use outbox_engine::admin::Finding;
 use outbox_engine::{Error, ErrorKind};
@@ -44,7 +44,7 @@ pub struct Kafka {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    brokers: Option<String>,
+    brokers: Option<Addresses>,
     #[serde(default)]
     options: toml::Table,
     #[serde(default)]
@@ -91,7 +91,7 @@ impl Kafka {
     /// The text is not TOML, or has an unknown key or a value of the wrong kind.
     pub fn toml(mut self, text: &str) -> Result<Self, Error> {
         let file: File = parse_toml(text)?;
-        self.brokers = file.brokers.unwrap_or(self.brokers);
+        self.brokers = file.brokers.map_or(self.brokers, Addresses::joined);
         config::flatten("", file.options, &mut self.options)
             .map_err(|flaw| Error::new(ErrorKind::Settings, flaw))?;
         self.routes.add_tables(file.send, file.receive)?;
@@ -138,12 +138,15 @@ impl Connector for Kafka {
         !self.brokers.trim().is_empty()
     }
 
-    fn client(&self, service: &str) -> Result<Client, String> {
+    fn check_names(&self) -> Result<(), String> {
         let is_allowed =
             |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
         let topics = self.routes.outbound.keys().map(String::as_str);
         let mut topics = topics.chain(self.routes.inbound.iter().map(Inbound::name));
-        topics.try_for_each(|topic| check_name("topic", topic, is_allowed))?;
+        topics.try_for_each(|topic| check_name("topic", topic, is_allowed))
+    }
+
+    fn client(&self, service: &str) -> Result<Client, String> {
         let configs = Configs::new(&self.brokers, &self.options, service)?;
         Ok(Client {
             service: service.to_owned(),

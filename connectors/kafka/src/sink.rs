@@ -154,7 +154,7 @@ impl TopicSink {
         self.confirm(self.enqueue(producer, message)).await.map_err(|failure| match failure {
             Failure::Other(error) => error,
             Failure::Rejected(code) => SendError::refused(format!(
-                "the topic {} does not take this message of {} bytes: {code}",
+                "the topic {} does not take this message of {} bytes, as when it is over max.message.bytes: {code}",
                 self.topic,
                 message.event().payload().len()
             )),

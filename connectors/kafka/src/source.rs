@@ -3,6 +3,7 @@
 //! Whoever gets a partition reads on from its committed offset, before which all is stored. So even when
 //! a rebalance gives two workers the same messages, the first copy of each is stored in order.
 
+use std::future::ready;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use outbox_broker::{Delivery, Inbound};
 use outbox_engine::connect::{BoxError, LagProbe, Received, Source};
 use rdkafka::consumer::{Consumer, StreamConsumer};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use tokio::time::timeout;
@@ -51,7 +52,7 @@ impl TopicSource {
 
     /// Waits for a message, and adds those that have been read ahead.
     async fn next_batch(&self, consumer: &StreamConsumer<Context>) -> KafkaResult<Vec<Received>> {
-        let mut messages = consumer.stream();
+        let mut messages = consumer.stream().filter(|next| ready(!next.as_ref().is_err_and(is_outage)));
         let first = loop {
             match timeout(IDLE, messages.next()).await {
                 Ok(Some(message)) => break message?,
@@ -96,6 +97,16 @@ impl TopicSource {
         let place = crate::place(self.inbound.name());
         BINDING.read(&self.inbound, Delivery { place, position, key: message.key(), headers, body })
     }
+}
+
+/// librdkafka queues hundreds of these in front of the messages that follow an outage, and the worker would
+/// pause after each. The lag probe tells of the outage.
+fn is_outage(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, OperationTimedOut, Resolve, SSL};
+    matches!(
+        error.rdkafka_error_code(),
+        Some(AllBrokersDown | Authentication | BrokerTransportFailure | OperationTimedOut | Resolve | SSL)
+    )
 }
 
 /// Call it only when all that was read is committed in the outbox. librdkafka sends it on within a second.

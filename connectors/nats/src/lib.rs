@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use async_nats::jetstream::stream::StorageType;
 use outbox_broker::{
-    Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
 };
 use outbox_engine::Error;
 use outbox_engine::admin::{Finding, Level};
@@ -47,7 +47,7 @@ pub struct Nats {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    url: Option<String>,
+    url: Option<Addresses>,
     ca_file: Option<PathBuf>,
     credentials_file: Option<PathBuf>,
     #[serde(default)]
@@ -97,7 +97,7 @@ impl Nats {
     /// The text is not TOML, or has an unknown key or a value of the wrong kind.
     pub fn toml(mut self, text: &str) -> Result<Self, Error> {
         let file: File = parse_toml(text)?;
-        self.url = file.url.unwrap_or(self.url);
+        self.url = file.url.map_or(self.url, Addresses::joined);
         self.ca_file = file.ca_file.or(self.ca_file);
         self.credentials_file = file.credentials_file.or(self.credentials_file);
         self.routes.add_tables(file.send, file.receive)?;
@@ -135,7 +135,7 @@ impl Connector for Nats {
         !self.url.trim().is_empty()
     }
 
-    fn client(&self, service: &str) -> Result<Arc<Link>, String> {
+    fn check_names(&self) -> Result<(), String> {
         for subject in self.routes.outbound.keys() {
             check_name("subject", subject, |character| !"*>".contains(character))?;
             // Subjects that start so are the server's own API.
@@ -143,9 +143,11 @@ impl Connector for Nats {
                 return Err(format!("the subject {subject:?} starts with $, or has an empty part"));
             }
         }
-        let is_allowed = |character| !".*>/\\:".contains(character);
-        for inbound in &self.routes.inbound {
-            check_name("stream", inbound.name(), is_allowed)?;
+        self.routes.inbound.iter().try_for_each(|stream| check_name("stream", stream.name(), is_allowed))
+    }
+
+    fn client(&self, service: &str) -> Result<Arc<Link>, String> {
+        if !self.routes.inbound.is_empty() {
             check_name("service", service, is_allowed).map_err(|flaw| {
                 format!("a durable consumer is named as its service, and {flaw}")
             })?;
@@ -183,6 +185,11 @@ impl Connector for Nats {
         };
         Ok(Vec::from_iter(risk))
     }
+}
+
+/// For the name of a stream or a durable consumer.
+fn is_allowed(character: char) -> bool {
+    !".*>/\\:".contains(character)
 }
 
 /// The place of the events that were received from a stream.

@@ -81,8 +81,7 @@ impl Link {
             {
                 return Ok::<_, String>(jetstream.clone());
             }
-            let client =
-                self.connect().await.map_err(|cause| format!("cannot connect: {cause}"))?;
+            let client = self.connect().await?;
             let mut jetstream = jetstream::new(client.clone());
             jetstream.set_timeout(SEND_DEADLINE);
             *kept = Some((client, jetstream.clone()));
@@ -109,7 +108,10 @@ impl Link {
             let read = options.credentials_file(file).await;
             options = read.map_err(|error| format!("cannot use {file:?}: {error}"))?;
         }
-        options.connect(self.servers.clone()).await.map_err(|error| error.to_string())
+        options.connect(self.servers.clone()).await.map_err(|error| {
+            let servers = self.servers.iter().map(|server| format!("{}:{}", server.host(), server.port()));
+            format!("cannot connect to {}: {error}", Vec::from_iter(servers).join(" or "))
+        })
     }
 
     pub(crate) async fn stream(&self, name: &str) -> Result<Stream, String> {

@@ -70,7 +70,7 @@ impl SubjectSink {
         if is_too_large || error.kind() == PublishErrorKind::MaxPayloadExceeded {
             let bytes = message.event().payload().len();
             SendError::refused(format!(
-                "this message of {bytes} bytes is too large for NATS: {error}"
+                "this message of {bytes} bytes is too large for max_payload or its stream: {error}"
             ))
         } else if error.kind() == PublishErrorKind::StreamNotFound {
             SendError::unavailable(no_stream(&self.subject) + ", or its stream has no leader")

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use outbox_broker::{
-    Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
 };
 use outbox_engine::Error;
 use outbox_engine::admin::Finding;
@@ -63,7 +63,7 @@ pub struct RabbitMq {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
-    url: Option<String>,
+    url: Option<Addresses>,
     ca_file: Option<PathBuf>,
     #[serde(default)]
     send: Vec<SendTable>,
@@ -108,7 +108,7 @@ impl RabbitMq {
     /// The text is not TOML, or has an unknown key or a value of the wrong kind.
     pub fn toml(mut self, text: &str) -> Result<Self, Error> {
         let file: File = parse_toml(text)?;
-        self.url = file.url.unwrap_or(self.url);
+        self.url = file.url.map_or(self.url, Addresses::joined);
         self.ca_file = file.ca_file.or(self.ca_file);
         self.routes.add_tables(file.send, file.receive)?;
         Ok(self)
@@ -145,13 +145,16 @@ impl Connector for RabbitMq {
         !self.url.trim().is_empty()
     }
 
-    /// The check of the names also keeps them under the length at which lapin panics.
-    fn client(&self, service: &str) -> Result<Arc<Link>, String> {
+    /// This also keeps them under the length at which lapin panics.
+    fn check_names(&self) -> Result<(), String> {
         self.routes.outbound.keys().try_for_each(|name| check_name("exchange", name, |_| true))?;
         self.routes
             .inbound
             .iter()
-            .try_for_each(|queue| check_name("queue", queue.name(), |_| true))?;
+            .try_for_each(|queue| check_name("queue", queue.name(), |_| true))
+    }
+
+    fn client(&self, service: &str) -> Result<Arc<Link>, String> {
         Link::new(self, service).map(Arc::new)
     }
 

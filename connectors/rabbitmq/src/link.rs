@@ -79,17 +79,18 @@ impl Link {
     /// A connection of the caller's own.
     pub(crate) async fn connect(&self) -> Result<Connection, String> {
         let failures = self.failures.load(Ordering::Relaxed);
+        let node = &self.nodes[failures % self.nodes.len()];
         let connecting = async {
             let properties =
                 ConnectionProperties::default().with_connection_name(self.service.as_str().into());
             let tls = OwnedTLSConfig { identity: None, cert_chain: self.authorities.clone() };
             let builder = DefaultConnectionBuilder::new()?
-                .with_uri(self.nodes[failures % self.nodes.len()].clone());
+                .with_uri(node.clone());
             builder.with_properties(properties).with_tls_config(tls).connect().await
         };
         within(ASK_DEADLINE, connecting).await.map_err(|cause| {
             self.failures.fetch_max(failures + 1, Ordering::Relaxed);
-            format!("cannot connect: {cause}")
+            format!("cannot connect to {}:{}: {cause}", node.authority.host, node.authority.port)
         })
     }
 

@@ -1,6 +1,6 @@
 //! What the outbox's own tables tell: whether anything is stuck, why, and what to do about it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::{Diagnosis, HandlerInfo, Level, Result, Status};
@@ -77,7 +77,10 @@ impl Diagnosis {
 
     fn workers(&mut self, status: &Status) {
         for worker in status.workers() {
-            for trouble in worker.troubles() {
+            // Several tasks may fail of one cause, which is what follows the first colon.
+            let mut causes = HashSet::new();
+            let is_new = |trouble: &&str| causes.insert(trouble.split_once(": ").map_or(*trouble, |(_, cause)| cause).to_owned());
+            for trouble in worker.troubles().filter(is_new) {
                 let text = format!("in {}, {trouble}", worker.whereabouts());
                 self.add("workers", Level::Problem, text, "see that worker's log");
             }

@@ -82,6 +82,8 @@ impl Binding {
             let id = id.unwrap_or_else(|| delivery.position.clone());
             let plain = with(Received::new(id, event_type, delivery.body), key, Received::key);
             return Ok(with_headers(plain, headers));
+        } else if serde_json::from_slice::<&RawValue>(delivery.body).is_err() {
+            return Err("it is no CloudEvent, and not JSON".into());
         } else {
             return Err("it is no CloudEvent; to read plain JSON, give its route a type".into());
         };

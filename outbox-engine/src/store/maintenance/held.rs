@@ -2,6 +2,9 @@
 
 use serde::Deserialize;
 
+/// Migrations that are no further apart were made by one `migrate`.
+const MADE_AT_ONCE_MS: i64 = 10_000;
+
 use super::Maintenance;
 use crate::convert::to_i64;
 use crate::queue::PROTOCOL;
@@ -92,7 +95,12 @@ pub(super) async fn shut_out_older(tx: &mut Tx<'_>) -> Result<Option<bool>> {
     tx.execute("SELECT {lock:routes}", &[]).await?;
     let raise = "UPDATE outbox_migrations SET oldest_protocol = $1
                  WHERE version = $1 AND NOT EXISTS (SELECT 1 FROM outbox_workers WHERE protocol < $1)";
-    Ok((tx.execute(raise, values![PROTOCOL]).await? > 0).then_some(true))
+    if tx.execute(raise, values![PROTOCOL]).await? == 0 {
+        return Ok(None);
+    }
+    // An outbox that this release has made was never the last one's, so nobody is shut out.
+    let upgraded = "SELECT max({ms:applied_at}) - min({ms:applied_at}) FROM outbox_migrations";
+    Ok(Some(tx.column::<i64>(upgraded, &[]).await?.iter().any(|&apart| apart > MADE_AT_ONCE_MS)))
 }
 
 /// Leaves out the subscriptions that still have held jobs. Needs the lock on the routes.

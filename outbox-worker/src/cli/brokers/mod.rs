@@ -49,7 +49,10 @@ impl BrokerOptions {
 
     /// Those that have a route.
     pub fn routed(&self) -> anyhow::Result<Vec<Box<dyn Broker>>> {
-        Ok(self.all()?.into_iter().filter(|broker| !broker.routes().is_empty()).collect())
+        let mut brokers = self.all()?;
+        brokers.retain(|broker| !broker.routes().is_empty());
+        brokers.iter().try_for_each(|broker| broker.check_routes())?;
+        Ok(brokers)
     }
 
     /// The same, each with its server.

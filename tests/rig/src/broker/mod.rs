@@ -168,6 +168,15 @@ impl Broker {
         &self.proxies[node]
     }
 
+    /// Has the proxies end every connection, open or new, or pass them on again.
+    pub fn refuse_clients(&self, refuses: bool) -> Result<()> {
+        for (proxy, ports) in self.proxies.iter().zip(&self.ports) {
+            proxy.retarget(if refuses { free_port()? } else { ports.plain });
+            proxy.cut();
+        }
+        Ok(())
+    }
+
     /// Sends a node a signal, such as STOP.
     pub fn signal(&mut self, node: usize, signal: Signal) -> Result<()> {
         self.nodes[node].as_mut().context("that node is down")?.signal(signal)
