@@ -84,7 +84,8 @@ pub trait Connector: Clone + Send + Sync + 'static {
         let client = checked_client(self, service)?;
         let sinks = self.routes().outbound.iter().map(|(destination, patterns)| {
             let options = SinkOptions::new(format!("{}:{destination}", Self::NAME), patterns);
-            let options = options.system(Self::SYSTEM).queue(Self::NAME).ordered(true).batch_size(BATCH_SIZE);
+            let options =
+                options.system(Self::SYSTEM).queue(Self::NAME).ordered(true).batch_size(BATCH_SIZE);
             (options, Self::sink(&client, destination))
         });
         let sources = self.routes().inbound.iter().map(|inbound| {

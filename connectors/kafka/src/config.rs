@@ -135,7 +135,9 @@ fn check_option(name: &str, value: &str) -> Result<(), String> {
         && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value))
     {
         let rule = if allowed.is_empty() { "unset".into() } else { allowed.join(" or ") };
-        return Err(format!("the option {name} must be {rule}, or events could be lost or out of order"));
+        return Err(format!(
+            "the option {name} must be {rule}, or events could be lost or out of order"
+        ));
     }
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),

@@ -13,7 +13,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use outbox_broker::{
-    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name,
+    parse_toml,
 };
 use outbox_engine::admin::Finding;
 use outbox_engine::{Error, ErrorKind};

@@ -52,7 +52,8 @@ impl TopicSource {
 
     /// Waits for a message, and adds those that have been read ahead.
     async fn next_batch(&self, consumer: &StreamConsumer<Context>) -> KafkaResult<Vec<Received>> {
-        let mut messages = consumer.stream().filter(|next| ready(!next.as_ref().is_err_and(is_outage)));
+        let mut messages =
+            consumer.stream().filter(|next| ready(!next.as_ref().is_err_and(is_outage)));
         let first = loop {
             match timeout(IDLE, messages.next()).await {
                 Ok(Some(message)) => break message?,
@@ -102,10 +103,19 @@ impl TopicSource {
 /// librdkafka queues hundreds of these in front of the messages that follow an outage, and the worker would
 /// pause after each. The lag probe tells of the outage.
 fn is_outage(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::{AllBrokersDown, Authentication, BrokerTransportFailure, OperationTimedOut, Resolve, SSL};
+    use RDKafkaErrorCode::{
+        AllBrokersDown, Authentication, BrokerTransportFailure, OperationTimedOut, Resolve, SSL,
+    };
     matches!(
         error.rdkafka_error_code(),
-        Some(AllBrokersDown | Authentication | BrokerTransportFailure | OperationTimedOut | Resolve | SSL)
+        Some(
+            AllBrokersDown
+                | Authentication
+                | BrokerTransportFailure
+                | OperationTimedOut
+                | Resolve
+                | SSL
+        )
     )
 }
 

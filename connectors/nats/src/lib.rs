@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use async_nats::jetstream::stream::StorageType;
 use outbox_broker::{
-    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name,
+    parse_toml,
 };
 use outbox_engine::Error;
 use outbox_engine::admin::{Finding, Level};
@@ -143,7 +144,10 @@ impl Connector for Nats {
                 return Err(format!("the subject {subject:?} starts with $, or has an empty part"));
             }
         }
-        self.routes.inbound.iter().try_for_each(|stream| check_name("stream", stream.name(), is_allowed))
+        self.routes
+            .inbound
+            .iter()
+            .try_for_each(|stream| check_name("stream", stream.name(), is_allowed))
     }
 
     fn client(&self, service: &str) -> Result<Arc<Link>, String> {

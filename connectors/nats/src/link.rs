@@ -109,7 +109,8 @@ impl Link {
             options = read.map_err(|error| format!("cannot use {file:?}: {error}"))?;
         }
         options.connect(self.servers.clone()).await.map_err(|error| {
-            let servers = self.servers.iter().map(|server| format!("{}:{}", server.host(), server.port()));
+            let servers =
+                self.servers.iter().map(|server| format!("{}:{}", server.host(), server.port()));
             format!("cannot connect to {}: {error}", Vec::from_iter(servers).join(" or "))
         })
     }

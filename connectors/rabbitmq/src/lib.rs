@@ -11,7 +11,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use outbox_broker::{
-    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name, parse_toml,
+    Addresses, Binding, Connector, Inbound, ReceiveTable, Risk, Routes, SendTable, check_name,
+    parse_toml,
 };
 use outbox_engine::Error;
 use outbox_engine::admin::Finding;
@@ -148,10 +149,7 @@ impl Connector for RabbitMq {
     /// This also keeps them under the length at which lapin panics.
     fn check_names(&self) -> Result<(), String> {
         self.routes.outbound.keys().try_for_each(|name| check_name("exchange", name, |_| true))?;
-        self.routes
-            .inbound
-            .iter()
-            .try_for_each(|queue| check_name("queue", queue.name(), |_| true))
+        self.routes.inbound.iter().try_for_each(|queue| check_name("queue", queue.name(), |_| true))
     }
 
     fn client(&self, service: &str) -> Result<Arc<Link>, String> {

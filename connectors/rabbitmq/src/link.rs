@@ -84,8 +84,7 @@ impl Link {
             let properties =
                 ConnectionProperties::default().with_connection_name(self.service.as_str().into());
             let tls = OwnedTLSConfig { identity: None, cert_chain: self.authorities.clone() };
-            let builder = DefaultConnectionBuilder::new()?
-                .with_uri(node.clone());
+            let builder = DefaultConnectionBuilder::new()?.with_uri(node.clone());
             builder.with_properties(properties).with_tls_config(tls).connect().await
         };
         within(ASK_DEADLINE, connecting).await.map_err(|cause| {
