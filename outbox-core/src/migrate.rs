@@ -59,12 +59,12 @@ impl DatabaseKind {
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
                     "schema" "advisory" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences" "erase"
-                    "locks" "tables" "tenants" "windows" "debounce" "processes" "protocol_1" "holds" "reactions" "sources" "notify" "grants"),
+                    "locks" "tables" "tenants" "windows" "debounce" "processes" "protocol_1" "holds" "reactions" "sources" "history" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]
             Self::Sqlite => &[
                 migration!(1, "sqlite/0001": "tables"),
-                migration!(2, "sqlite/0002": "tables" "tenants" "windows" "processes" "protocol_1" "holds" "reactions" "sources" "offsets"),
+                migration!(2, "sqlite/0002": "tables" "tenants" "windows" "processes" "protocol_1" "holds" "reactions" "sources" "history" "offsets"),
             ],
         }
     }

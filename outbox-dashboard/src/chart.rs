@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use super::page::number;
+use crate::parts::number;
 use outbox_engine::admin::ActivityMinute;
-use outbox_engine::phrases::age;
+use outbox_engine::phrases::{age, brief};
 
 const BARS: usize = 60;
 
-#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Default, Deserialize, Serialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Range {
     #[default]
@@ -47,9 +47,16 @@ struct Bar {
     meaning: String,
 }
 
-pub(super) fn charts(minutes: &[ActivityMinute], range: Range) -> Markup {
+/// `lag_now` is what still waits, which no worker reports while none runs. `address` leads to another range.
+pub(super) fn charts(
+    minutes: &[ActivityMinute],
+    lag_now: Duration,
+    range: Range,
+    address: impl Fn(Range) -> String,
+) -> Markup {
     let step = range.minutes() / BARS as u64;
     let mut periods = [Activity::default(); BARS];
+    periods[0].lag_ms = u64::try_from(lag_now.as_millis()).unwrap_or(u64::MAX);
     for minute in minutes {
         let place = usize::try_from(minute.minutes_ago() / step).ok();
         if let Some(period) = place.and_then(|place| periods.get_mut(place)) {
@@ -74,8 +81,8 @@ pub(super) fn charts(minutes: &[ActivityMinute], range: Range) -> Markup {
     html! {
         div.heading {
             h2 { "Activity" }
-            nav.switch aria-label="Period" { @for (choice, path, name) in [(Range::Hour, "overview", "Hour"), (Range::Day, "overview?range=day", "Day")] {
-                a href=(path) aria-current=[(choice == range).then_some("true")] { (name) }
+            nav.switch aria-label="Period" { @for (choice, name) in [(Range::Hour, "Hour"), (Range::Day, "Day")] {
+                a href=(address(choice)) aria-current=[(choice == range).then_some("true")] { (name) }
             } }
         }
         div.charts {
@@ -88,7 +95,7 @@ pub(super) fn charts(minutes: &[ActivityMinute], range: Range) -> Markup {
                 (plot(&work, range, 10, number))
             }
             figure.card {
-                figcaption { b { "Lag" } span.key.lag { "longest wait " (age_of_ms(longest)) } }
+                figcaption { b { "Lag" } span.key.lag { "longest wait " (brief(Duration::from_millis(longest))) } }
                 (plot(&lag, range, 10_000, age_of_ms))
             }
         }

@@ -1,19 +1,23 @@
-//! Dead letters, by cause.
+//! Dead letters: jobs by cause, and events by type.
 
 use axum::extract::{Query, State};
 use maud::{Markup, html};
+use outbox_core::Priority;
+use outbox_engine::admin::{DeadEventType, DeadJob, DeadJobCause, EventState, Page};
+use outbox_engine::phrases::{age, unusual_priority};
 use serde::{Deserialize, Serialize};
 
-use super::App;
-use super::actions::{Choice, about_handler, buttons};
-use super::page::{Answer, count_cell, empty, event_link, link, number, page, table, time};
-use super::tenants::tenant_link;
-use outbox_core::Priority;
-use outbox_engine::admin::{DeadJob, DeadJobCause, Page};
-use outbox_engine::phrases::{age, counted, unusual_priority};
+use crate::App;
+use crate::choice::{Choice, millis};
+use crate::frame::{Answer, Problem, page};
+use crate::parts::{
+    count_cell, empty, event_link, handler_link, key_link, link, linked_count_cell, number, pager,
+    shortened, table, time,
+};
+use crate::tenants::tenant_link;
 
-const PAGE_SIZE: usize = 25;
-const CAUSES_SHOWN: usize = 50;
+pub(super) const PAGE_SIZE: usize = 25;
+const KINDS_SHOWN: usize = 50;
 
 #[derive(Clone, Default, Deserialize, Serialize)]
 pub(super) struct Options {
@@ -21,107 +25,127 @@ pub(super) struct Options {
     cause: Option<String>,
     tenant: Option<String>,
     page: Option<usize>,
-    /// What the change that led here did.
-    #[serde(skip_serializing)]
-    retried: Option<u64>,
-    #[serde(skip_serializing)]
-    discarded: Option<u64>,
+}
+
+/// The page with this number, from 1, and one more item to tell whether another follows.
+pub(super) fn page_and_one(number: usize) -> Page {
+    Page::new(number.saturating_sub(1).saturating_mul(PAGE_SIZE), PAGE_SIZE + 1)
 }
 
 pub(super) async fn show(State(app): State<App>, Query(options): Query<Options>) -> Answer {
     let Options { handler, cause, tenant, .. } = options.clone();
     let dead =
         Choice { handler, cause, tenant: tenant.clone(), ..Choice::default() }.jobs(&app.admin);
-    let number = options.page.unwrap_or(1).max(1);
-    let causes =
-        dead.causes().await.map_err(|error| about_handler(options.handler.as_deref(), error))?;
-    let one_more = Page::new((number - 1).saturating_mul(PAGE_SIZE), PAGE_SIZE + 1);
-    let jobs = if causes.is_empty() { Vec::new() } else { dead.list(one_more).await? };
+    let current = options.page.unwrap_or(1).max(1);
+    let causes = dead
+        .causes()
+        .await
+        .map_err(|error| Problem::about_handler(options.handler.as_deref(), error))?;
+    let jobs =
+        if causes.is_empty() { Vec::new() } else { dead.list(page_and_one(current)).await? };
     let is_narrowed = options.handler.is_some() || options.cause.is_some();
-    let unhandled =
-        if is_narrowed { Markup::default() } else { unhandled(&app, tenant.clone()).await? };
+    let types = match is_narrowed {
+        true => Vec::new(),
+        false => {
+            Choice { tenant: tenant.clone(), ..Choice::default() }
+                .events(&app.admin)
+                .types()
+                .await?
+        }
+    };
 
-    let turn_to = |number| link("dead", Options { page: Some(number), ..options.clone() });
     let content = html! {
         div.heading {
-            h1 { "Dead letters" @if let Some(handler) = &options.handler { " of " (handler) } @if let Some(tenant) = &tenant { " for " (tenant_link(tenant)) } }
+            h1 { "Dead letters" @if let Some(handler) = &options.handler { " of " (handler_link(handler)) } @if let Some(tenant) = &tenant { " for " (tenant_link(tenant)) } }
             @if is_narrowed || tenant.is_some() { a href="dead" { "Show all" } }
-        }
-        @for (verb, count) in [("Retried", options.retried), ("Discarded", options.discarded)] {
-            @if let Some(count) = count { p.card.notice role="status" { (verb) " " (counted(count, "dead letter")) "." } }
         }
         @if causes.is_empty() {
             (empty("No dead jobs", "A job that runs out of attempts waits here until you retry or discard it."))
         } @else {
-            h2 { "By cause" }
+            h2 { "Jobs by cause (" (number(causes.iter().map(DeadJobCause::jobs).sum())) ")" }
             (table("Causes", &["Handler", ">Jobs", "Cause", "Latest"], html! {
-                @for cause in causes.iter().take(CAUSES_SHOWN) { (cause_row(cause, tenant.clone(), app.read_only)) }
+                @for cause in causes.iter().take(KINDS_SHOWN) { (cause_row(cause, tenant.clone(), app.read_only)) }
             }))
-            @if causes.len() > CAUSES_SHOWN { p.quiet { "These are the commonest of " (causes.len()) " causes." } }
-            h2 { "Jobs, oldest first" }
-            (table("Jobs", &["Event", ">Attempts", "Error", "Died"], html! {
-                @for job in jobs.iter().take(PAGE_SIZE) { (job_row(job, app.read_only)) }
-            }))
-            @if number > 1 || jobs.len() > PAGE_SIZE { nav.beside.pages aria-label="Pages" {
-                @if number > 1 { a.button href=(turn_to(number - 1)) { "Previous" } }
-                span.quiet { "Page " (number) }
-                @if jobs.len() > PAGE_SIZE { a.button href=(turn_to(number + 1)) { "Next" } }
-            } }
+            (left_out(causes.len(), "causes", "dead list --causes"))
         }
-        (unhandled)
+        @if !types.is_empty() {
+            h2 { "Events that no handler takes (" (number(types.iter().map(DeadEventType::events).sum())) ")" }
+            (table("Unhandled events", &["Type", ">Events", "Latest"], html! {
+                @for dead in types.iter().take(KINDS_SHOWN) { (type_row(dead, tenant.clone(), app.read_only)) }
+            }))
+            (left_out(types.len(), "types", "dead list --events --causes"))
+        }
+        @if !causes.is_empty() {
+            h2 { "Jobs, oldest first" }
+            (listed(&jobs, app.read_only))
+            (pager(current, jobs.len() > PAGE_SIZE, |page| link("dead", Options { page: Some(page), ..options.clone() })))
+        }
     };
     Ok(page("dead", "Dead letters", content))
 }
 
+fn left_out(kinds: usize, what: &str, command: &str) -> Markup {
+    html! { @if kinds > KINDS_SHOWN {
+        p.quiet { "These are the commonest " (KINDS_SHOWN) " of " (number(kinds as u64)) " " (what) ". " code { (command) } " lists them all." }
+    } }
+}
+
 fn cause_row(cause: &DeadJobCause, tenant: Option<String>, read_only: bool) -> Markup {
+    let (handler, text) = (cause.handler_id(), cause.cause());
     let choice = Choice {
-        handler: Some(cause.handler_id().to_owned()),
-        cause: Some(cause.cause().to_owned()),
+        handler: Some(handler.to_owned()),
+        cause: Some(text.to_owned()),
         tenant,
         ..Choice::default()
     };
+    let shown = Choice { shown: millis(cause.last_death()), ..choice.clone() };
     html! { tr {
-        th scope="row" { a href=(link("dead", &choice)) { (cause.handler_id()) } }
-        (count_cell(cause.jobs()))
-        td.text.error { (cause.cause()) }
-        td { div.beside.apart { (age(cause.since_latest())) " ago" @if !read_only { (buttons(&choice, &format!("all of {}", cause.handler_id()))) } } }
+        th scope="row" { (handler_link(handler)) }
+        (linked_count_cell("Jobs", cause.jobs(), "plain", &link("dead", choice)))
+        td.text.error { (text) }
+        td { div.beside.apart { (age(cause.since_latest())) " ago" @if !read_only { (shown.buttons(&format!("all of {handler}: {text}"))) } } }
     } }
 }
 
-fn job_row(job: &DeadJob, read_only: bool) -> Markup {
-    let choice = Choice { job: Some(job.job_id().to_owned()), ..Choice::default() };
+fn type_row(dead: &DeadEventType, tenant: Option<String>, read_only: bool) -> Markup {
+    let (name, state) = (dead.event_type(), EventState::Dead.to_string());
+    let list = link(
+        "events",
+        [("type", Some(name)), ("state", Some(&state)), ("tenant", tenant.as_deref())],
+    );
+    let (events, event_type, shown) =
+        (Some("all".into()), Some(name.to_owned()), millis(dead.last_death()));
+    let choice = Choice { events, event_type, tenant, shown, ..Choice::default() };
     html! { tr {
-        th scope="row" { a href=(event_link(job.event_id())) { (job.event_type()) } small { (job.handler_id()) } (labels(job.tenant(), job.priority())) }
-        (count_cell(job.attempts()))
-        td.text.error { (format!("{:.300}", job.error())) }
-        td { div.beside.apart { (time(job.died_at())) @if !read_only { (buttons(&choice, job.job_id())) } } }
+        th scope="row" { a href=(list) { (name) } }
+        (count_cell("Events", dead.events()))
+        td { div.beside.apart { (time(dead.last_death())) @if !read_only { (choice.buttons(&format!("all unhandled {name}"))) } } }
     } }
 }
 
-/// A line each for a tenant and an unusual priority.
-fn labels(tenant: Option<&str>, priority: Priority) -> Markup {
+/// A [page](page_and_one) of dead jobs.
+pub(super) fn listed(jobs: &[DeadJob], read_only: bool) -> Markup {
+    let rows = html! { @for job in jobs.iter().take(PAGE_SIZE) { tr {
+        th scope="row" {
+            a href=(event_link(job.event_id())) { (job.event_type()) }
+            small { (job.handler_id()) }
+            (labels(job.key(), job.tenant(), job.priority()))
+        }
+        (count_cell("Attempts", job.attempts()))
+        td.text.error { (shortened(job.error(), 300)) }
+        td { div.beside.apart {
+            (time(job.died_at()))
+            @if !read_only { (Choice::of_job(job.job_id(), Some(job.died_at())).buttons(job.job_id())) }
+        } }
+    } } };
+    table("Jobs", &["Event", ">Attempts", "Error", "Died"], rows)
+}
+
+/// A line each for a key, a tenant and an unusual priority.
+pub(super) fn labels(key: Option<&str>, tenant: Option<&str>, priority: Priority) -> Markup {
     html! {
+        @if let Some(key) = key { small { "key " (key_link(key)) } }
         @if let Some(tenant) = tenant { small { "tenant " (tenant_link(tenant)) } }
         @if let Some(priority) = unusual_priority(priority) { small { (priority) " priority" } }
     }
-}
-
-async fn unhandled(app: &App, tenant: Option<String>) -> Answer<Markup> {
-    let choice = Choice { events: Some("all".into()), tenant, ..Choice::default() };
-    let all = choice.events(&app.admin);
-    let events = all.list(Page::new(0, PAGE_SIZE)).await?;
-    if events.is_empty() {
-        return Ok(Markup::default());
-    }
-    let total = all.count().await?;
-    Ok(html! {
-        div.heading {
-            h2 { "Events that no handler takes (" (number(total)) ")" }
-            @if !app.read_only { (buttons(&choice, "all unhandled events")) }
-        }
-        (table("Unhandled events", &["Event", "Error"], html! { @for event in &events { tr {
-            th scope="row" { a href=(event_link(event.event_id())) { (event.event_type()) } small { (event.event_id()) } (labels(event.tenant(), event.priority())) }
-            td.text.error { (event.error()) }
-        } } }))
-    })
 }

@@ -1,144 +1,169 @@
-//! Finding an event, and what became of it.
+//! Finding events: by a word, and by type, time, tenant and what became of them.
+
+use std::time::Duration;
 
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
-use serde::Deserialize;
-
-use super::App;
-use super::actions::{Choice, buttons};
-use super::page::{
-    Answer, Problem, badge, count_cell, empty, event_link, link, number, page, table, time,
-};
-use super::tenants::tenant_link;
 use outbox_engine::ErrorKind;
-use outbox_engine::admin::{EventStatus, EventSummary, JobInfo, JobState, Page};
-use outbox_engine::phrases::{readable_json, unusual_priority};
+use outbox_engine::admin::{Admin, EventSearch, EventState, EventSummary, FoundEvents, Page};
+use outbox_engine::phrases::{parse_age, unquoted};
+use serde::{Deserialize, Serialize};
 
-pub(super) const MAX_PAYLOAD_CHARS: usize = 64 << 10;
-const MAX_LISTED: usize = 50;
+use crate::App;
+use crate::frame::{Answer, page};
+use crate::parts::{badge, empty, event_link, key_link, link, table, time};
+use crate::tenants::tenant_link;
 
-#[derive(Deserialize)]
-pub(super) struct Search {
-    #[serde(default, alias = "id")]
+const PAGE_SIZE: usize = 50;
+/// A search through many events stops after this long, and its page leads on from there.
+const PATIENCE: Duration = Duration::from_millis(120);
+
+/// An empty field is no filter.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Filter {
+    #[serde(alias = "id", skip_serializing_if = "String::is_empty")]
     q: String,
+    #[serde(rename = "type", skip_serializing_if = "String::is_empty")]
+    event_type: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    state: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    tenant: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    correlation: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    since: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    until: String,
+    after: Option<String>,
+}
+
+impl Filter {
+    /// The error names the field that cannot be read.
+    fn search(&self, admin: &Admin) -> Result<EventSearch, String> {
+        let given = |text: &str| Some(text.to_owned()).filter(|text| !text.trim().is_empty());
+        let age = |name, text| {
+            given(text)
+                .map(|text| parse_age(&text))
+                .transpose()
+                .map_err(|flaw| format!("{name}: {flaw}"))
+        };
+        let state = given(&self.state)
+            .map(|state| state.parse())
+            .transpose()
+            .map_err(|flaw| format!("State: {flaw}"))?;
+        let mut search = admin.find_events().matching(given(&self.q).unwrap_or_default());
+        search =
+            given(unquoted(&self.event_type)).into_iter().fold(search, EventSearch::event_type);
+        search = given(&self.tenant).into_iter().fold(search, EventSearch::tenant);
+        search = given(&self.correlation).into_iter().fold(search, EventSearch::correlation_id);
+        search = state.into_iter().fold(search, EventSearch::state);
+        search = age("Since", &self.since)?.into_iter().fold(search, EventSearch::since);
+        search = age("Until", &self.until)?.into_iter().fold(search, EventSearch::until);
+        Ok(self.after.iter().fold(search, EventSearch::after).limit(PAGE_SIZE).within(PATIENCE))
+    }
+
+    fn page(&self, after: Option<&str>) -> String {
+        link("events", Self { after: after.map(str::to_owned), ..self.clone() })
+    }
+
+    fn is_empty(&self) -> bool {
+        !self.page(None).contains('?')
+    }
+
+    fn form(&self) -> Markup {
+        let field = |label: &str, name: &str, value: &str, hint: &str| {
+            html! { label { (label) input name=(name) value=(value) placeholder=(hint); } }
+        };
+        html! {
+            h1 { @if self.q.is_empty() { "Events" } @else { "Events for “" bdi { (self.q) } "”" } }
+            form.card.filter action="events" aria-label="Filter" {
+                @if !self.q.is_empty() { input type="hidden" name="q" value=(self.q); }
+                (field("Type", "type", &self.event_type, "order.*"))
+                label { "State" select name="state" {
+                    option value="" { "any" }
+                    @for state in EventState::KNOWN { option selected[self.state == state.to_string()] { (state) } }
+                } }
+                (field("Tenant", "tenant", &self.tenant, ""))
+                (field("Correlation id", "correlation", &self.correlation, ""))
+                (field("Since", "since", &self.since, "2h"))
+                (field("Until", "until", &self.until, "2026-01-31 03:00"))
+                div.beside { button { "Filter" } @if !self.is_empty() { a href="events" { "Clear" } } }
+            }
+        }
+    }
 }
 
 pub(super) async fn search(
     State(app): State<App>,
-    Query(Search { q }): Query<Search>,
+    Query(filter): Query<Filter>,
 ) -> Answer<Response> {
-    let find = |text: &str| app.admin.find_events().matching(text).limit(MAX_LISTED);
-    let mut found = find(&q).await?;
-    if found.events().is_empty() && q.trim() != q {
-        found = find(q.trim()).await?;
-    }
-    let events = found.events();
-    if let [event] = events
-        && q.to_ascii_lowercase().contains(event.event_id())
+    let found = match filter.search(&app.admin) {
+        Ok(search) => match search.await {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error.to_string()),
+            found => Ok(found?),
+        },
+        Err(flaw) => Err(flaw),
+    };
+    let found = match found {
+        Ok(found) => found,
+        Err(flaw) => {
+            let refusal = page("events", "Events", empty("This filter cannot be read", &flaw));
+            return Ok(
+                (StatusCode::BAD_REQUEST, refusal.with_head(filter.form()).still()).into_response()
+            );
+        }
+    };
+    if let [event] = found.events()
+        && filter.q.to_ascii_lowercase().contains(event.event_id())
     {
         return Ok(Redirect::to(&event_link(event.event_id())).into_response());
     }
-    let instances = app.admin.instances().id(q.trim()).list(Page::new(0, MAX_LISTED)).await?;
+    let instances = match unquoted(&filter.q) {
+        "" => Vec::new(),
+        id => app.admin.instances().id(id).list(Page::new(0, PAGE_SIZE)).await?,
+    };
     let content = html! {
-        h1 { @if q.is_empty() { "Newest events" } @else { "Events for “" (q) "”" } }
-        @if !instances.is_empty() { h2 { "Instances with this id" } (super::processes::listed(&instances)) h2 { "Events" } }
+        @if !instances.is_empty() { h2 { "Instances with this id" } (crate::processes::listed(&instances)) h2 { "Events" } }
+        (results(&filter, &found, instances.is_empty()))
+    };
+    Ok(page("events", "Events", content).with_head(filter.form()).into_response())
+}
+
+/// With `may_go_on`, the script follows the link of a search that has found nothing so far.
+fn results(filter: &Filter, found: &FoundEvents, may_go_on: bool) -> Markup {
+    let events = found.events();
+    html! {
         @if !events.is_empty() {
             (listed("Events", events))
-            @if found.has_more() { p.quiet { "These are the newest " (MAX_LISTED) ". " code { "event find --limit" } " lists more." } }
-        } @else if q.is_empty() {
+        } @else if found.has_more() {
+            (empty("None so far", "The search is not over."))
+        } @else if filter.is_empty() && filter.after.is_none() {
             (empty("No events yet", "An event appears here as soon as its transaction commits."))
         } @else {
-            (empty("No kept event matches", "Search by a whole event id, job id, ordering key or dedupe key."))
+            (empty("No kept event matches", "A search takes a whole event id, job id, ordering key, dedupe key, type or correlation id."))
         }
-    };
-    Ok(page("events", "Events", content).into_response())
-}
-
-fn listed(label: &str, events: &[EventSummary]) -> Markup {
-    let rows = html! { @for event in events { tr {
-        th scope="row" { a href=(event_link(event.event_id())) { (event.event_type()) } small { (event.event_id()) } }
-        td { (badge(event.status())) }
-        td.text { @if let Some(key) = event.key() { a href=(link("events", [("q", key)])) { (key) } } }
-        td { (time(event.created_at())) }
-    } } };
-    table(label, &["Event", "Status", "Key", "Published"], rows)
-}
-
-pub(super) async fn show(State(app): State<App>, Query(Search { q }): Query<Search>) -> Answer {
-    let details = app.admin.event(q).max_payload_chars(MAX_PAYLOAD_CHARS).await;
-    let details = details.map_err(|error| match error.kind() {
-        ErrorKind::NotFound | ErrorKind::InvalidInput => {
-            let why = "It is past its retention, was erased or cancelled, or never committed.";
-            Problem::new(StatusCode::NOT_FOUND, "No such event is kept", why)
-        }
-        _ => error.into(),
-    })?;
-    let (event, handlers) = (details.summary(), details.handlers());
-    let (caused_by, caused) = (details.caused_by(), details.caused());
-    let unlisted = details.caused_total().saturating_sub(caused.len() as u64);
-    let text = |value: Option<&str>| value.map(|value| html! { (value) });
-    let ended = if event.status() == EventStatus::Superseded { "Superseded" } else { "Relayed" };
-    let facts = [
-        ("Id", Some(html! { (event.event_id()) })),
-        ("Error", text(details.last_error())),
-        ("Version", Some(html! { (details.version()) })),
-        ("Published", Some(time(event.created_at()))),
-        ("Due", (details.due_at() > event.created_at()).then(|| time(details.due_at()))),
-        (ended, details.processed_at().map(time)),
-        ("Tenant", event.tenant().map(tenant_link)),
-        ("Priority", text(unusual_priority(event.priority()))),
-        ("Key", event.key().map(|key| html! { a href=(link("events", [("q", key)])) { (key) } })),
-        ("Dedupe key", text(details.dedupe_key())),
-        ("Debounce key", text(details.debounce_key())),
-        ("Correlation", text(details.correlation_id())),
-        ("Caused by", text(event.causation_id())),
-        ("Headers", text(details.headers())),
-    ];
-    let content = html! {
-        div.heading {
-            h1 { (event.event_type()) " " (badge(event.status())) }
-            @if event.status() == EventStatus::Dead && !app.read_only {
-                (buttons(&Choice { event: Some(event.event_id().to_owned()), ..Choice::default() }, "this event"))
-            }
-        }
-        div.pair {
-            dl.card { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (value) } } } }
-            pre.card.scroll role="region" aria-label="Payload" tabindex="0" { (readable_json(details.payload())) }
-        }
-        @if (details.payload().len() as u64) < details.payload_bytes() {
-            p.quiet { "This is the start of " (number(details.payload_bytes())) " bytes. " code { "event show" } " prints them all." }
-        }
-        h2 { "Handlers" }
-        @if handlers.is_empty() {
-            (empty("No handler takes this event", "No subscription has its type, and no job of it is open."))
-        } @else {
-            (table("Handlers", &["Handler", "State", ">Failures", "Last error"], html! {
-                @for job in handlers { (job_row(job, app.read_only)) }
-            }))
-        }
-        @for (heading, events) in [("What caused it", caused_by), ("What it caused", caused)] {
-            @if !events.is_empty() { h2 { (heading) } (listed(heading, events)) }
-        }
-        @if unlisted > 0 { p.quiet { "And " (unlisted) " more." } }
-    };
-    Ok(page("events", event.event_type(), content))
-}
-
-fn job_row(job: &JobInfo, read_only: bool) -> Markup {
-    html! { tr {
-        th scope="row" { (job.handler_id()) }
-        td {
-            div.beside {
-                (badge(job.state()))
-                @if job.state() == JobState::Dead && !read_only {
-                    (buttons(&Choice { job: Some(job.job_id().to_owned()), ..Choice::default() }, job.handler_id()))
+        @if filter.after.is_some() || found.has_more() { nav.beside.pages aria-label="Pages" {
+            @if filter.after.is_some() { a.button href=(filter.page(None)) { "Newest" } }
+            @if let Some(reached) = found.searched_back_to() { span.quiet { "Searched back to " (time(reached)) } }
+            @if found.has_more() {
+                a.button data-goes-on[may_go_on && events.is_empty()] href=(filter.page(found.next())) {
+                    @if found.searched_back_to().is_some() { "Search older" } @else { "Older" }
                 }
             }
-            @if let Some(next) = job.next_run_at() { small { "next at " (time(next)) } }
-        }
-        (count_cell(job.attempts()))
-        td.text.error { (job.error().unwrap_or_default()) }
-    } }
+        } }
+    }
+}
+
+pub(super) fn listed(label: &str, events: &[EventSummary]) -> Markup {
+    let rows = html! { @for event in events { tr {
+        th scope="row" { a href=(event_link(event.event_id())) { (event.event_type()) } small { (event.event_id()) } }
+        td { (badge(event.state())) }
+        td.text { @if let Some(key) = event.key() { (key_link(key)) } @if let Some(tenant) = event.tenant() { small { "tenant " (tenant_link(tenant)) } } }
+        td { (time(event.created_at())) }
+    } } };
+    table(label, &["Event", "State", "Key", "Published"], rows)
 }

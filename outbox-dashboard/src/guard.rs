@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
+use axum::routing::any;
 use constant_time_eq::constant_time_eq;
 use headers::authorization::{Basic, Bearer};
 use headers::{Authorization, HeaderMapExt, Host, Origin};
 
-use super::App;
-use super::page::Problem;
+use crate::App;
+use crate::frame::{Problem, frame, unknown_path};
 
 const TURN_WITHIN: Duration = Duration::from_secs(10);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
@@ -23,13 +25,17 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; i
 pub(super) async fn protect(State(app): State<App>, request: Request, next: Next) -> Response {
     let forbidden =
         |why| Problem::new(StatusCode::FORBIDDEN, "Nothing was changed", why).into_response();
-    let mut response = match request.method().is_safe() {
+    match request.method().is_safe() {
         false if app.read_only => forbidden("This dashboard is read-only."),
         false if !is_from_here(request.headers()) => {
             forbidden("The request did not come from the dashboard's own pages.")
         }
         _ => next.run(request).await,
-    };
+    }
+}
+
+pub(super) async fn restrict(request: Request, next: Next) -> Response {
+    let mut response = next.run(request).await;
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -43,16 +49,21 @@ pub(super) async fn protect(State(app): State<App>, request: Request, next: Next
 
 /// No page can set these headers. Browsers send the first only over HTTPS and to loopback.
 fn is_from_here(headers: &HeaderMap) -> bool {
-    match (
-        headers.get("sec-fetch-site"),
-        headers.typed_get::<Origin>(),
-        headers.typed_get::<Host>(),
-    ) {
-        (Some(site), ..) => site == "same-origin",
-        (None, Some(origin), Some(host)) => {
-            (origin.hostname(), origin.port()) == (host.hostname(), host.port())
+    match (headers.get("sec-fetch-site"), headers.typed_get::<Origin>()) {
+        (Some(site), _) => site == "same-origin",
+        (None, Some(origin)) => ["host", "x-forwarded-host"].into_iter().any(|name| {
+            let host = headers.get(name).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+            // A proxy may leave out the port.
+            host.is_some_and(|host| {
+                host.host().eq_ignore_ascii_case(origin.hostname())
+                    && host.port_u16().is_none_or(|port| Some(port) == origin.port())
+            })
+        }),
+        // A browser names the origin of every POST, so this is a script. None sends a token unasked.
+        (None, None) => {
+            !headers.contains_key(header::ORIGIN)
+                && headers.typed_get::<Authorization<Bearer>>().is_some()
         }
-        _ => false,
     }
 }
 
@@ -67,9 +78,11 @@ pub(super) async fn take_turn(State(app): State<App>, request: Request, next: Ne
     }
 }
 
-/// Admits who has the token or, if there is none, who asks for this machine by a loopback name.
+/// Admits who has the token or, if there is none, who asks for this machine by a loopback name. It is
+/// for a dashboard that is a whole server, and so answers unknown paths too.
 pub fn admit_only(token: Option<&str>, router: Router) -> Router {
-    router.layer(from_fn_with_state(token.map(Arc::from), admit))
+    let unknown = any(unknown_path).layer(from_fn(frame)).layer(from_fn(restrict));
+    router.fallback_service(unknown).layer(from_fn_with_state(token.map(Arc::from), admit))
 }
 
 async fn admit(State(token): State<Option<Arc<str>>>, request: Request, next: Next) -> Response {

@@ -4,15 +4,21 @@
 //! It reads and changes the outbox through [`Admin`] alone.
 //! Every page is one level deep and every link is relative, so it works under any prefix.
 
-mod actions;
 mod chart;
+mod choice;
 mod dead;
 mod events;
 mod flow;
+mod frame;
 mod guard;
+mod handler;
+mod notice;
 mod overview;
-mod page;
+mod parts;
+mod pausing;
 mod processes;
+mod remedies;
+mod story;
 mod tenants;
 mod workers;
 
@@ -23,7 +29,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::OriginalUri;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::Redirect;
 use axum::routing::{MethodRouter, get, post};
 use outbox_core::Database;
@@ -65,6 +71,8 @@ struct App {
     admin: Admin,
     read_only: bool,
     turns: Arc<Semaphore>,
+    recent: Arc<remedies::Recent>,
+    last_layout: Arc<flow::LastLayout>,
 }
 
 impl Dashboard {
@@ -96,28 +104,33 @@ impl Dashboard {
             admin: self.admin,
             read_only: self.read_only,
             turns: Arc::new(Semaphore::new(REQUESTS_AT_ONCE)),
+            recent: Arc::default(),
+            last_layout: Arc::default(),
         };
         Router::new()
             .route("/overview", get(overview::show))
             .route("/flow", get(flow::show))
             .route("/events", get(events::search))
-            .route("/event", get(events::show))
+            .route("/event", get(story::show))
+            .route("/handler", get(handler::show))
             .route("/dead", get(dead::show))
             .route("/tenant", get(tenants::show))
             .route("/processes", get(processes::list))
             .route("/instance", get(processes::show))
             .route("/cancel", get(processes::confirm_cancel).post(processes::cancel))
             .route("/workers", get(workers::show))
-            .route("/retry", post(actions::retry))
-            .route("/discard", get(actions::confirm_discard).post(actions::discard))
-            .route("/pause", post(actions::pause))
-            .route("/resume", post(actions::resume))
+            .route("/retry", post(remedies::retry))
+            .route("/discard", get(remedies::confirm_discard).post(remedies::discard))
+            .route("/pause", post(pausing::pause))
+            .route("/resume", post(pausing::resume))
             .route_layer(from_fn_with_state(app.clone(), guard::take_turn))
             .route("/", get(home))
             .route("/style.css", asset("text/css", include_str!("assets/style.css")))
             .route("/live.js", asset("text/javascript", include_str!("assets/live.js")))
             .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
             .route_layer(from_fn_with_state(app.clone(), guard::protect))
+            .route_layer(from_fn(frame::frame))
+            .route_layer(from_fn(guard::restrict))
             .with_state(app)
     }
 }

@@ -5,9 +5,15 @@ use maud::{Markup, html};
 use serde::Deserialize;
 use thousands::Separable;
 
-use super::App;
-use super::chart::{Range, charts};
-use super::page::{Answer, badge, count_cell, empty, link, number, page, table, trigger};
+use crate::App;
+use crate::chart::{Range, charts};
+use crate::frame::{Answer, page};
+use crate::handler::{Jobs, jobs_link};
+use crate::parts::{
+    badge, count_cell, empty, figure_cell, handler_link, link, linked_count_cell, number, table,
+    trigger,
+};
+use crate::pausing::switch;
 use outbox_engine::admin::{Diagnosis, EventStatus, HandlerInfo, Level, SourceInfo, Status};
 use outbox_engine::phrases::{age, counted};
 
@@ -25,10 +31,13 @@ pub(super) async fn show(
     let diagnosis = app.admin.diagnose(&status).await?;
     let activity = app.admin.activity(range.period()).await?;
     let paused_queues = app.admin.paused_queues().await?;
+    let running =
+        status.handlers().iter().filter(|handler| !handler.is_paused() && !handler.is_retired());
+    let lag = running.map(HandlerInfo::lag).fold(status.events().lag(), Ord::max);
     let content = html! {
         (verdict(&diagnosis))
         (tiles(&status))
-        (charts(&activity, range))
+        (charts(&activity, lag, range, |range| link("overview", [("range", range)])))
         h2 { "Handlers" }
         @if status.handlers().is_empty() {
             (empty("No handler is recorded yet", "They appear here when a worker runs or migrates."))
@@ -37,13 +46,13 @@ pub(super) async fn show(
                 "Handlers",
                 &["Handler", "State", ">Backlog", ">Oldest", ">Retrying", ">Dead", ">Workers", "Queue"],
                 html! { @for handler in status.handlers() {
-                    (row(handler, paused_queues.iter().any(|queue| queue == handler.queue()), app.read_only))
+                    (row(handler, &paused_queues, app.read_only))
                 } },
             ))
         }
         @if !status.sources().is_empty() { h2 { "Sources" } (sources(status.sources())) }
-        @if !status.processes().is_empty() { h2 { "Processes" } (super::processes::counts(status.processes())) }
-        (super::tenants::overview(&status, app.read_only))
+        @if !status.processes().is_empty() { h2 { "Processes" } (crate::processes::counts(status.processes())) }
+        (crate::tenants::overview(&status, app.read_only))
     };
     Ok(page("overview", "Overview", content))
 }
@@ -56,7 +65,7 @@ fn verdict(diagnosis: &Diagnosis) -> Markup {
     };
     let headline = match diagnosis.level() {
         Level::Ok => "Everything is flowing",
-        Level::Warning => "Nothing is stuck, but have a look",
+        Level::Warning => "Some work needs a look",
         _ => "Some work is stuck",
     };
     let mut findings = Vec::from_iter(diagnosis.findings());
@@ -87,12 +96,26 @@ fn tiles(status: &Status) -> Markup {
     let relays = workers.iter().filter(|worker| worker.relays()).count();
     let tiles = [
         (
-            "events",
-            "Pending events",
-            format!("{}{}", about(EventStatus::Pending), number(events.pending())),
-            format!("{}{} dispatched", about(EventStatus::Dispatched), number(events.dispatched())),
+            "events?state=waiting",
+            "Events due",
+            format!(
+                "{}{}",
+                about(EventStatus::Pending),
+                number(events.pending().saturating_sub(events.delayed()))
+            ),
+            format!(
+                "{} delayed · {}{} relayed",
+                number(events.delayed()),
+                about(EventStatus::Dispatched),
+                number(events.dispatched())
+            ),
         ),
-        ("flow", "Open jobs", number(jobs.open()), format!("{} retrying", number(retrying))),
+        (
+            if retrying > 0 { "events?state=retrying" } else { "events?state=waiting" },
+            "Open jobs",
+            number(jobs.open()),
+            format!("{} retrying", number(retrying)),
+        ),
         (
             "dead",
             "Dead jobs",
@@ -118,34 +141,24 @@ fn sources(sources: &[SourceInfo]) -> Markup {
             th scope="row" { (source.name()) }
             td { (source.service()) }
             td { (badge(if source.is_live() { "working" } else { "no worker" })) }
-            @if let Some(lag) = source.lag() { (count_cell(lag)) } @else { td.number.quiet { "unknown" } }
+            @if let Some(lag) = source.lag() { (count_cell("Messages waiting", lag)) } @else { (figure_cell("Messages waiting", "unknown")) }
         }
     } };
     table("Sources", &["Source", "Service", "State", ">Messages waiting"], rows)
 }
 
-fn row(handler: &HandlerInfo, queue_is_paused: bool, read_only: bool) -> Markup {
-    let switch = |paused: bool, field: &str, name: &str| {
-        let (path, verb) = if paused { ("resume", "Resume") } else { ("pause", "Pause") };
-        html! { form method="post" action=(path) {
-            button name=(field) value=(name) aria-label={ (verb) " " (field) " " (name) } { (verb) }
-        } }
-    };
+fn row(handler: &HandlerInfo, paused_queues: &[String], read_only: bool) -> Markup {
+    let id = handler.id();
     html! {
         tr {
-            th scope="row" { (handler.id()) small { (trigger(handler)) } }
-            td { div.beside {
-                (badge(handler.state()))
-                @if !read_only && !queue_is_paused && !handler.is_retired() { (switch(handler.is_paused(), "handler", handler.id())) }
-            } }
-            (count_cell(handler.backlog()))
-            td.number.quiet[handler.oldest().is_none()] { (handler.oldest().map_or("–".into(), age)) }
-            (count_cell(handler.retrying()))
-            @if handler.dead() == 0 { (count_cell(0)) } @else {
-                td.number { a.bad href=(link("dead", [("handler", handler.id())])) { (number(handler.dead())) } }
-            }
-            (count_cell(handler.workers()))
-            td { div.beside { (handler.queue()) @if !read_only && queue_is_paused { (switch(true, "queue", handler.queue())) } } }
+            th scope="row" { (handler_link(id)) small { (trigger(handler)) } }
+            td { div.beside { (badge(handler.state())) @if !read_only { (switch(handler, paused_queues)) } } }
+            (linked_count_cell("Backlog", handler.backlog(), "plain", &jobs_link(id, Jobs::Waiting)))
+            (figure_cell("Oldest", handler.oldest().map_or("–".into(), age)))
+            (linked_count_cell("Retrying", handler.retrying(), "wary", &jobs_link(id, Jobs::Retrying)))
+            (linked_count_cell("Dead", handler.dead(), "bad", &link("dead", [("handler", id)])))
+            (count_cell("Workers", handler.workers()))
+            td.name data-label="Queue" { (handler.queue()) }
         }
     }
 }

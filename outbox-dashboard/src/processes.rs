@@ -9,13 +9,16 @@ use outbox_engine::phrases::readable_json;
 use outbox_engine::{Error, ErrorKind};
 use serde::{Deserialize, Serialize};
 
-use super::App;
-use super::actions::{Choice, buttons};
-use super::events::MAX_PAYLOAD_CHARS;
-use super::page::{
-    Answer, Problem, badge, count_cell, empty, event_link, link, number, page, table, time,
+use crate::App;
+use crate::choice::Choice;
+use crate::frame::{Answer, Problem, page};
+use crate::notice::{Notice, Switched};
+use crate::parts::{
+    badge, empty, event_link, facts, figure_cell, key_link, link, linked_count_cell, pager, table,
+    time,
 };
-use super::tenants::tenant_link;
+use crate::story::MAX_PAYLOAD_CHARS;
+use crate::tenants::tenant_link;
 
 const PAGE_SIZE: usize = 50;
 
@@ -40,9 +43,6 @@ enum Only {
 pub(super) struct Named {
     process: String,
     id: String,
-    /// A request to cancel it has just been made.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    cancelling: bool,
 }
 
 fn instance_link(path: &str, instance: &InstanceSummary) -> String {
@@ -63,11 +63,10 @@ pub(super) fn counts(processes: &[ProcessInfo]) -> Markup {
     let rows = html! { @for process in processes { tr {
         @let list = |only| link("processes", Listing { process: Some(process.name().into()), only, page: None });
         th scope="row" { a href=(list(None)) { (process.name()) } }
-        @for (count, only) in [(process.open(), Only::Open), (process.waiting(), Only::Waiting), (process.stuck(), Only::Stuck), (process.idle(), Only::Idle)] {
-            @if count == 0 { (count_cell(0)) } @else {
-                td.number { a.bad[matches!(only, Only::Stuck)] href=(list(Some(only))) { (number(count)) } }
-            }
-        }
+        (linked_count_cell("Open", process.open(), "plain", &list(Some(Only::Open))))
+        (linked_count_cell("Not started", process.waiting(), "plain", &list(Some(Only::Waiting))))
+        (linked_count_cell("Stuck", process.stuck(), "bad", &list(Some(Only::Stuck))))
+        (linked_count_cell("Idle", process.idle(), "plain", &list(Some(Only::Idle))))
     } } };
     table("Processes", &["Process", ">Open", ">Not started", ">Stuck", ">Idle"], rows)
 }
@@ -121,9 +120,7 @@ pub(super) async fn list(State(app): State<App>, Query(listing): Query<Listing>)
             h2 { (heading) @if let Some(name) = &listing.process { " · " (name) } }
             @if found.is_empty() { (empty("None is kept", "To find one by its id, use the search above.")) }
             @else { (listed(&found[..found.len().min(PAGE_SIZE)])) }
-            @if found.len() > PAGE_SIZE {
-                p { a.button href=(link("processes", Listing { page: number.checked_add(1), ..listing.clone() })) { "Older" } }
-            }
+            (pager(number.into(), found.len() > PAGE_SIZE, |page| link("processes", Listing { page: page.try_into().ok(), ..listing.clone() })))
         }
     };
     Ok(page("processes", "Processes", content))
@@ -134,22 +131,21 @@ pub(super) async fn show(State(app): State<App>, Query(named): Query<Named>) -> 
     let instance = details.summary();
     let is_open = instance.status() == InstanceStatus::Open;
     let waits_for = Some(details.waits_for().join(", ")).filter(|types| !types.is_empty());
-    let facts = [
+    let known = [
         ("Since", Some(time(instance.status_since()))),
         ("Outcome", instance.outcome().map(|outcome| html! { (outcome) })),
         ("Waits for", waits_for.map(|types| html! { (types) })),
         ("Tenant", instance.tenant().map(tenant_link)),
-        ("Key", details.key().map(|key| html! { a href=(link("events", [("q", key)])) { (key) } })),
+        ("Key", details.key().map(key_link)),
         ("State version", details.state().map(|_| html! { (details.version()) })),
     ];
     let content = html! {
         div.heading {
             h1 { (instance.process()) " " bdi { (instance.id()) } " " (status(instance)) }
-            @if is_open && !app.read_only { a.button href=(instance_link("cancel", instance)) { "Cancel" } }
+            @if is_open && !app.read_only { a.button data-asks href=(instance_link("cancel", instance)) { "Cancel" } }
         }
-        @if is_open && named.cancelling { p role="status" { "It will be cancelled as soon as a worker gets to it." } }
         div.pair {
-            dl.card { @for (name, value) in facts { @if let Some(value) = value { dt { (name) } dd { (value) } } } }
+            (facts(known))
             @if let Some(state) = details.state() {
                 @let shown = &state[..state.floor_char_boundary(MAX_PAYLOAD_CHARS)];
                 pre.card.scroll role="region" aria-label="State" tabindex="0" {
@@ -161,7 +157,7 @@ pub(super) async fn show(State(app): State<App>, Query(named): Query<Named>) -> 
         @if !details.history().is_empty() {
             h2 { "History" }
             (table("History", &[">Number", "At", "Kind", "Event", "Step"], html! { @for entry in details.history() { tr {
-                td.number { (entry.number()) }
+                (figure_cell("Number", entry.number()))
                 td { (time(entry.at())) }
                 td { (badge(entry.kind().as_str().replace('_', " "))) }
                 td { a href=(event_link(entry.event_id())) { @if entry.name().is_empty() { "request to cancel" } @else { (entry.name()) } } }
@@ -182,7 +178,7 @@ fn under_way(details: &InstanceDetails, read_only: bool) -> Markup {
                     div.beside {
                         (badge(job.state()))
                         @if job.state() == "dead" && !read_only {
-                            (buttons(&Choice { job: Some(job.job_id().to_owned()), ..Choice::default() }, job.name()))
+                            (Choice::of_job(job.job_id(), None).buttons(job.name()))
                         }
                     }
                     @if let Some(due) = job.due_at() { small { "until " (time(due)) } }
@@ -202,20 +198,16 @@ fn under_way(details: &InstanceDetails, read_only: bool) -> Markup {
 
 pub(super) async fn confirm_cancel(State(app): State<App>, Query(named): Query<Named>) -> Answer {
     if app.read_only {
-        return Err(Problem::new(
-            StatusCode::BAD_REQUEST,
-            "Nothing was changed",
-            "This dashboard is read-only.",
-        ));
+        return Err(Problem::nothing_changed("This dashboard is read-only."));
     }
     let content = html! {
         form.card.empty method="post" action=(link("cancel", &named)) {
             h1 { "Cancel " (named.process) " " bdi { (named.id) } "?" }
             p { "Its " code { "on_cancel" } " step runs and its timers stop. This cannot be undone." }
-            div.beside { a.button href=(link("instance", &named)) { "Keep" } button.danger { "Cancel the instance" } }
+            div.beside { a.button data-keeps href=(link("instance", &named)) { "Keep" } button.danger { "Cancel the instance" } }
         }
     };
-    Ok(page("processes", "Cancel", content))
+    Ok(page("processes", "Cancel", content).still())
 }
 
 pub(super) async fn cancel(State(app): State<App>, Query(named): Query<Named>) -> Answer<Redirect> {
@@ -225,5 +217,6 @@ pub(super) async fn cancel(State(app): State<App>, Query(named): Query<Named>) -
         event,
         "asked from the dashboard to cancel an instance"
     );
-    Ok(Redirect::to(&link("instance", Named { cancelling: true, ..named })))
+    Ok(Notice { now: Some(Switched::Cancelling), ..Notice::default() }
+        .tell_at(&link("instance", named)))
 }

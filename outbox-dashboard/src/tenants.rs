@@ -5,8 +5,11 @@ use axum::http::StatusCode;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::App;
-use super::page::{Answer, Problem, badge, count_cell, empty, link, number, page, table};
+use crate::App;
+use crate::frame::{Answer, Problem, page};
+use crate::parts::{
+    badge, count_cell, empty, figure_cell, handler_link, link, linked_count_cell, number, table,
+};
 use outbox_engine::ErrorKind;
 use outbox_engine::admin::{EventStatus, Status};
 use outbox_engine::phrases::age;
@@ -16,13 +19,11 @@ macro_rules! count_cells {
     ($jobs:expr, $dead:expr) => {{
         let (jobs, dead) = ($jobs, $dead);
         html! {
-            (count_cell(jobs.backlog()))
-            td.number.quiet[jobs.backlog() == 0] { @if jobs.backlog() == 0 { "–" } @else { (age(jobs.waited())) } }
-            (count_cell(jobs.running()))
-            (count_cell(jobs.retrying()))
-            @if jobs.dead() == 0 { (count_cell(0)) } @else {
-                td.number { a.bad href=(dead) { (number(jobs.dead())) } }
-            }
+            (count_cell("Backlog", jobs.backlog()))
+            (figure_cell("Waited", if jobs.backlog() == 0 { "–".into() } else { age(jobs.waited()) }))
+            (count_cell("Running", jobs.running()))
+            (count_cell("Retrying", jobs.retrying()))
+            (linked_count_cell("Dead", jobs.dead(), "bad", &dead))
         }
     }};
 }
@@ -98,7 +99,7 @@ pub(super) async fn show(
             dt { "Events" }
             dd {
                 (number(events.pending())) " pending, " (about) (number(events.dispatched())) " dispatched, "
-                (number(events.dead())) " dead"
+                (number(events.dead())) " dead · " a href=(link("events", [("tenant", &tenant)])) { "List them" }
             }
             dt { "Jobs" }
             dd { (number(jobs.open())) " open, " (number(jobs.dead())) " dead" }
@@ -108,7 +109,7 @@ pub(super) async fn show(
             (empty("No open or dead jobs", "A job that is done leaves no record."))
         } @else {
             (table("Handlers", &headings("Handler"), html! { @for jobs in status.handlers() { tr {
-                th scope="row" { (jobs.handler_id()) }
+                th scope="row" { (handler_link(jobs.handler_id())) }
                 td { div.beside {
                     @if jobs.is_paused() { (badge("paused")) }
                     @if !app.read_only && !status.is_paused() { (switch(jobs.is_paused(), &tenant, Some(jobs.handler_id()))) }

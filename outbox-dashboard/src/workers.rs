@@ -3,21 +3,24 @@
 use axum::extract::State;
 use maud::html;
 
-use super::App;
-use super::page::{Answer, count_cell, empty, page, table};
+use crate::App;
+use crate::frame::{Answer, page};
+use crate::parts::{count_cell, empty, figure_cell, table};
 use outbox_engine::phrases::age;
 
 pub(super) async fn show(State(app): State<App>) -> Answer {
     let workers = app.admin.workers().await?;
-    let yes_or_no = |is: bool| html! { td.quiet[!is] { (if is { "yes" } else { "no" }) } };
+    let yes_or_no = |label: &str, is: bool| html! { td.quiet[!is] data-label=(label) { (if is { "yes" } else { "no" }) } };
     let rows = html! { @for worker in &workers { tr {
-        th scope="row" { (worker.service()) small { (worker.host()) ", process " (worker.pid()) } }
-        td.text { (Vec::from_iter(worker.queues()).join(", ")) }
-        (count_cell(worker.jobs()))
-        (yes_or_no(worker.relays()))
-        (yes_or_no(worker.uses_redis()))
-        td.number { (worker.protocol()) }
-        td.number { (age(worker.uptime())) }
+        th scope="row" { (worker.service()) small { (worker.host()) ", process " (worker.pid()) }
+            @for trouble in worker.troubles() { small.bad { (trouble) } }
+        }
+        td.text data-label="Queues" { (Vec::from_iter(worker.queues()).join(", ")) }
+        (count_cell("Jobs held", worker.jobs()))
+        (yes_or_no("Relays", worker.relays()))
+        (yes_or_no("Redis", worker.uses_redis()))
+        (figure_cell("Protocol", worker.protocol()))
+        (figure_cell("Up for", age(worker.uptime())))
     } } };
     let content = html! {
         h1 { "Live workers" }

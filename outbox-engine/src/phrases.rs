@@ -17,6 +17,49 @@ pub fn age(age: Duration) -> String {
     whole.split(' ').take(2).collect::<Vec<_>>().join(" ")
 }
 
+/// A short time, to three figures or so.
+pub fn brief(time: Duration) -> String {
+    match time.as_secs_f64() {
+        ..0.01 => format!("{:.1}ms", time.as_secs_f64() * 1000.0),
+        ..1.0 => format!("{}ms", time.as_millis()),
+        ..10.0 => format!("{:.1}s", time.as_secs_f64()),
+        _ => age(time),
+    }
+}
+
+/// A duration as people type it, such as `2h`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // humantime panics when a sum of parts reaches 2^64 seconds, which takes a very long number.
+    if text.split(|character: char| !character.is_ascii_digit()).any(|digits| digits.len() > 10)
+        || text.len() > 40
+    {
+        return Err("that is too long a time".into());
+    }
+    humantime::parse_duration(text.trim())
+        .map_err(|error| format!("{error}; write it like 500ms, 2s or 7d"))
+}
+
+/// How long ago something was, from a duration or from a time in UTC as pages and logs show it.
+pub fn parse_age(text: &str) -> Result<Duration, String> {
+    let time = text.trim().trim_end_matches(" UTC");
+    if !time.contains('-') {
+        return parse_duration(time.trim_end_matches(" ago"));
+    }
+    // A day or a minute stands for its start.
+    let mut completed = ["", ":00", " 00:00:00"].into_iter().map(|rest| format!("{time}{rest}"));
+    let time = completed.find_map(|time| humantime::parse_rfc3339_weak(&time).ok());
+    let time =
+        time.ok_or("write how long ago, like 2h, or a time in UTC, like 2026-01-31 03:00")?;
+    Ok(SystemTime::now().duration_since(time).unwrap_or_default())
+}
+
+/// Without the quotes, the comma and the space that come along when it is copied from JSON or a log.
+pub fn unquoted(text: &str) -> &str {
+    text.trim_matches(|character: char| {
+        character.is_whitespace() || "\"'`“”‘’,".contains(character)
+    })
+}
+
 /// The rate that has this time between two starts, as in `10/s`, to two decimals.
 pub fn rate(step: Duration) -> String {
     let count = |seconds: f64| (seconds / step.as_secs_f64() * 100.0).round() / 100.0;

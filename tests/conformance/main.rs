@@ -13,6 +13,9 @@ mod catalog;
 mod commands;
 mod costs;
 mod dashboard;
+mod dashboard_access;
+mod dashboard_remedies;
+mod dashboard_verdicts;
 mod database_url;
 mod dead_causes;
 mod debounce;
@@ -21,11 +24,13 @@ mod doctor;
 mod embedding;
 mod environment;
 mod erasure;
+mod event_list;
 mod failures;
 mod handler_ids;
 mod health;
 mod held_handlers;
 mod in_process;
+mod job_history;
 mod jobs;
 mod limits;
 mod lineage;
@@ -103,6 +108,9 @@ fn main() -> std::process::ExitCode {
             commands::CASES,
             costs::CASES,
             dashboard::CASES,
+            dashboard_access::CASES,
+            dashboard_remedies::CASES,
+            dashboard_verdicts::CASES,
             database_url::CASES,
             dead_causes::CASES,
             debounce::CASES,
@@ -111,10 +119,12 @@ fn main() -> std::process::ExitCode {
             embedding::CASES,
             environment::CASES,
             erasure::CASES,
+            event_list::CASES,
             failures::CASES,
             handler_ids::CASES,
             health::CASES,
             held_handlers::CASES,
+            job_history::CASES,
             jobs::CASES,
             limits::CASES,
             lineage::CASES,

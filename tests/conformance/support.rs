@@ -45,6 +45,11 @@ pub fn fail() -> Step {
     Step::Fail("the bank is closed".into())
 }
 
+/// Leaves its job retrying for as long as a case takes.
+pub fn fail_for_an_hour() -> Step {
+    Step::FailForAnHour("the bank is closed".into())
+}
+
 pub fn give_up() -> Step {
     Step::GiveUp("no such account".into())
 }
@@ -69,6 +74,11 @@ pub async fn age_events(outbox: &Outbox, label: &str, age: &str) -> Result<()> {
          WHERE CAST(payload AS text) LIKE '%{label}%'"
     );
     Ok(database.execute(&sql).await?)
+}
+
+/// The same server, asked as by a button of the dashboard's.
+pub fn from_its_pages(site: &Site) -> Site {
+    site.with("sec-fetch-site", "same-origin")
 }
 
 /// Runs the statement as another database library would. Returns whether it wrote a row.

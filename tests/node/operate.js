@@ -15,16 +15,23 @@ await inBrowser(async (page) => {
     await tabTo(name);
     await enter();
   }
+  async function press(name, notice) {
+    await tabTo(name);
+    await page.keyboard.press("Enter");
+    await page.getByRole("status").getByText(notice).waitFor();
+  }
   async function openStory() {
     await page.keyboard.press("/");
     await page.keyboard.type("account-7 ");
     await enter();
     await choose("fixture.keyed");
   }
-  const waitForState = (state) => page.locator("tr", { has: page.locator("th:text-is('ordered')") }).getByText(state, { exact: true }).waitFor();
+  const waitForState = (state) => page.locator("tr", { has: page.locator("th a:text-is('ordered')") }).getByText(state, { exact: true }).waitFor();
 
   await page.goto(address);
-  await choose("Pause handler ordered");
+  await press("Pause handler ordered", "Paused.");
+  await page.getByRole("button", { name: "Resume handler ordered" }).waitFor();
+  assert.equal(await focused(), "Resume handler ordered", "a change keeps the focus");
   console.error("paused");
   await openStory();
   await waitForState("dead");
@@ -32,11 +39,11 @@ await inBrowser(async (page) => {
   assert.equal(await page.locator("main img").count(), 0);
   console.error("found the dead job");
 
-  await choose("Retry ordered");
-  assert.equal(await page.getByRole("status").textContent(), "Retried 1 dead letter.");
+  await press("Retry ordered", "Put 1 dead letter back, but the handler is paused");
+  await waitForState("paused");
   console.error("retried");
   await choose("Overview");
-  await choose("Resume handler ordered");
+  await press("Resume handler ordered", "Resumed.");
   console.error("resumed");
   await openStory();
   await waitForState("waiting");

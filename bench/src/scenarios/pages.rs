@@ -15,6 +15,19 @@ use crate::workload::{Created, HANDLERS, seed};
 
 const EVENTS: usize = 5_000_000;
 const TIMES: usize = 5;
+/// Most of these match nothing, which is the slowest.
+const SEARCHES: [&str; 10] = [
+    "",
+    "q=no-such-key",
+    "type=no.such",
+    "tenant=nobody",
+    "until=1h",
+    "state=dead",
+    "state=retrying",
+    "state=waiting",
+    "state=delayed",
+    "state=done",
+];
 
 pub async fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
     let site = lab.site(Setup::Postgres).await?;
@@ -63,9 +76,13 @@ fn time_answers(site: &Site, measure: &str, report: &mut Report) -> Result<()> {
         let url = said["url"].as_str().context("the dashboard gave no address")?;
         let config = ureq::config::Config::builder().proxy(None);
         let agent = config.timeout_global(Some(Duration::from_secs(60))).build().new_agent();
-        for path in ["overview", "flow", "events?q=no-such-key", &story, "dead", "workers"] {
+        let handlers: Value = serde_json::from_slice(&output(command(site, &["handlers"])?)?)?;
+        let handler = format!("handler?id={}", handlers[0]["id"].as_str().context("no handler")?);
+        let searches = SEARCHES.map(|query| format!("events?{query}"));
+        let others = ["overview", "flow", &story, &handler, "dead", "workers"];
+        for path in searches.iter().map(String::as_str).chain(others) {
             let get = || Ok(agent.get(format!("{url}{path}")).call()?.body_mut().read_to_vec()?);
-            time(&format!("page {}", path.split('?').next().unwrap_or(path)), &get)?;
+            time(&format!("page {}", path.split("?id=").next().unwrap_or(path)), &get)?;
         }
         Ok(())
     })();

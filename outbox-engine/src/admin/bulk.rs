@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use outbox_core::engine_api::{EventId, JobId};
 
-use super::{Admin, DeadEvents, DeadJobs, Pending, Result, invalid_input, not_found};
+use super::{Admin, DeadEvents, DeadJobs, Obstacle, Pending, Result, invalid_input, not_found};
 use crate::Error;
+use crate::phrases::unquoted;
 use crate::store::admin::{DeadAction, DeadJobFilter};
 
 /// Retries or discards when awaited, and gives the number of jobs or events that it changed.
@@ -40,6 +41,11 @@ impl BulkAction<'_> {
     pub fn on_progress<'p>(self, report: impl FnMut(u64) + Send + 'p) -> BulkAction<'p> {
         let Self { admin, action, selection, .. } = self;
         BulkAction { admin, action, selection, on_progress: Box::new(report) }
+    }
+
+    /// What would keep them from being handled after a retry. Ask before awaiting it.
+    pub fn obstacles(&self) -> impl Future<Output = Result<Vec<Obstacle>>> + Send + '_ {
+        super::obstacles::obstacles(&self.admin, &self.selection)
     }
 
     async fn run(self) -> Result<u64> {
@@ -94,9 +100,9 @@ impl fmt::Debug for BulkAction<'_> {
     }
 }
 
-/// Trimmed, and each only once.
+/// Without quotes or space around them, and each only once.
 pub(super) fn distinct(ids: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<String> {
-    let mut ids: Vec<String> = ids.into_iter().map(|id| id.as_ref().trim().to_owned()).collect();
+    let mut ids: Vec<String> = ids.into_iter().map(|id| unquoted(id.as_ref()).to_owned()).collect();
     ids.sort_unstable();
     ids.dedup();
     ids

@@ -1,10 +1,10 @@
 //! Dead events: those that no handler takes.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::bulk::{Selection, distinct};
 use super::tenants::check_tenant;
-use super::{Admin, BulkAction, DeadEvent, DeadEventType, Page, Result, invalid_input};
+use super::{Admin, BulkAction, DeadEvent, DeadEventType, Page, Result, Review, invalid_input};
 use crate::store::admin::{DeadAction, DeadEventFilter};
 
 /// The dead events that pass every filter set on it. Made by [`Admin::dead_events`].
@@ -57,6 +57,17 @@ impl DeadEvents {
     pub fn since(mut self, age: Duration) -> Self {
         self.filter.since = Some(age);
         self
+    }
+
+    /// Only those that had died by this time of the database's clock, as a [`Review`] gives it.
+    pub fn died_by(mut self, time: SystemTime) -> Self {
+        self.filter.died_by = Some(time);
+        self
+    }
+
+    /// How many there are and with which types, to show before they are discarded.
+    pub async fn review(&self) -> Result<Review> {
+        Ok(self.admin.store().await?.review_dead_events(self.filter()?).await?)
     }
 
     /// A page of them, by type and then oldest first.

@@ -1,11 +1,11 @@
 //! Dead jobs.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::bulk::{Selection, distinct};
 use super::handlers::subscription_ids;
 use super::tenants::check_tenant;
-use super::{Admin, BulkAction, DeadJob, DeadJobCause, Page, Result};
+use super::{Admin, BulkAction, DeadJob, DeadJobCause, Page, Result, Review};
 use crate::store::admin::{AdminStore, DeadAction, DeadJobFilter};
 
 /// The dead jobs that pass every filter set on it. Made by [`Admin::dead_jobs`].
@@ -73,6 +73,18 @@ impl DeadJobs {
         self
     }
 
+    /// Only those that had died by this time of the database's clock, as a [`Review`] gives it.
+    pub fn died_by(mut self, time: SystemTime) -> Self {
+        self.filter.died_by = Some(time);
+        self
+    }
+
+    /// How many there are and with which errors, to show before they are discarded.
+    pub async fn review(&self) -> Result<Review> {
+        let store = self.admin.store().await?;
+        Ok(store.review_dead_jobs(&self.filter(&store).await?).await?)
+    }
+
     /// A page of them, oldest first.
     pub async fn list(&self, page: Page) -> Result<Vec<DeadJob>> {
         let store = self.admin.store().await?;
@@ -85,7 +97,7 @@ impl DeadJobs {
         Ok(store.count_dead_jobs(&self.filter(&store).await?).await?)
     }
 
-    /// What they died of, the commonest first. Only the 10,000 commonest errors are grouped.
+    /// What they died of, the commonest first.
     pub async fn causes(&self) -> Result<Vec<DeadJobCause>> {
         let store = self.admin.store().await?;
         Ok(store.causes(&self.filter(&store).await?).await?)

@@ -4,21 +4,12 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::{Diagnosis, HandlerInfo, Level, Result, Status};
-use crate::convert::duration;
 use crate::phrases::{age, counted};
 use crate::queue::PROTOCOL;
-use crate::store::admin::{AdminStore, BlockedKey, FailureStreak};
-use crate::store::cause_of;
+use crate::store::admin::AdminStore;
+use crate::wakeup::REDIS_IS_AWAY;
 
-const LONG_WAIT: Duration = Duration::from_secs(60);
-const MAX_KEYS_NAMED: i64 = 10;
-/// This many failures in a row are a problem while the last is recent.
-const MANY_FAILURES: u64 = 10;
-const RECENT: Duration = Duration::from_secs(300);
-/// This many are one if they have gone on for a [long wait](LONG_WAIT), and jobs are retrying.
-const FEW_FAILURES: u64 = 3;
-/// Twice the longest wait of the default backoff. After that, no worker that reports has been trying.
-const STALE_STREAK: Duration = Duration::from_secs(7200);
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(60);
 
 impl Diagnosis {
     pub(super) async fn check_work(&mut self, store: &AdminStore, status: &Status) -> Result<()> {
@@ -26,16 +17,7 @@ impl Diagnosis {
         self.workers(status);
         self.relay(status);
         self.queues(status);
-        status.handlers().iter().for_each(|handler| self.handler(handler));
-        self.reactions(status.handlers());
-        for streak in store.failure_streaks(FEW_FAILURES, STALE_STREAK).await? {
-            self.streak(&streak, status);
-        }
-        self.otherwise("handlers", "none is missing, failing, paused or behind");
-        if status.handlers().iter().any(|handler| handler.blocked() > 0) {
-            store.blocked_keys(MAX_KEYS_NAMED).await?.iter().for_each(|key| self.key(key));
-        }
-        self.otherwise("keys", "none is blocked");
+        self.check_handlers(store, status).await?;
         self.tenants(status);
         self.processes(status);
         self.sources(status);
@@ -79,10 +61,20 @@ impl Diagnosis {
         for worker in status.workers() {
             // Several tasks may fail of one cause, which is what follows the first colon.
             let mut causes = HashSet::new();
-            let is_new = |trouble: &&str| causes.insert(trouble.split_once(": ").map_or(*trouble, |(_, cause)| cause).to_owned());
+            let is_new = |trouble: &&str| {
+                causes.insert(
+                    trouble.split_once(": ").map_or(*trouble, |(_, cause)| cause).to_owned(),
+                )
+            };
             for trouble in worker.troubles().filter(is_new) {
                 let text = format!("in {}, {trouble}", worker.whereabouts());
-                self.add("workers", Level::Problem, text, "see that worker's log");
+                // Without Redis, jobs only come a little later.
+                let level = if trouble.starts_with(REDIS_IS_AWAY) {
+                    Level::Warning
+                } else {
+                    Level::Problem
+                };
+                self.add("workers", level, text, "see that worker's log");
             }
         }
     }
@@ -169,119 +161,6 @@ impl Diagnosis {
             }
         }
         self.otherwise("queues", "each has a worker");
-    }
-
-    /// A worker can check only the targets that are in its own program, and only as it starts.
-    fn reactions(&mut self, handlers: &[HandlerInfo]) {
-        let active = || handlers.iter().filter(|handler| !handler.is_retired());
-        for reaction in active() {
-            let Some(name) = reaction.on_dead() else { continue };
-            let flaw = match active().find(|target| target.id() == name) {
-                None => "which is retired or not recorded",
-                Some(target) if !reaction.can_react_to(target) => "but none of its event types",
-                Some(_) => continue,
-            };
-            let text = format!("{} takes the dead jobs of {name}, {flaw}", reaction.id());
-            self.add("handlers", Level::Warning, text, "correct its `on_dead`, or remove it");
-        }
-    }
-
-    fn handler(&mut self, handler: &HandlerInfo) {
-        let (id, waiting) = (handler.id(), counted(handler.backlog(), "job"));
-        if handler.is_retired() {
-            let text = format!(
-                "{id} is retired, and keeps {}",
-                counted(handler.backlog() + handler.dead(), "job")
-            );
-            self.add(
-                "handlers",
-                Level::Warning,
-                text,
-                format!("`handlers retire {id} --discard-jobs`"),
-            );
-        } else if handler.is_missing() {
-            let text = format!(
-                "{id} is missing from the workers of {}, so its jobs go dead",
-                handler.service()
-            );
-            let remedy = format!(
-                "deploy it again, give its successor `aliases = [\"{id}\"]`, or `handlers retire {id}`"
-            );
-            self.add("handlers", Level::Problem, text, remedy);
-        } else if handler.is_paused() {
-            let remedy =
-                format!("`resume --handler {id}`, or `resume --queue {}`", handler.queue());
-            self.add(
-                "handlers",
-                Level::Warning,
-                format!("{id} is paused, with {waiting} waiting"),
-                remedy,
-            );
-        } else if handler.parked() > 0 {
-            let text = format!(
-                "{id} has {} that its workers cannot read",
-                counted(handler.parked(), "event")
-            );
-            self.add(
-                "handlers",
-                Level::Problem,
-                text,
-                "deploy a worker that knows their type and version",
-            );
-        } else if let Some(oldest) = handler.oldest().filter(|&oldest| oldest > LONG_WAIT)
-            && handler.workers() > 0
-            && let Some(sink) = handler.sink()
-        {
-            let text =
-                format!("{id} has {waiting} waiting for {sink}, the oldest for {}", age(oldest));
-            self.add("handlers", Level::Problem, text, "a relay's log has the cause");
-        } else if handler.workers() > 0 && handler.lag() > LONG_WAIT {
-            let text = format!("{id} is {} behind, with {waiting} waiting", age(handler.lag()));
-            self.add(
-                "handlers",
-                Level::Warning,
-                text,
-                "add workers, or raise --concurrency or the handler's limits",
-            );
-        }
-    }
-
-    fn streak(&mut self, streak: &FailureStreak, status: &Status) {
-        let FailureStreak { handler_id: id, failures, first_ms_ago, last_ms_ago, error } = streak;
-        let is_meant = |handler: &&HandlerInfo| handler.id() == id && !handler.is_retired();
-        let Some(handler) = status.handlers().iter().find(is_meant) else { return };
-        let is_failing = *failures >= MANY_FAILURES && duration(*last_ms_ago) <= RECENT
-            || duration(*first_ms_ago) >= LONG_WAIT && handler.is_retrying();
-        if is_failing && !handler.is_paused() {
-            let cause = error.as_ref().map(|error| format!(": {}", cause_of(error)));
-            let text = format!(
-                "{id} has failed its last {failures} attempts{}",
-                cause.unwrap_or_default()
-            );
-            let remedy = format!(
-                "a worker's log has the errors; `pause --handler {id}` saves its jobs' attempts meanwhile"
-            );
-            self.add("handlers", Level::Problem, text, remedy);
-        }
-    }
-
-    fn key(&mut self, blocked: &BlockedKey) {
-        let BlockedKey { handler_id, key, dead, behind, .. } = blocked;
-        let (job, state) = (blocked.first_job(), if *dead { "dead" } else { "retrying" });
-        let text = format!(
-            "{handler_id} has {} of key {key} behind one that is {state}",
-            counted(*behind, "job")
-        );
-        if *dead {
-            self.add("keys", Level::Problem, text, format!("`dead retry {job}`, or discard it"));
-        } else {
-            self.add(
-                "keys",
-                Level::Warning,
-                text,
-                format!("`event show {}` has its error", job.event),
-            );
-        }
     }
 
     fn tenants(&mut self, status: &Status) {

@@ -1,7 +1,12 @@
-//! Listing handlers, and retiring one.
+//! Listing handlers, looking at one, and retiring one.
+
+use std::time::Duration;
 
 use super::bulk::Selection;
-use super::{Admin, BulkAction, HandlerInfo, Result, not_found};
+use super::{
+    ActivityMinute, Admin, BulkAction, HandlerDetails, HandlerInfo, OpenJob, Page, Result,
+    not_found,
+};
 use crate::store::admin::{AdminStore, DeadAction, HandlerSubscription};
 
 /// A handler that gets no more jobs. Made by [`Admin::retire`].
@@ -16,6 +21,35 @@ impl Admin {
     /// Every recorded handler, and each retired one that still has jobs, by id.
     pub async fn handlers(&self) -> Result<Vec<HandlerInfo>> {
         Ok(self.store().await?.handlers().await?)
+    }
+
+    /// The handler with this id or alias, with its options and its last hour's work.
+    pub async fn handler(&self, id: &str) -> Result<HandlerDetails> {
+        let store = self.store().await?;
+        let details = store.handler_details(&subscription_ids(&store, id).await?).await?;
+        details.ok_or_else(|| not_found(format!("the handler {id:?} is retired, and has no jobs")))
+    }
+
+    /// As [`activity`](Self::activity), for one handler. The lag is the longest wait of a job that was claimed.
+    pub async fn handler_activity(
+        &self,
+        id: &str,
+        period: Duration,
+    ) -> Result<Vec<ActivityMinute>> {
+        let (store, minutes) = (self.store().await?, super::status::minutes(period));
+        Ok(store.handler_activity(&subscription_ids(&store, id).await?, minutes).await?)
+    }
+
+    /// A page of a handler's open jobs that have not failed, in the order in which they were made.
+    pub async fn waiting_jobs(&self, handler: &str, page: Page) -> Result<Vec<OpenJob>> {
+        let store = self.store().await?;
+        Ok(store.open_jobs(&subscription_ids(&store, handler).await?, false, page).await?)
+    }
+
+    /// A page of a handler's jobs that have failed, and will run again.
+    pub async fn retrying_jobs(&self, handler: &str, page: Page) -> Result<Vec<OpenJob>> {
+        let store = self.store().await?;
+        Ok(store.open_jobs(&subscription_ids(&store, handler).await?, true, page).await?)
     }
 
     /// Ends the subscription of the handler with this id or alias, and keeps its jobs. It is safe to

@@ -9,8 +9,10 @@ mod doctor;
 mod erase;
 mod events;
 mod findings;
+mod handler_findings;
 mod handlers;
 mod locks;
+mod obstacles;
 mod pause;
 mod processes;
 mod schema;
@@ -34,10 +36,11 @@ use crate::store::Store;
 use crate::store::admin::AdminStore;
 pub use crate::store::admin::{
     ActivityMinute, BackfillReport, DeadEvent, DeadEventType, DeadJob, DeadJobCause, Emission,
-    EventCounts, EventDetails, EventStatus, EventSummary, FoundEvents, HandlerInfo, HandlerState,
-    HistoryEntry, InstanceDetails, InstanceSummary, JobCounts, JobInfo, JobState, Outcome, Page,
-    PausedTenant, PendingStep, ProcessInfo, SchemaInfo, SourceInfo, Status, StepInfo,
-    TenantBacklog, TenantJobs, TenantStatus, TimerInfo, WorkerInfo,
+    EventCounts, EventDetails, EventState, EventStatus, EventSummary, Failure, HandlerDetails,
+    HandlerInfo, HandlerOptions, HandlerState, HandlerWork, HistoryEntry, InstanceDetails,
+    InstanceSummary, JobCounts, JobInfo, JobState, OpenJob, Outcome, Page, PausedTenant,
+    PendingStep, ProcessInfo, Review, SchemaInfo, SourceInfo, Status, StepInfo, TenantBacklog,
+    TenantJobs, TenantStatus, TimerInfo, WorkerInfo,
 };
 use crate::{Error, ErrorKind};
 pub use backfill::Backfill;
@@ -46,9 +49,10 @@ pub use dead_events::DeadEvents;
 pub use dead_jobs::DeadJobs;
 pub use doctor::Doctor;
 pub use erase::Erase;
-pub use events::{EventQuery, EventSearch};
+pub use events::{EventQuery, EventSearch, FoundEvents};
 pub use findings::{Diagnosis, Finding, Level};
 pub use handlers::Retired;
+pub use obstacles::Obstacle;
 pub use pause::{Resumed, Target};
 pub use processes::Instances;
 pub(crate) use schema::{announce_location, migrate, require_schema};
@@ -76,7 +80,7 @@ type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 ///
 /// It opens up to four connections of its own as it needs them, with the pool's options, so it works
 /// while the pool is exhausted. Its clones share them, and they close when the last clone is dropped.
-/// Only [`migrate`](Self::migrate) and [`erase`](Self::erase) of a whole key use the pool itself.
+/// On SQLite it keeps none between operations. Only [`migrate`](Self::migrate) and [`erase`](Self::erase) of a whole key use the pool itself.
 #[derive(Clone)]
 pub struct Admin {
     pool: AnyPool,
@@ -87,7 +91,7 @@ pub struct Admin {
 
 /// The store, with the right to use one connection.
 struct StoreGuard<'a> {
-    store: &'a AdminStore,
+    store: &'a Store,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -114,7 +118,7 @@ impl Admin {
     /// An operation calls this once and passes the guard on: a second call could wait for the first.
     async fn store(&self) -> Result<StoreGuard<'_>> {
         match tokio::time::timeout(self.statement_timeout, self.connections.acquire()).await {
-            Ok(Ok(permit)) => Ok(StoreGuard { store: &self.store.admin, _permit: permit }),
+            Ok(Ok(permit)) => Ok(StoreGuard { store: &self.store, _permit: permit }),
             Ok(Err(closed)) => Err(Error::new(ErrorKind::Internal, closed)),
             Err(_) => {
                 let waited = humantime::format_duration(self.statement_timeout);
@@ -130,7 +134,17 @@ impl Deref for StoreGuard<'_> {
     type Target = AdminStore;
 
     fn deref(&self) -> &AdminStore {
-        self.store
+        &self.store.admin
+    }
+}
+
+impl Drop for StoreGuard<'_> {
+    /// A connection to SQLite stays with its file when another takes that name, as in a restore. It would
+    /// show and change what nobody else sees.
+    fn drop(&mut self) {
+        if self.store.profile.single_writer {
+            self.store.close_idle(Duration::ZERO);
+        }
     }
 }
 

@@ -27,8 +27,7 @@ impl Admin {
     /// The minutes of the last `period` in which anything happened, oldest first. Workers report
     /// every ten seconds, and their reports are kept for a day.
     pub async fn activity(&self, period: Duration) -> Result<Vec<ActivityMinute>> {
-        let minutes = i64::try_from(period.as_secs().div_ceil(60)).unwrap_or(i64::MAX);
-        let mut activity = self.store().await?.activity(minutes).await?;
+        let mut activity = self.store().await?.activity(minutes(period)).await?;
         activity.sort_by_key(|minute| std::cmp::Reverse(minute.minutes_ago()));
         Ok(activity)
     }
@@ -37,6 +36,10 @@ impl Admin {
     pub async fn emissions(&self) -> Result<Vec<Emission>> {
         Ok(self.store().await?.emissions().await?)
     }
+}
+
+pub(super) fn minutes(period: Duration) -> i64 {
+    i64::try_from(period.as_secs().div_ceil(60)).unwrap_or(i64::MAX)
 }
 
 impl StatusQuery {

@@ -97,6 +97,8 @@ impl Request {
 /// The answer to a [`Request`].
 #[derive(Debug)]
 pub(crate) struct Grant {
+    /// The database's time.
+    pub at: i64,
     pub subscription: i64,
     pub chunks: Vec<ClaimedChunk>,
     pub policy: Policy,
@@ -122,16 +124,17 @@ pub(crate) struct ClaimedChunk {
     pub priority: i64,
     pub replay: Option<i64>,
     pub relayed_at: Option<i64>,
+    pub due_at: i64,
     pub attempts: i64,
     pub crashes: i64,
 }
 
 impl ClaimedChunk {
     pub fn of(chunk: &JobChunk) -> Self {
-        let JobChunk { id, priority, replay, relayed_at, attempts, crashes, .. } = *chunk;
+        let JobChunk { id, priority, replay, relayed_at, due_at, attempts, crashes, .. } = *chunk;
         let (events, keyed) = (chunk.events.clone(), chunk.ordering_key.is_some());
         let tenant = chunk.tenant.clone();
-        Self { id, events, keyed, tenant, priority, replay, relayed_at, attempts, crashes }
+        Self { id, events, keyed, tenant, priority, replay, relayed_at, due_at, attempts, crashes }
     }
 }
 

@@ -43,7 +43,15 @@ pub(crate) struct Requeue {
     pub refundable: bool,
 }
 
+/// How many of a job's failures are kept, the newest. `outbox_v2_settle` has the same number.
+pub(crate) const FAILURES_KEPT: i64 = 5;
+
 impl Requeue {
+    /// The error of the attempt that it has spent, if it has spent one since `chunk` was claimed.
+    pub fn failure(&self, chunk: &JobChunk) -> Option<&str> {
+        self.error.as_deref().filter(|_| self.attempts > chunk.attempts)
+    }
+
     /// Gives back the attempt of a job that failed while the database was away.
     pub fn refund_attempt(&mut self) {
         if std::mem::take(&mut self.refundable) {

@@ -24,6 +24,11 @@ pub(crate) enum ClaimPlan {
 }
 
 impl Scheduler {
+    /// A subscription's index among those that the worker serves.
+    pub fn handler_of(&self, subscription: i64) -> Option<usize> {
+        self.queue_of_subscription.get(&subscription).copied()
+    }
+
     /// Notes that a subscription has a job that is due then.
     pub fn expect(&mut self, subscription: i64, at: Instant) {
         if let Some(&handler) = self.queue_of_subscription.get(&subscription) {

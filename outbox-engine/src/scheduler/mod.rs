@@ -116,7 +116,6 @@ pub(crate) struct Finished {
     pub handler: usize,
     pub ending: Ending,
     pub jobs: usize,
-    #[cfg_attr(not(feature = "metrics"), allow(dead_code, reason = "only the metrics read it"))]
     pub took: Duration,
 }
 

@@ -71,6 +71,7 @@ async fn claim(context: &Context, claim: &Claim) -> Result<()> {
         payloads.extend(came_along);
     }
     context.wakeups.note_grants(&grants);
+    slots.note_waits(&grants);
     let left_offers = grants.iter().any(|grant| grant.offer_again);
     slots.update(|scheduler, now| scheduler.admit(claim, grants, &payloads, now));
     if left_offers {

@@ -52,6 +52,8 @@ pub(super) type Emission = (i64, Cow<'static, str>);
 pub(super) struct Reported {
     pub reporter: i64,
     pub activity: Mutex<Activity>,
+    /// The longest that the relay has found an event waiting, in milliseconds. This one is still to be written.
+    pub relay_wait_ms: AtomicI64,
     pub streaks: Mutex<HashMap<i64, Streak>>,
     /// When each was last written. One stays here as `None` until it is, as a write may be cut short.
     pub emissions: Mutex<HashMap<Emission, Option<Instant>>>,
@@ -70,7 +72,7 @@ impl Context {
         let subscriptions = slots.served().map(|served| served.id).collect();
         let scheduled = Arc::clone(&slots);
         let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
-        let (activity, streaks, emissions) = Default::default();
+        let (activity, relay_wait_ms, streaks, emissions) = Default::default();
         Self {
             wakeups: Wakeups::new(
                 &store,
@@ -79,13 +81,20 @@ impl Context {
                 timing,
                 events_due,
                 on_jobs_due,
+                &plan.health,
             ),
             eviction_guard: Mutex::default(),
             ended_claims: AtomicI64::new(0),
             reconcile_due: Notify::new(),
             record_lost: Notify::new(),
             deaths: Deaths::default(),
-            reported: Reported { reporter: new_worker_id(), activity, streaks, emissions },
+            reported: Reported {
+                reporter: new_worker_id(),
+                activity,
+                relay_wait_ms,
+                streaks,
+                emissions,
+            },
             stopping: watch::Sender::new(false),
             settings: plan.settings.clone(),
             timing,

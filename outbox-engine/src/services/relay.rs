@@ -1,6 +1,7 @@
 //! Turns due events into jobs.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
@@ -19,6 +20,8 @@ const BATCHING_PAUSE: Duration = Duration::from_millis(2);
 /// With one writer at a time, small batches would keep taking the lock from the application.
 const MIN_SINGLE_WRITER_PAUSE: Duration = Duration::from_millis(20);
 const MAX_SINGLE_WRITER_PAUSE: Duration = Duration::from_millis(250);
+/// After this long without a batch, the relay notes how long events have waited for it.
+const LONG_ABSENCE: Duration = Duration::from_secs(5);
 /// How many unhandled types are logged, once each.
 const MAX_TYPES_LOGGED: usize = 1000;
 /// How many events that a sweep has chosen are relayed at a time.
@@ -27,7 +30,7 @@ const CHOSEN_BATCH: usize = 1000;
 pub(super) async fn run(service: Service) -> Ended {
     let mut backoff = service.vital_backoff("relaying events");
     let mut look_ahead_backoff = service.backoff("looking past a backlog of events");
-    let mut relay = Relay { service: &service, logged_types: HashSet::new() };
+    let mut relay = Relay { service: &service, logged_types: HashSet::new(), last_batch: None };
     let (mut poll, mut logged_waiting, mut sweeps) = (MIN_POLL, false, None);
     // A look ahead that fails must not hold up the batches of the oldest events.
     let mut look_ahead_from = Instant::now();
@@ -82,14 +85,24 @@ impl Sweeps {
 struct Relay<'s> {
     service: &'s Service,
     logged_types: HashSet<String>,
+    last_batch: Option<Instant>,
 }
 
 impl Relay<'_> {
     /// Relays the `chosen` events, or else the oldest.
     async fn batch(&mut self, chosen: &[i64]) -> Result<Relayed> {
-        let Self { service, logged_types } = self;
+        let Self { service, logged_types, last_batch } = self;
         service.heartbeat();
+        if last_batch.is_none_or(|at| at.elapsed() >= LONG_ABSENCE) {
+            match service.store.admin.relay_lag_ms().await {
+                Ok(waited) => {
+                    _ = service.reported.relay_wait_ms.fetch_max(waited, Ordering::Relaxed)
+                }
+                Err(error) => tracing::debug!(%error, "cannot tell how long events have waited"),
+            }
+        }
         let relayed = service.store.queue.relay(chosen).await?;
+        *last_batch = Some(Instant::now());
         #[cfg(feature = "metrics")]
         crate::observe::metrics::count_relayed(relayed.events);
         if !relayed.subscriptions.is_empty() {

@@ -1,6 +1,7 @@
 //! Every few seconds: how far behind the outbox is, and what this worker has done.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
@@ -88,11 +89,21 @@ fn hogs_write_lock(context: &Context) -> Option<String> {
 pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
     let Context { reported, slots, store, .. } = context;
     let (total, before) = (slots.activity(), *reported.activity.lock());
+    // A look every few seconds would miss a wait that ended in between, as when a worker starts.
+    let (workloads, relay_wait) =
+        (slots.workloads(), reported.relay_wait_ms.load(Ordering::Relaxed));
+    let waits = workloads.iter().map(|(_, workload)| workload.max_wait_ms);
+    let lag = lag.max(duration(waits.fold(relay_wait, i64::max)));
     if total != before || lag >= NOTABLE_LAG {
         let news =
             Activity { done: total.done - before.done, failed: total.failed - before.failed };
         store.activity.add(reported.reporter, news, millis(lag)).await?;
         *reported.activity.lock() = total;
+    }
+    reported.relay_wait_ms.store(0, Ordering::Relaxed);
+    if !workloads.is_empty() {
+        store.activity.add_workloads(&workloads).await?;
+        slots.note_reported(&workloads);
     }
     report_streaks(context).await?;
     let seen = slots.executor.served.iter().flat_map(|served| {

@@ -21,11 +21,12 @@ use crate::observe::job_log::JobLog;
 use crate::observe::metrics::HandlerMetrics;
 use crate::plan::Plan;
 use crate::queue::chunk::WorkerId;
+use crate::queue::claim::Grant;
 use crate::queue::outcome::{NextState, Outcome, PerJob};
 use crate::queue::subscription::Subscription;
 use crate::scheduler::call::Call;
 use crate::scheduler::{Ending, Scheduler, SlotId, SlotLimits};
-use crate::store::{Activity, Store, Streak};
+use crate::store::{Activity, Store, Streak, Workload};
 
 pub(super) struct Slots {
     state: Mutex<State>,
@@ -52,8 +53,10 @@ struct State {
     tasks: HashMap<SlotId, AbortHandle>,
     /// Since the start.
     activity: Activity,
-    /// Indexed by [`Call::handler`].
+    /// These two are indexed by [`Call::handler`].
     streaks: Vec<Streak>,
+    /// What is not reported yet.
+    workloads: Vec<Workload>,
 }
 
 impl Slots {
@@ -72,6 +75,7 @@ impl Slots {
                 tasks: HashMap::new(),
                 activity: Activity::default(),
                 streaks: vec![Streak::default(); served.len()],
+                workloads: vec![Workload::default(); served.len()],
             }),
             executor: plan.executor(store),
             application,
@@ -108,7 +112,10 @@ impl Slots {
         look(&self.state.lock().scheduler)
     }
 
-    fn carry_out(self: &Arc<Self>, State { scheduler, tasks, activity, streaks }: &mut State) {
+    fn carry_out(
+        self: &Arc<Self>,
+        State { scheduler, tasks, activity, streaks, workloads }: &mut State,
+    ) {
         let effects = &mut scheduler.effects;
         for id in effects.abort.drain(..) {
             tasks.remove(&id).inspect(|task| task.abort());
@@ -120,14 +127,20 @@ impl Slots {
             );
         }
         for finished in effects.finished.drain(..) {
+            let (jobs, workload) = (to_i64(finished.jobs), &mut workloads[finished.handler]);
+            workload.calls += 1;
+            workload.run_us += i64::try_from(finished.took.as_micros()).unwrap_or_default();
             match finished.ending {
-                Ending::Done => activity.done += to_i64(finished.jobs),
-                Ending::Failed => activity.failed += to_i64(finished.jobs),
-                Ending::Deferred => {}
-            }
-            match finished.ending {
-                Ending::Done => streaks[finished.handler].note_success(),
-                Ending::Failed => streaks[finished.handler].note_failure(),
+                Ending::Done => {
+                    activity.done += jobs;
+                    workload.done += jobs;
+                    streaks[finished.handler].note_success();
+                }
+                Ending::Failed => {
+                    activity.failed += jobs;
+                    workload.failed += jobs;
+                    streaks[finished.handler].note_failure();
+                }
                 Ending::Deferred => {}
             }
             #[cfg(feature = "metrics")]
@@ -229,6 +242,34 @@ impl Slots {
 
     pub fn activity(&self) -> Activity {
         self.state.lock().activity
+    }
+
+    /// Notes how long the jobs of a claim had been due.
+    pub fn note_waits(&self, grants: &[Grant]) {
+        let State { scheduler, workloads, .. } = &mut *self.state.lock();
+        for grant in grants {
+            let Some(handler) = scheduler.handler_of(grant.subscription) else { continue };
+            for chunk in &grant.chunks {
+                let waited = grant.at.saturating_sub(chunk.due_at).max(0);
+                workloads[handler].note_claim(to_i64(chunk.events.len()), waited);
+            }
+        }
+    }
+
+    /// By subscription, of those that have something to report.
+    pub fn workloads(&self) -> Vec<(i64, Workload)> {
+        let workloads = self.state.lock().workloads.clone();
+        let all = self.served().map(|served| served.id).zip(workloads);
+        all.filter(|(_, workload)| *workload != Workload::default()).collect()
+    }
+
+    pub fn note_reported(&self, reported: &[(i64, Workload)]) {
+        let State { scheduler, workloads, .. } = &mut *self.state.lock();
+        for &(subscription, workload) in reported {
+            scheduler
+                .handler_of(subscription)
+                .inspect(|&handler| workloads[handler].deduct(workload));
+        }
     }
 
     /// By subscription.

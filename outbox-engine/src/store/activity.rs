@@ -12,6 +12,40 @@ pub(crate) struct Activity {
     pub failed: i64,
 }
 
+/// One handler's work in this process, as the columns of `outbox_handler_activity`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+pub(crate) struct Workload {
+    pub done: i64,
+    pub failed: i64,
+    pub calls: i64,
+    pub run_us: i64,
+    pub claimed: i64,
+    pub wait_ms: i64,
+    pub max_wait_ms: i64,
+}
+
+impl Workload {
+    pub fn note_claim(&mut self, jobs: i64, wait_ms: i64) {
+        self.claimed += jobs;
+        self.wait_ms = self.wait_ms.saturating_add(wait_ms.saturating_mul(jobs));
+        self.max_wait_ms = self.max_wait_ms.max(wait_ms);
+    }
+
+    /// Takes out what has been reported.
+    pub fn deduct(&mut self, reported: Self) {
+        self.done -= reported.done;
+        self.failed -= reported.failed;
+        self.calls -= reported.calls;
+        self.run_us -= reported.run_us;
+        self.claimed -= reported.claimed;
+        self.wait_ms -= reported.wait_ms;
+        // A longer wait has come since, and is still to be reported.
+        if self.max_wait_ms == reported.max_wait_ms {
+            self.max_wait_ms = 0;
+        }
+    }
+}
+
 /// One handler's attempts in this process.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Streak {
@@ -61,6 +95,31 @@ impl ActivityLog {
         let forget = "DELETE FROM outbox_activity WHERE (minute, reporter) IN (
                           SELECT minute, reporter FROM outbox_activity WHERE minute < {now} / 60000 - $1
                           LIMIT 1000 {skip_locked})";
+        tx.execute(forget, values![KEPT_MINUTES]).await?;
+        tx.commit().await
+    }
+
+    /// Adds to each subscription's row for the current minute.
+    pub async fn add_workloads(&self, news: &[(i64, Workload)]) -> Result<()> {
+        let add = "
+            INSERT INTO outbox_handler_activity AS old
+                (minute, subscription_id, done, failed, calls, run_us, claimed, wait_ms, max_wait_ms)
+            SELECT {now} / 60000, CAST(value ->> 0 AS bigint), CAST(value -> 1 ->> 'done' AS bigint),
+                   CAST(value -> 1 ->> 'failed' AS bigint), CAST(value -> 1 ->> 'calls' AS bigint),
+                   CAST(value -> 1 ->> 'run_us' AS bigint), CAST(value -> 1 ->> 'claimed' AS bigint),
+                   CAST(value -> 1 ->> 'wait_ms' AS bigint), CAST(value -> 1 ->> 'max_wait_ms' AS bigint)
+            FROM {json_rows:$1} WHERE TRUE ORDER BY 2
+            ON CONFLICT (minute, subscription_id) DO UPDATE
+            SET done = old.done + excluded.done, failed = old.failed + excluded.failed,
+                calls = old.calls + excluded.calls, run_us = old.run_us + excluded.run_us,
+                claimed = old.claimed + excluded.claimed, wait_ms = old.wait_ms + excluded.wait_ms,
+                max_wait_ms = CASE WHEN old.max_wait_ms > excluded.max_wait_ms THEN old.max_wait_ms
+                                   ELSE excluded.max_wait_ms END";
+        let forget = "DELETE FROM outbox_handler_activity WHERE (minute, subscription_id) IN (
+                          SELECT minute, subscription_id FROM outbox_handler_activity
+                          WHERE minute < {now} / 60000 - $1 LIMIT 1000 {skip_locked})";
+        let mut tx = self.sql.begin(Access::Write).await?;
+        tx.execute(add, values![serde_json::to_string(news)?.as_str()]).await?;
         tx.execute(forget, values![KEPT_MINUTES]).await?;
         tx.commit().await
     }

@@ -9,12 +9,14 @@ use super::error::Result;
 use super::moment::Moment;
 use super::priority::StoredPriority;
 use super::sql::{Tx, values};
-use crate::convert::to_usize;
 use crate::phrases::is_deceptive;
 use crate::queue::state::CRASHES_TO_SUSPECT;
 
-/// How much of an error tells its cause.
-pub(super) const CAUSE_CHARACTERS: i64 = 200;
+/// How much of a long error's start, and of its end, tells its cause. A chain of errors ends with the deepest.
+pub(super) const CAUSE_START: usize = 200;
+const CAUSE_END: usize = 100;
+/// A status code is the first word of an error, or follows one of these.
+const BEFORE_A_CODE: [&str; 5] = ["code", "error", "http", "smtp", "status"];
 
 /// An unhandled event is revived if a handler appears within this time.
 pub(super) const HANDLER_IS_LATE_BY: Duration = Duration::from_secs(3600);
@@ -30,6 +32,7 @@ pub(crate) struct DeadJobRow {
     pub event_id: String,
     pub event_type: String,
     pub handler_id: String,
+    pub key: Option<String>,
     pub tenant: Option<String>,
     pub priority: StoredPriority,
     pub attempts: i64,
@@ -37,18 +40,31 @@ pub(crate) struct DeadJobRow {
     pub died_at: Moment,
 }
 
-/// An error's beginning on one line, with `#` for each word that has a digit, as ids and amounts do.
+/// An error on one line, with `#` for each word that has a digit, as ids and amounts do. A status code stays.
 pub(crate) fn cause_of(error: &str) -> String {
-    let start: String = error.chars().take(to_usize(CAUSE_CHARACTERS)).collect();
     let ends_word = |character: char| !character.is_alphanumeric() && character != '-';
     let is_unseen = |character: char| character.is_control() || is_deceptive(character);
-    let mask = |piece: &str| {
+    let (mut masked, mut expects_code) = (String::with_capacity(error.len()), true);
+    for piece in error.split_inclusive(ends_word) {
         let word = piece.trim_end_matches(ends_word);
-        let kept =
-            if word.contains(|character: char| character.is_ascii_digit()) { "#" } else { word };
-        kept.to_owned() + &piece[word.len()..].replace(is_unseen, " ")
-    };
-    start.split_inclusive(ends_word).map(mask).collect::<String>().trim().to_owned()
+        let is_code =
+            expects_code && matches!(word.as_bytes(), [b'1'..=b'5', b'0'..=b'9', b'0'..=b'9']);
+        let varies = !is_code && word.contains(|character: char| character.is_ascii_digit());
+        masked += if varies { "#" } else { word };
+        masked.extend(
+            piece[word.len()..].chars().map(|sign| if is_unseen(sign) { ' ' } else { sign }),
+        );
+        if !word.is_empty() {
+            expects_code = BEFORE_A_CODE.iter().any(|before| before.eq_ignore_ascii_case(word));
+        }
+    }
+    let masked = masked.trim();
+    let (start, end) =
+        (masked.char_indices().nth(CAUSE_START), masked.char_indices().nth_back(CAUSE_END - 1));
+    match start.zip(end).filter(|((start, _), (end, _))| start < end) {
+        Some(((start, _), (end, _))) => format!("{} … {}", &masked[..start], &masked[end..]),
+        None => masked.to_owned(),
+    }
 }
 
 /// The jobs of the dead chunks among these.
@@ -60,6 +76,7 @@ pub(super) async fn jobs_of(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<Vec<DeadJ
         event_type: String,
         handler_id: String,
         job_name: String,
+        key: Option<String>,
         tenant: Option<String>,
         priority: StoredPriority,
         attempts: i64,
@@ -68,6 +85,7 @@ pub(super) async fn jobs_of(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<Vec<DeadJ
     }
     let members = "
         SELECT e.id AS \"row\", nonce, CAST(event_type AS text) AS event_type, handler_id, job_name,
+               CAST(e.ordering_key AS text) AS key,
                nullif(CAST(e.tenant AS text), '') AS tenant, CAST(e.priority AS bigint) AS priority,
                j.attempts, coalesce(error, '') AS error, due_at AS died_at
         FROM outbox_jobs j CROSS JOIN {each:j.events} AS member
@@ -82,6 +100,7 @@ pub(super) async fn jobs_of(tx: &mut Tx<'_>, chunks: &[i64]) -> Result<Vec<DeadJ
             event_id: event.to_string(),
             event_type: found.event_type,
             handler_id: found.handler_id,
+            key: found.key,
             tenant: found.tenant,
             priority: found.priority,
             attempts: found.attempts,
@@ -113,6 +132,14 @@ mod tests {
     fn errors_that_differ_in_ids_and_amounts_have_one_cause() {
         let error = "order 0198c6de-fade-8abc-9def-aaaaaaaaaaaa: 12.50 € refused\nby the bank\n";
         assert_eq!(cause_of(error), "order #: #.# € refused by the bank");
-        assert_eq!(cause_of(&"é".repeat(300)), "é".repeat(200));
+    }
+
+    #[test]
+    fn a_status_code_and_the_end_of_a_long_error_tell_causes_apart() {
+        assert_eq!(cause_of("550 5.1.1 no user 123"), "550 #.#.# no user #");
+        assert_eq!(cause_of("paying: HTTP status: 429, id 500"), "paying: HTTP status: 429, id #");
+        assert_eq!(cause_of("1234 is no code"), "# is no code");
+        let long = cause_of(&("é".repeat(400) + " timed out"));
+        assert_eq!(long, format!("{} … {} timed out", "é".repeat(200), "é".repeat(90)));
     }
 }

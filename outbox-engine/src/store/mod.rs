@@ -37,7 +37,7 @@ use std::time::Duration;
 
 use outbox_core::engine_api::AnyPool;
 
-pub(crate) use activity::{Activity, ActivityLog, Streak};
+pub(crate) use activity::{Activity, ActivityLog, Streak, Workload};
 pub(crate) use batch_size::BatchSize;
 pub(crate) use dead_letters::cause_of;
 pub(crate) use error::{Result, StoreError, require_protocol};

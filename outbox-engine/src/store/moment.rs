@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::convert::duration;
+use crate::convert::{duration, millis};
 use crate::phrases::timestamp;
 
 /// The last millisecond that RFC 3339 can write.
@@ -15,6 +15,10 @@ const END_OF_9999_MS: i64 = 253_402_300_799_999;
 pub(crate) struct Moment(i64);
 
 impl Moment {
+    pub fn millis_of(time: SystemTime) -> i64 {
+        millis(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+    }
+
     pub fn time(self) -> SystemTime {
         UNIX_EPOCH + duration(self.0.min(END_OF_9999_MS))
     }

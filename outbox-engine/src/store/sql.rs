@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `{now}` | the database's time in milliseconds |
 //! | `{ms:x}`, `{timestamp:x}` | a timestamp as milliseconds, and the reverse; `{timestamp}` is now |
-//! | `{is_due}` | an event's time has come |
+//! | `{is_due}`, `{is_delayed}` | an event's time has come, or has not |
 //! | `{is_pruned}` | an event is past its retention, and its row is only kept for its dedupe key |
 //! | `{due}`, `{due_ms}` | when an event is due: as its index has it, and as milliseconds |
 //! | `{each:x}` | a table of (`key`, `value`) from a chunk's events, or from a bound list of ids |

@@ -15,10 +15,15 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
+use crate::observe::health::HealthState;
 use crate::scheduler::lease::LeaseTiming;
 use crate::store::Store;
 use offers::OfferChannel;
 use transport::Transport;
+
+/// How a worker's trouble with Redis begins.
+pub(crate) const REDIS_IS_AWAY: &str =
+    "Redis cannot be used, so jobs come straight from the database";
 
 /// Tells the scheduler that each of these subscriptions has a job which is due after so long.
 pub(crate) type OnJobsDue = Box<dyn Fn(&[(i64, Duration)]) + Send + Sync>;
@@ -44,13 +49,14 @@ impl Wakeups {
         timing: LeaseTiming,
         events_due: Arc<Notify>,
         on_jobs_due: OnJobsDue,
+        health: &Arc<HealthState>,
     ) -> Self {
         let channel = transport.zip(store.offers.clone());
         Self {
             events_due,
             poll_due: Notify::new(),
             channel: channel
-                .map(|(transport, offers)| OfferChannel::new(transport, offers, timing)),
+                .map(|(transport, offers)| OfferChannel::new(transport, offers, timing, health)),
             on_jobs_due,
             subscriptions,
             store: store.clone(),

@@ -10,9 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::REDIS_IS_AWAY;
 use super::Wakeups;
 use super::transport::{Transport, TransportError};
 use crate::observe::backoff::Backoff;
+use crate::observe::health::HealthState;
 use crate::queue::claim::{Grant, Request};
 use crate::scheduler::lease::LeaseTiming;
 use crate::store::roles::Offers;
@@ -29,6 +31,7 @@ pub(super) struct OfferChannel {
     /// The subscriptions that take turns.
     in_turn: Mutex<HashSet<i64>>,
     turns_begun: Notify,
+    health: Arc<HealthState>,
 }
 
 struct Trust {
@@ -43,6 +46,7 @@ impl OfferChannel {
         transport: Box<dyn Transport>,
         offers: Arc<dyn Offers>,
         timing: LeaseTiming,
+        health: &Arc<HealthState>,
     ) -> Self {
         let backoff =
             Backoff::new("using Redis (meanwhile jobs come straight from the database)", timing.0);
@@ -55,6 +59,7 @@ impl OfferChannel {
             trust: Mutex::new(trust),
             in_turn: Mutex::default(),
             turns_begun: Notify::new(),
+            health: Arc::clone(health),
         }
     }
 
@@ -66,6 +71,9 @@ impl OfferChannel {
     fn answered(&self) {
         let mut trust = self.trust.lock();
         if trust.avoided_until <= Instant::now() {
+            if trust.backoff.is_failing() {
+                self.health.outage_over(REDIS_IS_AWAY);
+            }
             trust.backoff.recovered();
         }
     }
@@ -77,6 +85,7 @@ impl Wakeups {
         let mut trust = channel.trust.lock();
         trust.avoided_until = Instant::now() + self.timing.offer_again_after();
         self.poll_due.notify_one();
+        channel.health.outage_met(REDIS_IS_AWAY, &error.to_string());
         trust.backoff.failed(error)
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use outbox_engine::phrases::parse_duration as duration;
 
 use super::database::DatabaseUrl;
 
@@ -74,7 +75,7 @@ pub(super) enum Command {
     /// Print this program's events and handlers, or check them against an earlier catalog
     #[cfg(feature = "catalog")]
     Catalog(CatalogOptions),
-    /// List the subscribed handlers, or retire one
+    /// List the subscribed handlers, look at one, or retire one
     Handlers {
         #[command(subcommand)]
         action: Option<HandlersAction>,
@@ -117,7 +118,9 @@ pub(super) enum EventAction {
         /// The event's id, or that of one of its jobs
         id: String,
     },
-    /// List the newest events that have this ordering key or dedupe key, or else the newest of all
+    /// List the newest events by type, time, tenant and what became of them
+    List(super::event::ListOptions),
+    /// List the newest events that have this id, key, type or correlation id, or else the newest of all
     Find {
         key: Option<String>,
         /// How many at most
@@ -301,6 +304,13 @@ pub(super) struct RunOptions {
 
 #[derive(Subcommand)]
 pub(super) enum HandlersAction {
+    /// Show a handler's options, and its throughput, wait and run time in the last hour
+    Show {
+        /// The handler's id, or an alias
+        id: String,
+    },
+    /// List a handler's jobs, each with its event and key
+    Jobs(super::handler::JobsOptions),
     /// End a handler's subscription, so that it gets no more jobs
     Retire {
         /// The handler's id, or an alias
@@ -381,17 +391,6 @@ pub(super) struct Selection {
     /// Do not ask before discarding more than ten
     #[arg(long, short)]
     pub yes: bool,
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    // humantime panics when a sum of parts reaches 2^64 seconds, which takes a very long number.
-    if text.split(|character: char| !character.is_ascii_digit()).any(|digits| digits.len() > 10)
-        || text.len() > 40
-    {
-        return Err("that is too long a time".into());
-    }
-    humantime::parse_duration(text.trim())
-        .map_err(|error| format!("{error}; write it like 500ms, 2s or 7d"))
 }
 
 #[cfg(any(feature = "dashboard", feature = "telemetry"))]

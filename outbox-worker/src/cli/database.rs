@@ -136,7 +136,11 @@ impl DatabaseUrl {
             #[cfg(feature = "postgres")]
             AnyPool::Postgres(pool) => crate::Dashboard::new(pool),
             #[cfg(feature = "sqlite")]
-            AnyPool::Sqlite(pool) => crate::Dashboard::new(pool),
+            AnyPool::Sqlite(pool) => {
+                // The pool is only for its options, and must not keep a file open that may be replaced.
+                sqlx::Connection::close(pool.acquire().await?.detach()).await?;
+                crate::Dashboard::new(pool)
+            }
         })
     }
 

@@ -1,11 +1,44 @@
-//! `event show` and `event find`.
+//! `event show`, `event list` and `event find`.
 
+use std::time::Duration;
+
+use clap::Args;
 use serde::Serialize;
 
 use super::arguments::EventAction;
 use super::output::{Output, Stored, facts, indented, table};
-use crate::admin::{Admin, EventDetails, EventStatus, EventSummary};
-use outbox_engine::phrases::{readable_json, timestamp, unusual_priority};
+use crate::admin::{
+    Admin, EventDetails, EventSearch, EventState, EventStatus, EventSummary, FoundEvents,
+};
+use outbox_engine::phrases::{parse_age, readable_json, timestamp, unusual_priority};
+
+#[derive(Args)]
+pub(super) struct ListOptions {
+    /// Only this type, or those of a pattern such as 'order.*'
+    #[arg(long = "type", value_name = "TYPE")]
+    event_type: Option<String>,
+    /// Only those that are dead, retrying, waiting, delayed, discarded, superseded or done
+    #[arg(long)]
+    state: Option<EventState>,
+    /// Only this tenant's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only those of this chain
+    #[arg(long, value_name = "ID")]
+    correlation_id: Option<String>,
+    /// Only those published since then: 2h for two hours ago, or a time in UTC
+    #[arg(long, value_parser = parse_age, value_name = "TIME")]
+    since: Option<Duration>,
+    /// Only those published until then
+    #[arg(long, value_parser = parse_age, value_name = "TIME")]
+    until: Option<Duration>,
+    /// How many to a page
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    limit: u32,
+    /// Which page, from 1
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    page: u32,
+}
 
 #[derive(Serialize)]
 struct Shown<'s> {
@@ -18,6 +51,7 @@ struct Shown<'s> {
 pub(super) async fn act(admin: &Admin, action: EventAction, output: Output) -> anyhow::Result<()> {
     match action {
         EventAction::Show { id } => show(admin, &id, output).await,
+        EventAction::List(options) => list(admin, options, output).await,
         EventAction::Find { key, limit } => {
             let found =
                 admin.find_events().matching(key.unwrap_or_default()).limit(limit as usize).await?;
@@ -29,6 +63,33 @@ pub(super) async fn act(admin: &Admin, action: EventAction, output: Output) -> a
             })
         }
     }
+}
+
+async fn list(admin: &Admin, options: ListOptions, output: Output) -> anyhow::Result<()> {
+    let search = || {
+        let mut search = admin.find_events().limit(options.limit as usize);
+        search =
+            options.event_type.iter().fold(search, |search, name| search.event_type(name.trim()));
+        search = options.tenant.iter().fold(search, EventSearch::tenant);
+        search = options.correlation_id.iter().fold(search, EventSearch::correlation_id);
+        search = options.state.into_iter().fold(search, EventSearch::state);
+        search = options.since.into_iter().fold(search, EventSearch::since);
+        options.until.into_iter().fold(search, EventSearch::until)
+    };
+    let mut found = search().await?;
+    for _ in 1..options.page {
+        let Some(next) = found.next() else {
+            found = FoundEvents::default();
+            break;
+        };
+        found = search().after(next).await?;
+    }
+    if found.has_more() {
+        eprintln!("--page {} has older ones", u64::from(options.page) + 1);
+    }
+    output.show(&found.events(), |events| {
+        if events.is_empty() { "no kept event matches".into() } else { listed(events) }
+    })
 }
 
 async fn show(admin: &Admin, id: &str, output: Output) -> anyhow::Result<()> {
@@ -45,6 +106,7 @@ fn describe(details: &EventDetails) -> String {
         ("event", Some(event.event_id().to_owned())),
         ("type", Some(format!("{}, version {}", event.event_type(), details.version()))),
         ("status", Some(event.status().to_string())),
+        ("state", Some(event.state().to_string())),
         ("error", details.last_error().map(str::to_owned)),
         ("published", Some(timestamp(event.created_at()))),
         ("due", (details.due_at() > event.created_at()).then(|| timestamp(details.due_at()))),
@@ -54,6 +116,7 @@ fn describe(details: &EventDetails) -> String {
         ("key", event.key().map(str::to_owned)),
         ("dedupe key", details.dedupe_key().map(str::to_owned)),
         ("debounce key", details.debounce_key().map(str::to_owned)),
+        ("came from", details.received_from().map(str::to_owned)),
         ("correlation", details.correlation_id().map(str::to_owned)),
         ("caused by", event.causation_id().map(str::to_owned)),
         ("headers", details.headers().map(str::to_owned)),
@@ -73,8 +136,19 @@ fn describe(details: &EventDetails) -> String {
         ]
     });
     let jobs = table(["HANDLER", "STATE", "FAILURES", "LAST ERROR"], jobs);
+    let failures = Vec::from_iter(handlers.iter().flat_map(|job| {
+        job.failures().iter().map(|failure| {
+            let (attempt, time) = (failure.attempt().to_string(), timestamp(failure.failed_at()));
+            [job.handler_id(), &attempt, &time, failure.error()].map(str::to_owned)
+        })
+    }));
     for (heading, is_empty, rows) in [
         ("handlers", handlers.is_empty(), jobs),
+        (
+            "failed attempts",
+            failures.is_empty(),
+            table(["HANDLER", "ATTEMPT", "AT", "ERROR"], failures),
+        ),
         ("what caused it, nearest first", caused_by.is_empty(), listed(caused_by)),
         ("what it caused", caused.is_empty(), listed(caused)),
     ] {
@@ -94,9 +168,9 @@ fn listed(events: &[EventSummary]) -> String {
         [
             event.event_id().to_owned(),
             event.event_type().to_owned(),
-            event.status().to_string(),
+            event.state().to_string(),
             timestamp(event.created_at()),
         ]
     };
-    table(["EVENT", "TYPE", "STATUS", "PUBLISHED"], events.iter().map(row))
+    table(["EVENT", "TYPE", "STATE", "PUBLISHED"], events.iter().map(row))
 }

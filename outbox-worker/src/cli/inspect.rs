@@ -49,6 +49,9 @@ pub(super) fn counts(events: &EventCounts, jobs: &JobCounts) -> String {
         format!("{}{count} {name}", if events.estimated().contains(&name) { "about " } else { "" })
     });
     let mut text = format!("events   {}", counts.join(", "));
+    if events.delayed() > 0 {
+        text += &format!("; {} of the pending are delayed, and not late", events.delayed());
+    }
     if events.lag().as_secs() >= 1 {
         text += &format!("; the first has waited {}", age(events.lag()));
     }

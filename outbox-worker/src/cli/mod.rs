@@ -17,6 +17,7 @@ mod doctor;
 mod environment;
 mod erase;
 mod event;
+mod handler;
 #[cfg(any(feature = "dashboard", feature = "telemetry"))]
 mod http;
 mod inspect;
@@ -42,7 +43,7 @@ use clap::{CommandFactory, FromArgMatches};
 use outbox_core::Middleware;
 use outbox_core::engine_api::BoxedMiddleware;
 
-use arguments::{Arguments, Command};
+use arguments::{Arguments, Command, HandlersAction};
 use outbox_engine::worker_api::{Config, Settings};
 use output::Output;
 
@@ -253,8 +254,16 @@ async fn dispatch(role: Role, arguments: Arguments, setup: SetupFn) -> anyhow::R
         (Command::Handlers { action: None }, _) => {
             inspect::handlers(&database.admin().await?, output).await
         }
-        (Command::Handlers { action: Some(retire) }, _) => {
-            dead::retire(&database.admin().await?, retire, output).await
+        (Command::Handlers { action: Some(action) }, _) => {
+            let admin = database.admin().await?;
+            match action {
+                HandlersAction::Show { id } => handler::show(&admin, &id, output).await,
+                HandlersAction::Jobs(options) => handler::jobs(&admin, options, output).await,
+                HandlersAction::Retire { id, discard_jobs, keep_jobs } => {
+                    let discards = (discard_jobs || keep_jobs).then_some(discard_jobs);
+                    dead::retire(&admin, &id, discards, output).await
+                }
+            }
         }
         (Command::Dead(action), _) => dead::act(&database.admin().await?, action, output).await,
         (Command::Pause(target), _) => {

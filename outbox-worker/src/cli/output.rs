@@ -61,9 +61,9 @@ pub(super) fn inert(text: &str) -> String {
 
 pub(super) fn table<const N: usize>(
     header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    table_omitting(&[], header, rows)
+    table_omitting(&[], header, rows.into_iter())
 }
 
 /// A [`table`] that leaves out each of the `optional` columns in which no row has anything.
@@ -85,7 +85,7 @@ pub(super) fn table_omitting<const N: usize>(
 }
 
 /// A line for each name that has a value.
-pub(super) fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
+pub(super) fn facts<'n>(facts: impl IntoIterator<Item = (&'n str, Option<String>)>) -> String {
     let line =
         |(name, value): (&str, Option<String>)| Some(format!("{name:<13}{}", inert(&value?)));
     facts.into_iter().filter_map(line).collect::<Vec<_>>().join("\n")

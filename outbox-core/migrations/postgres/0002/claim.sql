@@ -16,7 +16,7 @@ CREATE FUNCTION outbox_v2_claim(
 ) RETURNS TABLE (
     subscription bigint, chunk bigint, chunk_events bigint[], keyed boolean, chunk_replay bigint,
     chunk_relayed_at bigint, chunk_attempts bigint, chunk_crashes bigint, chunk_tenant text,
-    chunk_priority bigint, takes_turns boolean, has_concurrency boolean,
+    chunk_priority bigint, chunk_due_at bigint, takes_turns boolean, has_concurrency boolean,
     max_attempts bigint, backoff bigint, backoffs text, timeout bigint,
     limited boolean, refused_ms bigint, offer_again boolean, first_due bigint, at_ms bigint, loaded text
 ) LANGUAGE plpgsql
@@ -171,6 +171,7 @@ BEGIN
             keyed := piece.ordering_key IS NOT NULL;
             chunk_tenant := piece.tenant;
             chunk_priority := piece.priority;
+            chunk_due_at := piece.due_at;
             chunk_replay := piece.replay;
             chunk_relayed_at := piece.relayed_at;
             chunk_attempts := piece.attempts;

@@ -115,6 +115,7 @@ BEGIN
     END LOOP;
     -- Last, as a job may have died while this waited for its chunk.
     DELETE FROM outbox_deaths WHERE event_id = ANY (gone);
+    DELETE FROM outbox_failures WHERE event_id = ANY (gone);
     DELETE FROM outbox_instance_events WHERE event_id = ANY (gone);
 END
 $$;

@@ -16,6 +16,7 @@ BEGIN
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
                        'outbox_paused_tenants, outbox_turns, '
                        'outbox_debounces, outbox_dedupe_expiries, outbox_sources, '
+                       'outbox_failures, outbox_handler_activity, '
                        'outbox_instances, outbox_instance_events, outbox_instance_jobs, '
                        'outbox_reserved_types TO %s', granted.privilege_type, granted.role);
     END LOOP;

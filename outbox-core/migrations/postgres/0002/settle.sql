@@ -79,6 +79,15 @@ BEGIN
                        coalesce(requeue.error, chunk.error), requeue.needs, requeue.needs_version,
                        chunk.replay, chunk.relayed_at, chunk.tenant, chunk.priority
                 FROM unnest(members) AS member;
+                IF requeue.attempts > chunk.attempts AND requeue.error IS NOT NULL THEN
+                    INSERT INTO outbox_failures AS kept (event_id, subscription_id, failures)
+                    SELECT member, chunk.subscription_id,
+                           jsonb_build_array(jsonb_build_array(requeue.attempts, outbox_now(), requeue.error))
+                    FROM (SELECT DISTINCT unnest(members) AS member) AS failed
+                    ON CONFLICT (event_id, subscription_id) DO UPDATE
+                    SET failures = CASE WHEN jsonb_array_length(kept.failures) < 5 THEN kept.failures
+                                        ELSE kept.failures - 0 END || excluded.failures;
+                END IF;
                 place := place + 1;
                 IF requeue.state = 'ready' THEN
                     first_ready := least(first_ready, coalesce(outbox_now() + requeue.delay_ms, chunk.due_at));

@@ -28,6 +28,7 @@ CREATE TABLE outbox_deaths (
 CREATE TRIGGER outbox_forget_deaths AFTER DELETE ON outbox_events
 BEGIN
     DELETE FROM outbox_deaths WHERE event_id = OLD.id;
+    DELETE FROM outbox_failures WHERE event_id = OLD.id;
     DELETE FROM outbox_instance_events WHERE event_id = OLD.id;
 END;
 

@@ -262,6 +262,7 @@ impl Simulation {
             false => backlog.first_due(None),
         };
         Grant {
+            at: now,
             subscription: request.subscription,
             chunks,
             policy: Policy {

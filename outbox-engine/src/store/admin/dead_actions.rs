@@ -64,7 +64,7 @@ impl AdminStore {
     ) -> Result<u64> {
         let batch = "SELECT id, subscription_id, ordering_key, size, error FROM outbox_jobs
                      WHERE (state IN ('dead', 'missing') OR $4 AND state <> 'running')
-                       AND id > $2 AND id <= $5 AND due_at >= {now} - $6
+                       AND id > $2 AND id <= $5 AND due_at BETWEEN {now} - $6 AND $9
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                        AND (CAST($8 AS text) IS NULL OR tenant = $8)
                        AND ($7 OR subscription_id NOT IN (
@@ -94,7 +94,8 @@ impl AdminStore {
                     newest,
                     since,
                     retired_too,
-                    tenant
+                    tenant,
+                    filter.died_by_ms()
                 ];
                 let mut chunks: Vec<Chunk> = tx.fetch(batch, values).await?;
                 let mut room = JOBS_PER_BATCH * rows / BATCH;

@@ -1,21 +1,22 @@
 //! The events that no handler takes: finding them, retrying them and discarding them.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use outbox_core::Priority;
 use outbox_core::engine_api::EventId;
 use serde::{Deserialize, Serialize};
 
 use super::record::record;
-use super::{AdminStore, BATCH, DeadAction, Page};
+use super::{AdminStore, BATCH, DeadAction, Page, Review};
 use crate::convert::millis;
 use crate::store::Result;
 use crate::store::dead_letters::REVIVE;
 use crate::store::maintenance::BATCH_BYTES;
+use crate::store::moment::Moment;
 use crate::store::priority::StoredPriority;
 use crate::store::sql::{Access, Tx, Value, values};
 
-/// A statement over the dead events that the filter in `$1` to `$3` admits.
+/// A statement over the dead events that the filter in `$1` to `$4` admits.
 macro_rules! admitted {
     ($select:literal, $rest:literal) => {
         concat!(
@@ -23,7 +24,8 @@ macro_rules! admitted {
             " FROM outbox_events e WHERE status = 'dead'
                 AND (CAST($1 AS text) IS NULL OR event_type = $1)
                 AND (CAST($2 AS bigint) IS NULL OR {ms:processed_at} >= {now} - $2)
-                AND (CAST($3 AS text) IS NULL OR tenant = $3) ",
+                AND (CAST($3 AS text) IS NULL OR tenant = $3)
+                AND (CAST($4 AS bigint) IS NULL OR coalesce({ms:processed_at}, 0) <= $4) ",
             $rest
         )
     };
@@ -36,12 +38,23 @@ pub(crate) struct DeadEventFilter {
     pub tenant: Option<String>,
     /// Died at most this long ago.
     pub since: Option<Duration>,
+    /// Died no later than this, by the database's clock.
+    pub died_by: Option<SystemTime>,
 }
 
 impl DeadEventFilter {
     fn and(&self, more: &[Value]) -> Vec<Value> {
         let (event_type, tenant) = (self.event_type.as_deref(), self.tenant.as_deref());
-        [values![event_type, self.since.map(millis), tenant], more].concat()
+        [
+            values![
+                event_type,
+                self.since.map(millis),
+                tenant,
+                self.died_by.map(Moment::millis_of)
+            ],
+            more,
+        ]
+        .concat()
     }
 }
 
@@ -70,6 +83,9 @@ record! {
         event_type: String => &str,
         /// How many there are.
         events: i64 => u64,
+        /// When the latest died, for [`DeadEvents::died_by`](crate::admin::DeadEvents::died_by).
+        #[serde(skip_serializing)]
+        last_death: Moment => SystemTime,
     }
 }
 
@@ -81,10 +97,20 @@ impl AdminStore {
     /// The commonest first.
     pub async fn dead_types(&self, filter: &DeadEventFilter) -> Result<Vec<DeadEventType>> {
         let types = admitted!(
-            "SELECT CAST(event_type AS text) AS event_type, count(*) AS events",
+            "SELECT CAST(event_type AS text) AS event_type, count(*) AS events,
+                    coalesce({ms:max(processed_at)}, 0) AS last_death",
             "GROUP BY e.event_type ORDER BY 2 DESC, 1"
         );
         self.sql.read(types, &filter.and(&[])).await
+    }
+
+    pub async fn review_dead_events(&self, filter: &DeadEventFilter) -> Result<Review> {
+        let types = self.dead_types(filter).await?;
+        let last_death = types.iter().max_by_key(|one| one.last_death()).map(|one| one.last_death);
+        Ok(Review::of(
+            types.iter().map(|one| (one.event_type.clone(), one.events())).collect(),
+            last_death,
+        ))
     }
 
     pub async fn dead_events(
@@ -105,7 +131,7 @@ impl AdminStore {
             "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
                     nullif(CAST(tenant AS text), '') AS tenant, CAST(priority AS bigint) AS priority,
                     coalesce(last_error, '') AS error",
-            "ORDER BY e.event_type, processed_at, id LIMIT $4 OFFSET $5"
+            "ORDER BY e.event_type, processed_at, id LIMIT $5 OFFSET $6"
         );
         let [take, skip] = page.limit_and_offset();
         let rows: Vec<Row> = self.sql.read(dead, &filter.and(values![take, skip])).await?;
@@ -157,7 +183,7 @@ impl AdminStore {
             let apply_batch = async {
                 let batch = admitted!(
                     "SELECT id, CAST(octet_length(payload) AS bigint) AS bytes",
-                    "AND id > $4 ORDER BY id LIMIT $5 {skip_locked}"
+                    "AND id > $5 ORDER BY id LIMIT $6 {skip_locked}"
                 );
                 let found: Vec<Row> = tx.fetch(batch, &filter.and(values![after, most])).await?;
                 let mut room = BATCH_BYTES;

@@ -1,6 +1,5 @@
-//! Finding dead jobs, and what they died of.
+//! Finding dead jobs.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use outbox_core::Priority;
@@ -11,12 +10,10 @@ use super::{AdminStore, BATCH};
 use crate::convert::millis;
 use crate::convert::{to_i64, to_usize};
 use crate::store::Result;
-use crate::store::dead_letters::{CAUSE_CHARACTERS, DeadJobRow, cause_of, jobs_of};
+use crate::store::dead_letters::{DeadJobRow, cause_of, jobs_of};
 use crate::store::moment::Moment;
 use crate::store::priority::StoredPriority;
 use crate::store::sql::{Access, values};
-
-const MAX_ERRORS_GROUPED: i64 = 10_000;
 
 /// The default admits every dead job.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +26,8 @@ pub(crate) struct DeadJobFilter {
     pub tenant: Option<String>,
     /// Died at most this long ago.
     pub since: Option<Duration>,
+    /// Died no later than this, by the database's clock.
+    pub died_by: Option<SystemTime>,
 }
 
 impl DeadJobFilter {
@@ -43,6 +42,10 @@ impl DeadJobFilter {
 
     pub(super) fn since_ms(&self) -> i64 {
         self.since.map_or(i64::MAX / 2, millis)
+    }
+
+    pub(super) fn died_by_ms(&self) -> i64 {
+        self.died_by.map_or(i64::MAX, Moment::millis_of)
     }
 }
 
@@ -80,6 +83,9 @@ record! {
         event_type: String => &str,
         /// The id of its handler.
         handler_id: String => &str,
+        /// The ordering key of its event.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        key: Option<String> => Option<&str>,
         /// The tenant of its event.
         tenant: Option<String> => Option<&str>,
         /// The priority of its event.
@@ -100,6 +106,7 @@ impl DeadJob {
             event_id: row.event_id,
             event_type: row.event_type,
             handler_id: row.handler_id,
+            key: row.key,
             tenant: row.tenant,
             priority: row.priority,
             attempts: row.attempts,
@@ -109,54 +116,7 @@ impl DeadJob {
     }
 }
 
-record! {
-    /// The dead jobs of one handler whose errors differ only in their numbers.
-    #[derive(Clone, Debug, Deserialize, Serialize)]
-    pub struct DeadJobCause {
-        /// The handler's id.
-        handler_id: String => &str,
-        /// The start of the errors, with `#` for each word that has a digit.
-        #[serde(default)]
-        cause: String => &str,
-        /// The latest of the errors, or its start.
-        example: String => &str,
-        /// How many jobs died of it.
-        jobs: i64 => u64,
-        /// How long ago the latest died.
-        #[serde(rename = "latest_ms")]
-        since_latest: i64 => Duration,
-    }
-}
-
 impl AdminStore {
-    /// The commonest first. Of very many different errors, only the commonest are grouped.
-    pub async fn causes(&self, filter: &DeadJobFilter) -> Result<Vec<DeadJobCause>> {
-        let errors = "
-            SELECT handler_id, example, jobs, latest_ms FROM (
-                SELECT subscription_id, coalesce(substr(error, 1, CAST($3 AS integer)), '') AS example,
-                       CAST(sum(size) AS bigint) AS jobs, {now} - max(due_at) AS latest_ms
-                FROM outbox_jobs WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
-                  AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
-                  AND (CAST($5 AS text) IS NULL OR tenant = $5)
-                GROUP BY 1, 2 ORDER BY 3 DESC, 4 LIMIT $4
-            ) AS errors JOIN outbox_subscriptions s ON s.id = subscription_id ORDER BY latest_ms";
-        // A text may be anywhere in an error, so then all of it is read.
-        let length = if filter.text.is_some() { i32::MAX.into() } else { CAUSE_CHARACTERS };
-        let (subscriptions, since) = (filter.subscriptions.as_slice(), filter.since_ms());
-        let tenant = filter.tenant.as_deref();
-        let values = values![subscriptions, since, length, MAX_ERRORS_GROUPED, tenant];
-        let errors: Vec<DeadJobCause> = self.sql.read(errors, values).await?;
-        let mut causes = BTreeMap::new();
-        for error in errors.into_iter().filter(|error| filter.admits(&error.example)) {
-            let (cause, jobs) = (cause_of(&error.example), error.jobs);
-            let key = (error.handler_id.clone(), cause.clone());
-            causes.entry(key).or_insert(DeadJobCause { cause, jobs: 0, ..error }).jobs += jobs;
-        }
-        let mut causes: Vec<DeadJobCause> = causes.into_values().collect();
-        causes.sort_by_key(|cause| -cause.jobs);
-        Ok(causes)
-    }
-
     /// Shows the id and size of each chunk that the filter admits, oldest first, until `wants_more` says no.
     async fn walk_dead_chunks(
         &self,
@@ -170,14 +130,21 @@ impl AdminStore {
             error: String,
         }
         let batch = "SELECT id, size, coalesce(error, '') AS error FROM outbox_jobs
-                     WHERE state IN ('dead', 'missing') AND id > $3 AND due_at >= {now} - $2
+                     WHERE state IN ('dead', 'missing') AND id > $3 AND due_at BETWEEN {now} - $2 AND $6
                        AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                        AND (CAST($5 AS text) IS NULL OR tenant = $5)
                      ORDER BY id LIMIT $4";
         let (subscriptions, tenant) = (filter.subscriptions.as_slice(), filter.tenant.as_deref());
         let mut after = 0;
         loop {
-            let values = values![subscriptions, filter.since_ms(), after, BATCH, tenant];
+            let values = values![
+                subscriptions,
+                filter.since_ms(),
+                after,
+                BATCH,
+                tenant,
+                filter.died_by_ms()
+            ];
             let chunks: Vec<Chunk> = self.sql.read(batch, values).await?;
             let mut admitted = chunks.iter().filter(|chunk| filter.admits(&chunk.error));
             if !admitted.all(|chunk| wants_more(chunk.id, chunk.size))
@@ -192,12 +159,18 @@ impl AdminStore {
     pub async fn count_dead_jobs(&self, filter: &DeadJobFilter) -> Result<u64> {
         if filter.text.is_none() && filter.cause.is_none() {
             let count = "SELECT CAST(coalesce(sum(size), 0) AS bigint) FROM outbox_jobs
-                         WHERE state IN ('dead', 'missing') AND due_at >= {now} - $2
+                         WHERE state IN ('dead', 'missing') AND due_at BETWEEN {now} - $2 AND $4
                            AND ($1 = '[]' OR subscription_id IN (SELECT value FROM {each:$1}))
                            AND (CAST($3 AS text) IS NULL OR tenant = $3)";
             let (subscriptions, tenant) =
                 (filter.subscriptions.as_slice(), filter.tenant.as_deref());
-            return self.sql.scalar(count, values![subscriptions, filter.since_ms(), tenant]).await;
+            return self
+                .sql
+                .scalar(
+                    count,
+                    values![subscriptions, filter.since_ms(), tenant, filter.died_by_ms()],
+                )
+                .await;
         }
         let mut jobs = 0;
         self.walk_dead_chunks(filter, |_, size| {

@@ -27,6 +27,9 @@ record! {
     pub struct EventCounts {
         /// Events that wait for the relay, or for their time.
         pending: i64 => u64,
+        /// Those of the pending events whose time has not come, so that they are not late.
+        #[serde(default)]
+        delayed: i64 => u64,
         /// Events whose jobs were made, and those that were superseded.
         dispatched: i64 => u64,
         /// Events that no handler takes.
@@ -47,6 +50,12 @@ impl AdminStore {
         let state = (relay_lag_ms(&mut tx).await?, count(&mut tx, DEAD_EVENTS).await?);
         tx.commit().await?;
         Ok(state)
+    }
+
+    pub async fn relay_lag_ms(&self) -> Result<i64> {
+        let mut tx = self.sql.begin(Access::Read).await?;
+        let lag = relay_lag_ms(&mut tx).await?;
+        tx.commit().await.map(|()| lag)
     }
 
     pub async fn count_with_key(&self, key: &str) -> Result<u64> {
@@ -85,6 +94,11 @@ pub(super) async fn count_events(tx: &mut Tx<'_>, precision: Precision) -> Resul
             *number = count(tx, sql).await?;
         }
     }
+    if counts.delayed <= MAX_EXACT_PER_STATUS || !counts.estimated.contains(&EventStatus::Pending) {
+        let delayed = "SELECT count(*) FROM (
+                           SELECT 1 FROM outbox_events WHERE status = 'pending' AND {is_delayed} ORDER BY {due}) AS later";
+        counts.delayed = count(tx, delayed).await?.min(counts.pending);
+    }
     counts.dispatched = (kept - counts.pending - counts.dead).max(0);
     counts.lag = relay_lag_ms(tx).await?;
     Ok(counts)
@@ -98,17 +112,21 @@ pub(super) async fn count_events_of(
     precision: Precision,
 ) -> Result<EventCounts> {
     let undispatched = "
-        SELECT count(*) AS pending, coalesce({now} - min(due_at), 0) AS lag,
+        SELECT count(*) AS pending, count(*) FILTER (WHERE due_at > {now}) AS delayed,
+               coalesce({now} - min(due_at), 0) AS lag,
                (SELECT count(*) FROM outbox_events WHERE status = 'dead' AND tenant = $1) AS dead
         FROM (SELECT {due_ms} AS due_at FROM outbox_events WHERE status = 'pending' AND tenant = $1) AS pending";
     #[derive(Deserialize)]
     struct Undispatched {
         pending: i64,
+        delayed: i64,
         dead: i64,
         lag: i64,
     }
-    let Undispatched { pending, dead, lag } = tx.one(undispatched, values![tenant]).await?;
-    let mut counts = EventCounts { pending, dead, lag: lag.max(0), ..EventCounts::default() };
+    let Undispatched { pending, delayed, dead, lag } =
+        tx.one(undispatched, values![tenant]).await?;
+    let mut counts =
+        EventCounts { pending, delayed, dead, lag: lag.max(0), ..EventCounts::default() };
     let is_large = |all: EventCounts| all.kept() > MAX_EXACT_TOTAL;
     if precision == Precision::Quick && sample(tx, None).await?.is_some_and(is_large) {
         counts.dispatched = sample(tx, Some(tenant)).await?.unwrap_or_default().dispatched;
@@ -143,6 +161,7 @@ async fn sample(tx: &mut Tx<'_>, tenant: Option<&str>) -> Result<Option<EventCou
     let ids: Vec<i64> =
         (0..SAMPLES).map(|part| first + part * step + random.i64(0..step)).collect();
     let found = "SELECT count(*) FILTER (WHERE status = 'pending') * $2 / $3 AS pending,
+                        count(*) FILTER (WHERE status = 'pending' AND {is_delayed}) * $2 / $3 AS delayed,
                         count(*) FILTER (WHERE status IN ('dispatched', 'superseded')) * $2 / $3 AS dispatched,
                         count(*) FILTER (WHERE status = 'dead') * $2 / $3 AS dead
                  FROM outbox_events WHERE id IN (SELECT value FROM {each:$1})

@@ -7,28 +7,18 @@ use outbox_core::Priority;
 use outbox_core::engine_api::{EventId, JobId};
 use serde::{Deserialize, Serialize};
 
-use super::AdminStore;
+use super::event_states::{summaries, summary};
 use super::record::{record, states};
+use super::{AdminStore, EventState};
+use crate::connect::Origin;
+use crate::phrases::unquoted;
 use crate::store::Result;
 use crate::store::moment::Moment;
 use crate::store::priority::StoredPriority;
-use crate::store::sql::{Access, Tx, Value, flag, values};
+use crate::store::sql::{Access, Tx, flag, json, values};
 
 const MAX_ANCESTORS: usize = 10;
 const MAX_CAUSED: i64 = 100;
-
-macro_rules! summary {
-    ($rest:literal) => {
-        concat!(
-            "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
-                    CASE WHEN {is_pruned} THEN 'pruned' ELSE status END AS status,
-                    {ms:created_at} AS created_at, CAST(ordering_key AS text) AS key,
-                    nullif(CAST(tenant AS text), '') AS tenant, CAST(priority AS bigint) AS priority,
-                    CAST(causation_id AS text) AS causation_id ",
-            $rest
-        )
-    };
-}
 
 states! {
     /// The column `status` of an event.
@@ -94,6 +84,8 @@ record! {
         event_type: String => &str,
         /// Whether it was relayed.
         status: EventStatus => EventStatus,
+        /// What has become of it, its jobs included.
+        state: EventState => EventState,
         /// When it was published.
         created_at: Moment => SystemTime,
         /// Its ordering key.
@@ -126,6 +118,9 @@ record! {
         dedupe_key: Option<String> => Option<&str>,
         /// Its debounce key.
         debounce_key: Option<String> => Option<&str>,
+        /// Where a source read it, such as `kafka:orders`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        received_from: Option<String> => Option<&str>,
         /// Its correlation id.
         correlation_id: Option<String> => Option<&str>,
         /// Its headers as stored, which need not be JSON.
@@ -148,13 +143,15 @@ record! {
 }
 
 record! {
-    /// What a search for events found.
-    #[derive(Clone, Debug, Serialize)]
-    pub struct FoundEvents {
-        /// The events, newest first.
-        events: Vec<EventSummary> => &[EventSummary],
-        /// Whether older events match too.
-        has_more: bool => bool,
+    /// One failed attempt of a job.
+    #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+    pub struct Failure {
+        /// Which attempt it was, from 1. The count starts again when someone retries a dead job.
+        attempt: i64 => u64,
+        /// When it was recorded.
+        failed_at: Moment => SystemTime,
+        /// What the handler returned.
+        error: String => &str,
     }
 }
 
@@ -174,6 +171,12 @@ record! {
         error: Option<String> => Option<&str>,
         /// When it may run, if it waits for a time.
         next_run_at: Option<Moment> => Option<SystemTime>,
+        /// When it died, if it is dead.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        died_at: Option<Moment> => Option<SystemTime>,
+        /// Its last five failed attempts, oldest first. They stay when it succeeds.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        failures: Vec<Failure> => &[Failure],
     }
 }
 
@@ -186,6 +189,7 @@ struct Details {
     last_error: Option<String>,
     dedupe_key: Option<String>,
     debounce_key: Option<String>,
+    origin: Option<String>,
     correlation_id: Option<String>,
     headers: Option<String>,
     payload: String,
@@ -206,6 +210,8 @@ struct Subscriber {
     error: Option<String>,
     due_at: Moment,
     now: Moment,
+    #[serde(deserialize_with = "json")]
+    failures: Vec<Failure>,
 }
 
 impl Subscriber {
@@ -240,52 +246,20 @@ impl AdminStore {
         Ok(details)
     }
 
-    /// By an event's or a job's id, an ordering key or a dedupe key; without any, the newest.
-    pub async fn find_events(&self, text: &str, limit: usize) -> Result<FoundEvents> {
-        let one_more = i64::try_from(limit).unwrap_or(i64::MAX).saturating_add(1);
-        let mut tx = self.sql.begin(Access::Read).await?;
-        let mut found = Vec::new();
-        if let Some(id) = event_of(text) {
-            found.extend(by_id(&mut tx, id).await?);
-        }
-        if text.is_empty() {
-            let newest = summary!("FROM outbox_events ORDER BY id DESC LIMIT $1");
-            found = summaries(&mut tx, newest, values![one_more]).await?;
-        } else if !text.contains('\0') {
-            for sql in [
-                summary!("FROM outbox_events WHERE dedupe_key = $1 ORDER BY id + 0 DESC LIMIT $2"),
-                summary!("FROM outbox_events WHERE ordering_key = $1 ORDER BY id DESC LIMIT $2"),
-            ] {
-                found.extend(summaries(&mut tx, sql, values![text, one_more]).await?);
-            }
-        }
-        tx.commit().await?;
-        found.sort_by_key(|event| -event.row);
-        found.dedup_by_key(|event| event.row);
-        let has_more = found.len() > limit;
-        found.truncate(limit);
-        Ok(FoundEvents { events: found, has_more })
+    pub async fn event_summary(&self, id: EventId) -> Result<Option<EventSummary>> {
+        let mut tx = self.sql.begin(Access::Snapshot).await?;
+        let event = by_id(&mut tx, id).await?;
+        tx.commit().await.map(|()| event)
     }
 }
 
 /// The event that an event's or a job's id names.
 pub(crate) fn event_of(id: &str) -> Option<EventId> {
+    let id = unquoted(id);
     id.parse().or_else(|_| id.parse().map(|job: JobId| job.event)).ok()
 }
 
-async fn summaries(
-    tx: &mut Tx<'_>,
-    sql: &'static str,
-    values: &[Value],
-) -> Result<Vec<EventSummary>> {
-    let mut events: Vec<EventSummary> = tx.fetch(sql, values).await?;
-    for event in &mut events {
-        event.event_id = EventId { row: event.row, nonce: event.nonce }.to_string();
-    }
-    Ok(events)
-}
-
-async fn by_id(tx: &mut Tx<'_>, id: EventId) -> Result<Option<EventSummary>> {
+pub(super) async fn by_id(tx: &mut Tx<'_>, id: EventId) -> Result<Option<EventSummary>> {
     let sql = summary!("FROM outbox_events WHERE id = $1 AND nonce = $2 AND NOT {is_pruned}");
     Ok(summaries(tx, sql, values![id.row, id.nonce]).await?.pop())
 }
@@ -297,6 +271,7 @@ async fn read_details(
 ) -> Result<EventDetails> {
     let details = "
         SELECT version, {due_ms} AS due_at, {ms:processed_at} AS processed_at, last_error, headers, debounce_key,
+               origin,
                CAST(dedupe_key AS text) AS dedupe_key, CAST(correlation_id AS text) AS correlation_id,
                substr(payload, 1, CAST($2 AS integer)) AS payload, octet_length(payload) AS payload_bytes
         FROM outbox_events WHERE id = $1";
@@ -304,6 +279,8 @@ async fn read_details(
 
     let subscribers = "
         SELECT handler_id, job_name, state, found.attempts, error, due_at, {now} AS now,
+               coalesce((SELECT CAST(failures AS text) FROM outbox_failures f
+                         WHERE f.event_id = $1 AND f.subscription_id = s.id), '[]') AS failures,
                s.id IN (SELECT id FROM outbox_paused_by_operator) OR {tenant_paused:found} AS paused,
                s.paused AND s.id IN (SELECT subscription_id FROM outbox_held_handlers) AS held
         FROM (SELECT 1 AS rank, subscription_id, 'routed' AS state, 0 AS attempts, NULL AS error,
@@ -330,6 +307,8 @@ async fn read_details(
         attempts: one.attempts,
         error: one.error.clone(),
         next_run_at: (one.state == "ready" && one.due_at > one.now).then_some(one.due_at),
+        died_at: (one.state(&event, &details) == JobState::Dead).then_some(one.due_at),
+        failures: one.failures.clone(),
     });
     let handlers = handlers.collect();
 
@@ -353,6 +332,8 @@ async fn read_details(
         last_error: details.last_error,
         dedupe_key: details.dedupe_key,
         debounce_key: details.debounce_key,
+        received_from: (details.origin.and_then(|origin| serde_json::from_str(&origin).ok()))
+            .map(|origin: Origin| origin.place().to_owned()),
         correlation_id: details.correlation_id,
         headers: details.headers,
         payload: details.payload,

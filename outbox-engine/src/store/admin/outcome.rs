@@ -83,6 +83,8 @@ impl AdminStore {
                 attempts: row.attempts.unwrap_or(0),
                 error: row.error,
                 next_run_at: None,
+                died_at: None,
+                failures: Vec::new(),
             });
         }
         Ok(if !open.is_empty() {

@@ -103,12 +103,15 @@ impl Maintenance {
                         AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id)";
         let deaths = "DELETE FROM outbox_deaths WHERE event_id > $1 AND event_id <= $2
                       AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id AND NOT {is_pruned})";
+        let failures = "DELETE FROM outbox_failures WHERE event_id > $1 AND event_id <= $2
+                        AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id AND NOT {is_pruned})";
         let links = "DELETE FROM outbox_instance_events WHERE event_id > $1 AND event_id <= $2
                      AND NOT EXISTS (SELECT 1 FROM outbox_events WHERE id = event_id AND NOT {is_pruned})";
         tx.execute(delete, values![after, last, retention]).await?;
         tx.execute(keep_only_keys, values![after, last, retention]).await?;
         tx.execute(debounces, values![after, last]).await?;
         tx.execute(deaths, values![after, last]).await?;
+        tx.execute(failures, values![after, last]).await?;
         tx.execute(links, values![after, last]).await?;
         tx.execute(discards, values![after, last]).await?;
         tx.commit().await?;

@@ -87,6 +87,9 @@ impl Dialect for Postgres {
             ("timestamp", "") => "statement_timestamp()".into(),
             ("timestamp", ms) => format!("to_timestamp(({ms}) / 1000.0)"),
             ("is_due", _) => "greatest(available_at, created_at) <= statement_timestamp()".into(),
+            ("is_delayed", _) => {
+                "greatest(available_at, created_at) > statement_timestamp()".into()
+            }
             ("due", _) => "greatest(available_at, created_at)".into(),
             ("due_ms", _) => {
                 "outbox_ms(least(greatest(available_at, created_at), '9999-01-01'))".into()

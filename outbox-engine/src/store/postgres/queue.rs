@@ -102,6 +102,7 @@ impl JobQueue for Postgres {
                     priority: row.try_get("chunk_priority")?,
                     replay: row.try_get("chunk_replay")?,
                     relayed_at: row.try_get("chunk_relayed_at")?,
+                    due_at: row.try_get("chunk_due_at")?,
                     attempts: row.try_get("chunk_attempts")?,
                     crashes: row.try_get("chunk_crashes")?,
                 });
@@ -176,6 +177,7 @@ impl Postgres {
             self.watermarks.lock().claims(request.subscription).end_scan(first_due, now);
         }
         Ok(Grant {
+            at: now,
             subscription: request.subscription,
             chunks,
             policy: Policy {

@@ -91,6 +91,7 @@ async fn grant(
     }
 
     Ok(Some(Grant {
+        at: demand.now,
         subscription,
         chunks,
         policy: Policy {

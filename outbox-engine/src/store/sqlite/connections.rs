@@ -111,6 +111,7 @@ impl Dialect for Connections {
             ("timestamp", "") => "datetime('now', 'subsec')".into(),
             ("timestamp", ms) => format!("datetime(({ms}) / 1000.0, 'unixepoch', 'subsec')"),
             ("is_due", _) => format!("due_ms <= {NOW}"),
+            ("is_delayed", _) => format!("due_ms > {NOW}"),
             ("due" | "due_ms", _) => "due_ms".into(),
             ("each" | "json_rows", array) => format!("json_each({array})"),
             ("ids" | "json", list) => list.into(),

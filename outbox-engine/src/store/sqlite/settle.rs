@@ -23,7 +23,7 @@ pub(super) async fn settle(
     let stored: HashMap<_, _> = stored.iter().map(|chunk| (chunk.id, chunk)).collect();
 
     let (mut replaced, mut replacements, mut freed_keys) = (Vec::new(), Vec::new(), Vec::new());
-    let mut freed_tenants = Vec::new();
+    let (mut freed_tenants, mut failures) = (Vec::new(), Vec::new());
     for settlement in settlements {
         let Some(&chunk) = stored.get(&settlement.chunk) else { continue };
         let Some(settled) = rules::settle(chunk, worker, settlement, now, &mut ids) else {
@@ -31,6 +31,15 @@ pub(super) async fn settle(
         };
         if settlement.limited && settlement.last {
             freed_tenants.push((chunk.subscription, chunk.tenant.as_str()));
+        }
+        for requeue in &settlement.requeued {
+            let Some(error) = requeue.failure(chunk) else { continue };
+            let is_back =
+                |event: &&i64| settled.chunks.iter().any(|new| new.events.contains(event));
+            let failed = requeue.events.iter().filter(is_back);
+            failures.extend(
+                failed.map(|&event| (event, chunk.subscription, (requeue.attempts, now, error))),
+            );
         }
         // One that is written over stays until then, so that a reaction's new job finds it in its key.
         replaced.extend(settled.chunks.iter().all(|new| new.id != chunk.id).then_some(chunk.id));
@@ -41,6 +50,16 @@ pub(super) async fn settle(
     tx.execute(delete, values![replaced.as_slice()]).await?;
     chunks::write(&mut tx, &replacements).await?;
     wake_tenants(&mut tx, &freed_tenants).await?;
+    if !failures.is_empty() {
+        let keep = "
+            INSERT INTO outbox_failures (event_id, subscription_id, failures)
+            SELECT value ->> 0, value ->> 1, json_array(value -> 2) FROM json_each($1) WHERE TRUE
+            ON CONFLICT DO UPDATE SET failures = json_insert(
+                CASE WHEN json_array_length(failures) < $2 THEN failures ELSE json_remove(failures, '$[0]') END,
+                '$[#]', excluded.failures -> 0)";
+        tx.execute(keep, values![serde_json::to_string(&failures)?.as_str(), rules::FAILURES_KEPT])
+            .await?;
+    }
 
     if !freed_keys.is_empty() {
         let first_of_key = select_chunks!(
