@@ -48,7 +48,8 @@ impl Form {
     /// Returns the page that it leads to.
     async fn send(&self, site: &Site) -> Result<String> {
         let fields = Vec::from_iter(self.fields.iter().map(|(name, value)| (&**name, &**value)));
-        let reply = from_its_pages(site).post(&self.action, &fields).await?;
+        let browser = from_its_pages(site).with("referer", &format!("{}dead", site.url));
+        let reply = browser.post(&self.action, &fields).await?;
         Ok(site.get(reply.headers.get("location").context(reply.text)?.to_str()?).await?.text)
     }
 }

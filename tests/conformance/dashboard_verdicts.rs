@@ -3,6 +3,8 @@
 use outbox_rig::Redis;
 use outbox_tests::{Command, wait_for};
 
+use sqlx::{Connection, Executor};
+
 use crate::support::*;
 
 cases![
@@ -101,6 +103,10 @@ async fn a_replaced_file_is_read_and_changed_at_once(outbox: &Outbox) -> Result<
     for (program, file) in [(WORKER, &served), (NEXT, &restored)] {
         let migrate = outbox.command(program).args(["migrate", "--service", "fixture"]);
         migrate.env("DATABASE_URL", url(file)).run().await?;
+        // As in a backup, all is in the one file.
+        let mut connection = sqlx::SqliteConnection::connect(&url(file)).await?;
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").await?;
+        connection.close().await?;
     }
     let (_server, site) =
         dashboard(outbox.cli(["dashboard"]).env("DATABASE_URL", url(&served))).await?;

@@ -84,7 +84,8 @@ async fn high_goes_first_and_low_keeps_one_start_in_twenty(outbox: &Outbox) -> R
 
     let started = names_started(outbox, "basic")?;
     let count = |name| started[..100].iter().filter(|first| *first == name).count();
-    assert_eq!(started[..15], ["high"; 15]);
+    // Not the first 15: jobs that a slow worker gives back count twice towards the share of the others.
+    assert_eq!(started[..5], ["high"; 5]);
     assert!(count("high") >= 85 && count("normal") >= 5 && count("low") >= 5, "{started:?}");
     assert_eq!(started.last().map(String::as_str), Some("low"));
     Ok(())

@@ -41,6 +41,7 @@ pub struct Case {
     tier: Tier,
     migrated: bool,
     heavy: bool,
+    own_postgres: bool,
     needs: Option<Program>,
 }
 
@@ -79,6 +80,7 @@ impl Case {
             tier: Tier::Quick,
             migrated: true,
             heavy: false,
+            own_postgres: false,
             needs: None,
         }
     }
@@ -136,7 +138,7 @@ impl Case {
 
     /// Runs on a Postgres server that it may break: [`Outbox::own_postgres`].
     pub const fn own_postgres(self) -> Self {
-        Self { needs: Some(Program::Postgres), ..self.postgres_only() }
+        Self { own_postgres: true, needs: Some(Program::Postgres), ..self.postgres_only() }
     }
 
     /// Starts Redis servers of its own.
@@ -211,7 +213,7 @@ impl Case {
     async fn run(self, setup: Setup, standalone: &str) -> Result<()> {
         self.needs.map_or(Ok(()), Program::check)?;
         let own_postgres = match self.needs {
-            Some(Program::Postgres) => Some(Postgres::start(&["fsync=off"]).await?),
+            _ if self.own_postgres => Some(Postgres::start(&["fsync=off"]).await?),
             Some(Program::NewestPostgres) => {
                 Some(Postgres::start_from(&newest_postgres()?, &["fsync=off"]).await?)
             }

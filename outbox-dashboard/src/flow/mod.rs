@@ -191,7 +191,7 @@ fn draw(
                     d=(layout.path(edge)) marker-end="url(#arrow)" {}
             }
             @for (node, &frame) in nodes.iter().zip(&layout.frames) {
-                a.focused[options.is_on(node)] href=(Options::focusing(node)) aria-label={ "Around " (node.name) } {
+                a.focused[options.is_on(node)] href=(Options::focusing(node)) {
                     title { (node.name) }
                     (draw_box(node, frame, processes))
                 }

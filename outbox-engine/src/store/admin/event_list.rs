@@ -158,7 +158,7 @@ impl EventFilter {
             Some(EventState::Discarded) => &[DISCARDED],
             Some(EventState::Superseded) => &[SUPERSEDED],
             Some(EventState::Done) => &[RELAYED],
-            Some(EventState::Unknown) | None => &[ANY],
+            Some(EventState::Pruned | EventState::Unknown) | None => &[ANY],
         }
     }
 

@@ -27,7 +27,9 @@ states! {
         Superseded = "superseded",
         /// Each of its jobs has succeeded.
         Done = "done",
-        /// It is past its retention, or has a status that this release never writes.
+        /// It is past its retention, and only its dedupe key is kept.
+        Pruned = "pruned",
+        /// It has a status that this release never writes.
         Unknown = "unknown",
     }
 }
@@ -65,7 +67,7 @@ macro_rules! summary {
         concat!(
             "SELECT id AS \"row\", nonce, CAST(event_type AS text) AS event_type,
                     CASE WHEN {is_pruned} THEN 'pruned' ELSE status END AS status,
-                    CASE WHEN {is_pruned} THEN 'unknown' WHEN status = 'dispatched' THEN 'done'
+                    CASE WHEN {is_pruned} THEN 'pruned' WHEN status = 'dispatched' THEN 'done'
                          WHEN status IN ('dead', 'superseded') THEN status WHEN status <> 'pending' THEN 'unknown'
                          WHEN {is_due} THEN 'waiting' ELSE 'delayed' END AS state,
                     {ms:created_at} AS created_at, CAST(ordering_key AS text) AS key,
