@@ -10,7 +10,9 @@ use crate::frame::{Answer, Problem};
 use crate::parts::link;
 
 /// One job, one event, the events of a type or of all, or a handler's jobs of one cause or of all.
+/// A filter that it would ignore is refused, since more would be taken than was meant.
 #[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Choice {
     pub job: Option<String>,
     pub event: Option<String>,
@@ -31,6 +33,7 @@ pub(super) struct Choice {
 /// A form names these in its address. In a field, the browser would change their line breaks, and the page
 /// their invisible characters, so they could come back as another tenant or type.
 #[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Address {
     pub tenant: Option<String>,
     #[serde(rename = "type")]
@@ -76,6 +79,7 @@ impl Choice {
 
     /// Its retry, and its discard.
     pub fn actions(&self, admin: &Admin) -> Answer<(BulkAction<'static>, BulkAction<'static>)> {
+        self.check_filters()?;
         Ok(match self {
             Self { job: Some(id), .. } => (admin.retry_jobs([id]), admin.discard_jobs([id])),
             Self { event: Some(id), .. } => (admin.retry_events([id]), admin.discard_events([id])),
@@ -89,12 +93,28 @@ impl Choice {
 
     /// For a choice without an [`id`](Self::id).
     pub async fn review(&self, admin: &Admin) -> Answer<Review> {
+        self.check_filters()?;
         let review = match self {
             Self { events: Some(_), .. } => self.events(admin).review().await,
             Self { handler: Some(_), .. } => self.jobs(admin).review().await,
             _ => return Err(Self::unnamed()),
         };
         review.map_err(|error| Problem::about_handler(self.handler.as_deref(), error))
+    }
+
+    fn check_filters(&self) -> Answer<()> {
+        let is_of_jobs = self.handler.is_some() || self.cause.is_some();
+        match self.events.as_deref() {
+            Some("all") | None
+                if is_of_jobs && (self.events.is_some() || self.event_type.is_some()) =>
+            {
+                Err(Problem::nothing_changed("Jobs are chosen by handler, and events by type."))
+            }
+            Some("all") | None => Ok(()),
+            Some(_) => {
+                Err(Problem::nothing_changed("“events” takes only “all”; “type” narrows it."))
+            }
+        }
     }
 
     fn unnamed() -> Problem {

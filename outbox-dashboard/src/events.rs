@@ -32,7 +32,7 @@ pub(super) struct Filter {
     state: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     tenant: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(alias = "correlation_id", skip_serializing_if = "String::is_empty")]
     correlation: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     since: String,
@@ -143,6 +143,8 @@ fn results(filter: &Filter, found: &FoundEvents, may_go_on: bool) -> Markup {
             (empty("None so far", "The search is not over."))
         } @else if filter.is_empty() && filter.after.is_none() {
             (empty("No events yet", "An event appears here as soon as its transaction commits."))
+        } @else if filter.q.is_empty() {
+            (empty("No kept event matches", "A tenant must be exact, with no quotes or spaces around it. A date alone is its midnight, in UTC."))
         } @else {
             (empty("No kept event matches", "A search takes a whole event id, job id, ordering key, dedupe key, type or correlation id."))
         }

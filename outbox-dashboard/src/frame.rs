@@ -136,6 +136,12 @@ fn rejection(status: StatusCode, said: &str) -> Problem {
         (StatusCode::METHOD_NOT_ALLOWED, _) => {
             "Only the dashboard's own buttons lead to this address.".into()
         }
+        (StatusCode::UNSUPPORTED_MEDIA_TYPE, _) => {
+            "Send a form, as application/x-www-form-urlencoded.".into()
+        }
+        (_, Some(name)) if said.contains("unknown field") => {
+            format!("This address takes no “{name}”. Nothing was changed.")
+        }
         (_, Some(name)) => format!("The value of “{name}” is not one that this page takes."),
         _ => "A part of it is missing, or is there twice.".into(),
     };

@@ -67,7 +67,10 @@ pub(super) async fn show(State(app): State<App>, Query(options): Query<Options>)
 
     let content = html! {
         div.heading {
-            h1 { (id) " " (badge(info.state())) }
+            h1 {
+                (id) " " (badge(info.state()))
+                @if info.retrying() > 0 { " " (badge("retrying")) }
+            }
             div.beside { a href=(link("flow", [("handler", id)])) { "In the flow" } @if !read_only { (switch(info, &paused_queues)) } }
         }
         div.options { (facts(known)) }
@@ -78,12 +81,23 @@ pub(super) async fn show(State(app): State<App>, Query(options): Query<Options>)
                     aria-current=[(jobs == chosen).then_some("true")] { (name) " (" (number(count)) ")" }
             } }
         }
-        @if found == 0 { (empty("No such jobs", "A job that is done leaves the list.")) } @else { (jobs) }
+        @if found == 0 { (none_in(chosen, &tabs)) } @else { (jobs) }
         (pager(current, found > PAGE_SIZE, |page| link("handler", Options { page: Some(page), ..options.clone() })))
         @if chosen == Jobs::Dead && found > 0 { p { a href=(link("dead", [("handler", id)])) { "Retry or discard them by cause" } } }
         (charts(&activity, info.lag(), range, |range| link("handler", Options { range: Some(range), ..options.clone() })))
     };
     Ok(page("overview", id, content))
+}
+
+/// Says where its jobs are, if they are under another tab.
+fn none_in(chosen: Jobs, tabs: &[(Jobs, &str, u64)]) -> Markup {
+    let others = tabs.iter().filter(|&&(jobs, _, count)| jobs != chosen && count > 0);
+    let others =
+        others.map(|(_, name, count)| format!("{} {}", number(*count), name.to_lowercase()));
+    match Vec::from_iter(others).join(" and ") {
+        others if others.is_empty() => empty("None here", "A job that is done leaves the list."),
+        others => empty("None here", &format!("It has {others}.")),
+    }
 }
 
 /// A [page](page_and_one) of jobs, and how many were read for it.

@@ -16,6 +16,7 @@ use crate::notice::{Notice, Switched, came_from};
 use crate::parts::link;
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Target {
     handler: Option<String>,
     queue: Option<String>,

@@ -20,6 +20,7 @@ pub fn age(age: Duration) -> String {
 /// A short time, to three figures or so.
 pub fn brief(time: Duration) -> String {
     match time.as_secs_f64() {
+        _ if time.is_zero() => "0s".to_owned(),
         ..0.01 => format!("{:.1}ms", time.as_secs_f64() * 1000.0),
         ..1.0 => format!("{}ms", time.as_millis()),
         ..10.0 => format!("{:.1}s", time.as_secs_f64()),
@@ -43,7 +44,8 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 pub fn parse_age(text: &str) -> Result<Duration, String> {
     let time = text.trim().trim_end_matches(" UTC");
     if !time.contains('-') {
-        return parse_duration(time.trim_end_matches(" ago"));
+        return parse_duration(time.trim_end_matches(" ago"))
+            .map_err(|flaw| format!("{flaw}, or in UTC like 2026-01-31 03:00"));
     }
     // A day or a minute stands for its start.
     let mut completed = ["", ":00", " 00:00:00"].into_iter().map(|rest| format!("{time}{rest}"));

@@ -8,6 +8,7 @@ cases![
     what_dies_after_the_question_is_kept,
     each_unhandled_type_has_its_own_count_and_buttons: slow,
     errors_that_differ_are_told_apart_before_a_discard: slow,
+    a_filter_that_would_be_ignored_is_refused: sqlite_only slow,
     no_cause_is_lost_among_thousands: heavy,
     a_double_click_is_told_the_same_twice: slow,
     a_retry_that_cannot_help_says_so: slow,
@@ -99,6 +100,27 @@ async fn each_unhandled_type_has_its_own_count_and_buttons(outbox: &Outbox) -> R
     Form::with(&question, "Discard 41 events for good?")?.send(&site).await?;
     let kept = outbox.database().texts("SELECT event_type FROM outbox_events").await?;
     assert_eq!(kept, ["invoice.paid"; 2]);
+    Ok(())
+}
+
+async fn a_filter_that_would_be_ignored_is_refused(outbox: &Outbox) -> Result<()> {
+    outbox.publish(Added(Script::new("unhandled"))).await?;
+    kill(outbox, ["refused"]).await?;
+    let (_server, site) = dashboard(outbox.cli(["dashboard"])).await?;
+    for (path, fields, why) in [
+        ("discard", &[("handler", "once"), ("error", "mailbox")][..], "takes no “error”"),
+        ("discard", &[("events", "all"), ("typ", "a.b")], "takes no “typ”"),
+        ("discard?tenat=acme", &[("events", "all")], "takes no “tenat”"),
+        ("discard", &[("events", "a.b")], "takes only “all”"),
+        ("discard", &[("handler", "once"), ("type", "a.b")], "chosen by handler"),
+        ("retry", &[("events", "all"), ("handler", "once")], "chosen by handler"),
+        ("pause", &[("handler", "once"), ("tenat", "acme")], "takes no “tenat”"),
+    ] {
+        assert_mentions(&from_its_pages(&site).post(path, fields).await?.text, &[why]);
+    }
+    let status = outbox.status().await?;
+    assert_eq!((status.jobs.dead, status.events.dead), (1, 1));
+    assert_mentions(&site.get("handler?id=once").await?.text, &["It has 1 dead."]);
     Ok(())
 }
 

@@ -116,6 +116,7 @@ async fn filters_combine_and_pages_list_each_event_once(outbox: &Outbox) -> Resu
     let refused = site.get("events?since=yesterdy").await?;
     assert_eq!(refused.status, 400);
     assert_mentions(&refused.text, &["Since: ", r#"value="yesterdy""#]);
+    assert_mentions(&site.get("events?since=1m&until=1h").await?.text, &["is later than"]);
     Ok(())
 }
 
@@ -132,6 +133,10 @@ async fn a_search_takes_a_type_a_chain_and_an_id_in_quotes(outbox: &Outbox) -> R
     let mut tx = outbox.database().begin().await?;
     publish(tx.open(), &basic("request")).correlation_id("request-7").await?;
     tx.commit().await?;
+    for pasted in ["request-7", " \"request-7\","] {
+        assert_eq!(list(outbox, &["--correlation-id", pasted]).await?.len(), 1, "{pasted}");
+    }
+    assert_eq!(list(outbox, &["--correlation-id", &format!("'{root}'")]).await?, chain);
     let (_server, site) = dashboard(outbox.cli(["dashboard"])).await?;
     for (text, events) in
         [("fixture.once", 2), (" \"fixture.once\" ", 2), ("request-7", 1), ("once", 0)]

@@ -111,7 +111,7 @@ async fn the_dashboard_finds_shows_and_cancels(outbox: &Outbox) -> Result<()> {
                 "scripted.noted, scripted.hinted",
             ],
         ),
-        ("flow", &["Steps of scripted", "4 instances", "dead in scripted.outside"]),
+        ("flow", &["Steps of scripted", "4 open instances", "dead in scripted.outside"]),
     ] {
         assert_mentions(&site.get(path).await?.text, parts);
     }

@@ -25,7 +25,7 @@ await inBrowser(async (page) => {
       assert.deepEqual(found, [], `${name}, ${colorScheme}: ${found}`);
       assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), `${name} is too wide for ${width}`);
       const outOfView = (all) => all.filter((one) => one.getBoundingClientRect().right > innerWidth).map((one) => one.outerHTML);
-      assert.deepEqual(await page.locator("main :is(button, .button, td.number)").evaluateAll(outOfView), [], `${name} at ${width}`);
+      assert.deepEqual(await page.locator("header nav a, main :is(button, .button, td.number)").evaluateAll(outOfView), [], `${name} at ${width}`);
       backgrounds.add(await page.evaluate(() => getComputedStyle(document.body).backgroundColor));
     }
     assert.equal(backgrounds.size, 2, "dark differs from light");

@@ -216,7 +216,7 @@ fn draw_box(node: &Node<'_>, Frame { x, y, width }: Frame, processes: &[ProcessI
         _ if handler.state() != HandlerState::Working && handler.process().is_none() => {
             handler.state().to_string()
         }
-        Some(process) => counted(process.open(), "instance"),
+        Some(process) => counted(process.open(), "open instance"),
         None => format!("{} open", number(handler.backlog())),
     };
     html! { g.handler.process[handler.process().is_some()].troubled[handler.dead() > 0 || handler.state() != HandlerState::Working] {

@@ -146,7 +146,7 @@ impl EventSearch {
         self
     }
 
-    /// Only those of one chain.
+    /// Only those of one chain. Quotes around its id do no harm.
     pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
         self.filter.correlation_id = Some(id.into());
         self
@@ -183,6 +183,9 @@ impl EventSearch {
     async fn run(self) -> Result<FoundEvents> {
         let Self { admin, text, mut filter, before, limit, patience } = self;
         filter.tenant.as_deref().map(check_tenant).transpose()?;
+        if filter.since.zip(filter.until).is_some_and(|(since, until)| since < until) {
+            return Err(invalid_input("`since` is later than `until`"));
+        }
         let before = match before.as_deref().map(str::parse) {
             Some(Ok(row @ 0..)) => row,
             Some(_) => return Err(invalid_input("that is not where a search has ended")),

@@ -161,7 +161,7 @@ impl Diagnosis {
                 cause.unwrap_or_default()
             );
             let remedy = format!(
-                "a worker's log has the errors; `pause --handler {id}` saves its jobs' attempts meanwhile"
+                "`handlers jobs {id} --state retrying` has the errors; `pause --handler {id}` saves its jobs' attempts meanwhile"
             );
             self.add("handlers", Level::Problem, text, remedy);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use outbox_engine::phrases::parse_duration as duration;
+use outbox_engine::phrases::{parse_age, parse_duration as duration};
 
 use super::database::DatabaseUrl;
 
@@ -345,8 +345,8 @@ pub(super) struct Filter {
     /// Only those whose error or cause has this text, in any case
     #[arg(long, value_name = "TEXT", conflicts_with = "events", value_parser = NonEmptyStringValueParser::new())]
     pub error: Option<String>,
-    /// Only those that died at most this long ago, such as 2h
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    /// Only those that died since then: 2h for two hours ago, or a time in UTC
+    #[arg(long, value_name = "TIME", value_parser = parse_age)]
     pub since: Option<Duration>,
     /// With --events, those of exactly this type
     #[arg(long = "type", value_name = "TYPE", requires = "events", conflicts_with_all = ["handler", "error"])]

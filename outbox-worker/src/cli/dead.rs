@@ -31,6 +31,11 @@ impl Filter {
     pub(super) fn events(&self, admin: &Admin) -> DeadEvents {
         let mut events = admin.dead_events();
         if let Some(event_type) = &self.event_type {
+            if event_type.ends_with('*') {
+                eprintln!(
+                    "--type takes one exact type here; `dead list --events --causes` lists them"
+                );
+            }
             events = events.event_type(event_type);
         }
         if let Some(tenant) = &self.tenant {

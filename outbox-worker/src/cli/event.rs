@@ -17,7 +17,7 @@ pub(super) struct ListOptions {
     /// Only this type, or those of a pattern such as 'order.*'
     #[arg(long = "type", value_name = "TYPE")]
     event_type: Option<String>,
-    /// Only those that are dead, retrying, waiting, delayed, discarded, superseded or done
+    /// Only those that are dead, retrying, waiting, delayed, discarded, superseded, pruned or done
     #[arg(long)]
     state: Option<EventState>,
     /// Only this tenant's
@@ -77,8 +77,9 @@ async fn list(admin: &Admin, options: ListOptions, output: Output) -> anyhow::Re
         options.until.into_iter().fold(search, EventSearch::until)
     };
     let mut found = search().await?;
-    for _ in 1..options.page {
+    for page in 1..options.page {
         let Some(next) = found.next() else {
+            eprintln!("the last page is {page}");
             found = FoundEvents::default();
             break;
         };

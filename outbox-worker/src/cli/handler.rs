@@ -58,7 +58,7 @@ pub(super) async fn jobs(
     let listed = |time, rows: Vec<[String; 7]>| {
         let header = ["JOB", "TYPE", "KEY", "STATE", "FAILURES", time, "LAST ERROR"];
         match rows.len() {
-            0 => "no such jobs".into(),
+            0 => "none here; --state takes waiting, retrying or dead".into(),
             shown if shown < limit.get() => {
                 table_omitting(&["KEY", "LAST ERROR"], header, rows.into_iter())
             }

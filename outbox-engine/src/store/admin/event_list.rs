@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::event_states::{summaries, summary};
 use super::{AdminStore, EventState, EventSummary};
 use crate::convert::{millis, to_i64};
+use crate::phrases::unquoted;
 use crate::store::Result;
 use crate::store::moment::Moment;
 use crate::store::sql::{Access, Tx, Value, values};
@@ -46,13 +47,13 @@ pub(crate) struct Searched {
     pub reached_time: Option<Moment>,
 }
 
-/// What `$4` to `$11` admit. `$12` is the key, which is named here so that every statement takes it.
+/// What `$4` to `$13` admit. `$12` is the key, which is named here so that every statement takes it.
 macro_rules! filter {
     () => {
         "(CAST($4 AS text) IS NULL OR event_type = $4)
          AND (CAST($5 AS text) IS NULL OR substr(event_type, 1, length($5)) = $5)
          AND (CAST($6 AS text) IS NULL OR tenant = $6)
-         AND (CAST($7 AS text) IS NULL OR correlation_id = $7 OR id + 0 = $8)
+         AND (CAST($7 AS text) IS NULL OR correlation_id IN ($7, $13) OR id + 0 = $8)
          AND (CAST($9 AS text) IS NULL OR event_type = $9 OR correlation_id = $9)
          AND (CAST($10 AS bigint) IS NULL OR {ms:created_at} >= {now} - $10)
          AND (CAST($11 AS bigint) IS NULL OR {ms:created_at} <= {now} - $11)
@@ -162,7 +163,7 @@ impl EventFilter {
         }
     }
 
-    /// `$4` to `$12`. The first event of a chain has no correlation id but its own id, so its row is given.
+    /// `$4` to `$13`. The first event of a chain has no correlation id but its own id, so its row is given.
     fn values(&self, first_of_chain: Option<i64>) -> Vec<Value> {
         let name = self.event_type.as_deref();
         let prefix = name.and_then(|name| name.strip_suffix('*'));
@@ -176,6 +177,7 @@ impl EventFilter {
             self.since.map(millis),
             self.until.map(millis),
             self.key.as_deref(),
+            self.correlation_id.as_deref().map(unquoted),
         ];
         values.to_vec()
     }
@@ -199,7 +201,7 @@ impl AdminStore {
     ) -> Result<Searched> {
         let began = Instant::now();
         let mut tx = self.sql.begin(Access::Read).await?;
-        let first_of_chain = match filter.correlation_id.as_deref().map(str::parse) {
+        let first_of_chain = match filter.correlation_id.as_deref().map(|id| unquoted(id).parse()) {
             Some(Ok(id)) => super::events::by_id(&mut tx, id).await?.map(|event| event.row),
             _ => None,
         };
