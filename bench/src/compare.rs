@@ -12,7 +12,12 @@ use crate::report::{Figure, Report, percentile, readable};
 use crate::{Options, Scenario};
 
 /// These need more than the other revision's benchmark programs, or are not in every revision.
-const NOT_COMPARABLE: [Scenario; 9] = [
+const NOT_COMPARABLE: [Scenario; 14] = [
+    Scenario::Highest,
+    Scenario::FanOut,
+    Scenario::Distance,
+    Scenario::Soak,
+    Scenario::Snapshot,
     Scenario::Bursts,
     Scenario::Hangs,
     Scenario::FullTenant,
@@ -64,7 +69,10 @@ fn run_once(program: &Path, scenario: &Scenario, options: &Options) -> Result<Ve
     let setups = options.setups.iter().map(name).collect::<Result<Vec<_>>>()?;
     let events: Vec<_> = options.events.iter().map(usize::to_string).collect();
     let mut command = Command::new(program);
-    command.args([&name(scenario)?, "--rounds", "1", "--minutes", &options.minutes.to_string()]);
+    command.args([&name(scenario)?, "--rounds", "1"]);
+    command.args(options.minutes.map(|minutes| format!("--minutes={minutes}")));
+    // Not a flag, which older revisions would refuse.
+    command.env("BENCH_NO_RIVALS", "true");
     command.args(["--setups", &setups.join(","), "--events", &events.join(",")]);
     let output = command.stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot start {}", program.display()))?;

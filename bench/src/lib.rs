@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod compare;
+mod delay;
 mod lab;
 mod probes;
 mod report;
@@ -19,17 +20,20 @@ use clap::{Parser, ValueEnum};
 
 use lab::{Lab, Setup};
 use report::Report;
-use rivals::Rivals;
-pub use workload::{Queued, Tally};
+use rivals::Rival;
+pub use workload::{Announced, Queued, Tally, WIDE_HANDLERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Scenario {
     Drain,
     Latency,
     Publish,
+    Highest,
     Transactions,
     Batches,
     Order,
+    FanOut,
+    Distance,
     Fairness,
     Bursts,
     Hangs,
@@ -42,7 +46,9 @@ enum Scenario {
     Writers,
     Backlog,
     Payloads,
+    Soak,
     Steady,
+    Snapshot,
     Features,
     Pages,
     Bullmq,
@@ -68,30 +74,41 @@ struct Options {
     /// How many events a burst has, how many jobs wait in a full tenant, and how many instances are open
     #[arg(long, default_value_t = 1_000_000)]
     waiting: usize,
-    /// How long the steady load lasts
-    #[arg(long, default_value_t = 10)]
-    minutes: usize,
+    /// How long `soak` and `steady` last [default: 30 and 10]
+    #[arg(long)]
+    minutes: Option<usize>,
     /// How many events the outbox holds when it is migrated
     #[arg(long, default_value_t = 5_000_000)]
     kept_events: usize,
     /// Take turns with the benchmarks of this git revision, and print the ratio of each figure
-    #[arg(long, value_name = "REVISION", requires = "against_program", conflicts_with = "peers")]
+    #[arg(long, value_name = "REVISION", requires = "against_program")]
     against: Option<String>,
     /// That revision's `outbox-bench`, which scripts/bench builds
     #[arg(long, hide = true)]
     against_program: Option<PathBuf>,
-    /// A folder with the rivals' benchmarks, installed and built
-    #[arg(long)]
-    peers: Option<PathBuf>,
-    /// The rivals to run from that folder
+    /// The rivals to run [default: all]
     #[arg(long, value_delimiter = ',')]
-    #[arg(
-        default_value = "graphile-worker,pg-boss,outbox-bullmq,graphile-worker-rs,riverqueue,dbos,dbos-rs"
-    )]
-    rivals: Vec<String>,
+    rivals: Vec<Rival>,
+    /// Measure domain-outbox alone
+    #[arg(long, env = "BENCH_NO_RIVALS", conflicts_with = "rivals")]
+    no_rivals: bool,
+    /// Print each run's costliest statements. Counting them slows it
+    #[arg(long)]
+    statements: bool,
     /// Run as the worker that this JSON describes
     #[arg(long, hide = true)]
     worker: Option<String>,
+}
+
+impl Options {
+    fn rivals(&self) -> impl Iterator<Item = Rival> {
+        let is_chosen = |rival: &Rival| self.rivals.is_empty() || self.rivals.contains(rival);
+        Rival::value_variants().iter().copied().filter(|_| !self.no_rivals).filter(is_chosen)
+    }
+
+    fn job_queues(&self) -> impl Iterator<Item = Rival> {
+        self.rivals().filter(|rival| !rival.runs_processes())
+    }
 }
 
 #[tokio::main]
@@ -113,16 +130,16 @@ pub async fn main() -> Result<()> {
     }
 
     // Debezium reads the log, which must have enough in it.
-    let lab = Lab::start(options.scenarios.contains(&Scenario::Kafka)).await?;
-    let rivals = Rivals::new(options.peers.as_deref(), &options.rivals);
+    let lab = Lab::start(options.scenarios.contains(&Scenario::Kafka), options.statements).await?;
     let mut report = Report::default();
     let chosen = |scenario: &&Scenario| match options.scenarios[..] {
         [] => !matches!(scenario, Scenario::Kafka | Scenario::Migrate),
         ref named => named.contains(scenario),
     };
     for &scenario in Scenario::value_variants().iter().filter(chosen) {
-        scenarios::run(scenario, &options, &lab, &rivals, &mut report).await?;
+        scenarios::run(scenario, &options, &lab, &mut report).await?;
     }
+    lab.clear().await?;
     println!("{}\n{}", report.table(), report.json()?);
     Ok(())
 }

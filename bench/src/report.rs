@@ -1,5 +1,7 @@
 //! Samples, and their medians as a table and as JSON.
 
+use std::time::Instant;
+
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,10 @@ pub fn percentile(samples: &[f64], share: f64) -> f64 {
     sorted.sort_by(f64::total_cmp);
     let rank = (sorted.len() as f64 * share).ceil() as usize;
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
+}
+
+pub fn milliseconds(from: Instant, to: Instant) -> f64 {
+    to.duration_since(from).as_secs_f64() * 1000.0
 }
 
 pub fn readable(number: f64) -> String {

@@ -1,93 +1,77 @@
-//! Other systems' benchmarks of the same workload, each a program that prints a line of JSON last.
+//! Other systems on the same workload. Each is a program of `bench/rivals`, which scripts/bench installs.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use clap::ValueEnum;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::lab::Lab;
 
-/// These have only the drain.
-const IN_RUST: [&str; 3] = ["graphile-worker-rs", "riverqueue", "floor-rs"];
-/// These have only `process`, which no other has. The second is the crate in `bench/dbos`.
-const OF_PROCESSES: [&str; 2] = ["dbos", "dbos-rs"];
-const DBOS_CRATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/dbos/target/release/dbos-rival");
-
-pub struct Rivals {
-    folder: PathBuf,
-    names: Vec<String>,
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Rival {
+    GraphileWorker,
+    GraphileWorkerRs,
+    PgBoss,
+    River,
+    RiverRs,
+    OutboxBullmq,
+    Dbos,
+    DbosRs,
 }
 
-impl Rivals {
-    pub fn new(folder: Option<&Path>, names: &[String]) -> Self {
-        Self {
-            folder: folder.map(Path::to_owned).unwrap_or_default(),
-            names: if folder.is_some() { names.to_vec() } else { Vec::new() },
+#[derive(Deserialize)]
+struct Timed {
+    seconds: f64,
+}
+
+impl Rival {
+    /// The others are job queues.
+    pub fn runs_processes(self) -> bool {
+        matches!(self, Self::Dbos | Self::DbosRs)
+    }
+
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn command(self, folder: &Path) -> Command {
+        match self {
+            Self::River => Command::new(folder.join("river")),
+            Self::GraphileWorkerRs | Self::RiverRs | Self::DbosRs => {
+                Command::new(folder.join("release/rust-rivals"))
+            }
+            Self::GraphileWorker | Self::PgBoss | Self::OutboxBullmq | Self::Dbos => {
+                let mut node = Command::new("node");
+                node.arg(folder.join("node/run.mjs"));
+                node
+            }
         }
     }
 
-    /// Runs each rival once, tuned, and returns its name and figures.
-    pub async fn run(
-        &self,
+    /// Runs one of its scenarios on a new database, and returns its answer.
+    pub async fn run<T: DeserializeOwned>(
+        self,
         lab: &Lab,
         scenario: &str,
-        events: Option<usize>,
-    ) -> Result<Vec<(String, Value)>> {
-        let mut results = Vec::new();
-        for name in &self.names {
-            let mut command = if OF_PROCESSES.contains(&name.as_str()) != (scenario == "process") {
-                continue;
-            } else if name == "dbos-rs" {
-                Command::new(DBOS_CRATE)
-            } else if !IN_RUST.contains(&name.as_str()) {
-                let mut node = Command::new("node");
-                node.arg("run.mjs");
-                node
-            } else if scenario == "drain" {
-                Command::new(self.folder.canonicalize()?.join("rust/target/release/rust-peers"))
-            } else {
-                continue;
-            };
-            if name != "dbos-rs" {
-                command.current_dir(&self.folder).args([name, scenario, "--preset", "tuned"]);
-            }
-            command
-                .args(events.iter().flat_map(|events| ["--events".to_owned(), events.to_string()]));
-            results.push((format!("{name}, tuned"), figures(lab, name, command).await?));
-        }
-        Ok(results)
+        numbers: &[usize],
+    ) -> Result<T> {
+        let name = self.name();
+        let folder = std::env::var_os("BENCH_RIVALS").map(PathBuf::from);
+        let mut command = self.command(&folder.context("scripts/bench installs the rivals")?);
+        command.args([&name, scenario]).args(numbers.iter().map(usize::to_string));
+        command.env("DATABASE_URL", lab.business_database().await?);
+        let output = command.env("REDIS_URL", lab.redis_url()).stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot run {name}"))?;
+        ensure!(output.status.success(), "{name} failed");
+        let answer = str::from_utf8(&output.stdout)?.lines().last().unwrap_or_default();
+        serde_json::from_str(answer).with_context(|| format!("{name} answered {answer:?}"))
     }
 
-    /// Runs a script of ours on one rival's modules, if that rival was chosen.
-    pub async fn script(
-        &self,
-        lab: &Lab,
-        name: &str,
-        script: &str,
-        events: usize,
-    ) -> Result<Option<Value>> {
-        if !self.names.iter().any(|chosen| chosen == name) {
-            return Ok(None);
-        }
-        let mut node = Command::new("node");
-        node.current_dir(&self.folder).args(["--input-type=module", "--eval", script]);
-        node.env("EVENTS", events.to_string());
-        figures(lab, name, node).await.map(Some)
+    /// The seconds that a scenario takes for so many events.
+    pub async fn time(self, lab: &Lab, scenario: &str, events: usize) -> Result<f64> {
+        Ok(self.run::<Timed>(lab, scenario, &[events]).await?.seconds)
     }
-}
-
-async fn figures(lab: &Lab, name: &str, mut command: Command) -> Result<Value> {
-    command.env("DATABASE_URL", lab.admin_url()).env("REDIS_URL", lab.redis_url());
-    lab.clear().await?;
-    let output = command.stderr(Stdio::inherit()).output();
-    let output = output.with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name} failed");
-    Ok(serde_json::from_str(
-        String::from_utf8(output.stdout)?.lines().last().context("no output")?,
-    )?)
-}
-
-pub fn figure(figures: &Value, name: &str) -> Result<f64> {
-    figures[name].as_f64().with_context(|| format!("a rival gave no {name}"))
 }

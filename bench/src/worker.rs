@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use outbox_worker::{Builder, Worker};
 use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgPool, SqlitePool};
 
 use crate::lab::Site;
@@ -17,6 +18,8 @@ pub struct Job {
     pub redis_url: Option<String>,
     pub events: usize,
     pub program: Program,
+    /// Of jobs and of connections, if not the default.
+    pub concurrency: Option<u32>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub enum Program {
     Plain,
     /// It has the `ordered` handler too.
     Ordered,
+    /// It has 200 more handlers, all of one event.
+    Wide,
     /// It has processes too.
     Processes,
     /// It has every cargo feature on, and records metrics.
@@ -37,6 +42,7 @@ impl Program {
         Ok(Command::new(std::env::current_exe()?.with_file_name(match self {
             Self::Plain => "outbox-bench",
             Self::Ordered => "ordered-worker",
+            Self::Wide => "wide-worker",
             Self::Processes => "process-worker",
             Self::Everything => "everything/outbox-bench",
             Self::Commands => "everything/standalone-worker",
@@ -81,23 +87,30 @@ pub async fn serve(job: Job) -> Result<()> {
     let tally = Tally::new(job.events, false);
     let builder = if job.url.starts_with("sqlite") {
         Worker::builder(SqlitePool::connect(&job.url).await?).queues(["default"])
+    } else if let Some(concurrency) = job.concurrency {
+        let pool = PgPoolOptions::new().max_connections(concurrency).connect(&job.url).await?;
+        on_postgres(pool, job.redis_url.as_deref()).concurrency(concurrency.try_into()?)
     } else {
         on_postgres(PgPool::connect(&job.url).await?, job.redis_url.as_deref())
     };
     let started = Instant::now();
     builder.state(tally.clone()).build().await?.run_until_idle().await?;
     let seconds = started.elapsed().as_secs_f64();
-
-    let status =
-        std::fs::read_to_string("/proc/self/status").context("the benchmark needs Linux")?;
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    let peak_megabytes = peak.context("no peak memory")?.parse::<f64>()? * 1024.0 / 1e6;
+    let peak_megabytes = megabytes("VmHWM")?;
     println!(
         "{}",
         serde_json::to_string(&Drained { seconds, runs: tally.runs()?, peak_megabytes })?
     );
     Ok(())
+}
+
+/// This process's memory, by one of the names in `/proc/self/status`.
+pub fn megabytes(name: &str) -> Result<f64> {
+    let status =
+        std::fs::read_to_string("/proc/self/status").context("the benchmark needs Linux")?;
+    let line = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    let kilobytes = line.and_then(|line| line.trim().strip_suffix(" kB"));
+    Ok(kilobytes.with_context(|| format!("no {name}"))?.parse::<f64>()? * 1024.0 / 1e6)
 }
 
 impl Job {
@@ -107,6 +120,7 @@ impl Job {
             redis_url: site.redis_url.clone(),
             events,
             program: Program::Plain,
+            concurrency: None,
         }
     }
 

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use sqlx::{Executor, PgConnection, Pool, Postgres, Transaction};
 
 pub const HANDLERS: usize = 3;
+/// How many handlers `wide-worker` has for `Announced`.
+pub const WIDE_HANDLERS: usize = 200;
 pub const SLOW: Duration = Duration::from_millis(100);
 const SEED_BATCH: usize = 1000;
 
@@ -42,6 +44,9 @@ events! {
     Exported "transaction.exported",
     Mailed "transaction.mailed",
     Booked "transaction.booked",
+    Paced "transaction.paced",
+    Throttled "transaction.throttled",
+    Announced "transaction.announced",
 }
 
 #[derive(Serialize, Deserialize, DomainEvent)]
@@ -166,5 +171,15 @@ async fn mail(event: Mailed, tally: State<Tally>) {
 
 #[on_domain_event("transaction.booked")]
 async fn book(event: Booked, tally: State<Tally>) {
+    tally.count(0, event.n);
+}
+
+#[on_domain_event("transaction.paced", rate = "2000/s")]
+async fn pace(event: Paced, tally: State<Tally>) {
+    tally.count(0, event.n);
+}
+
+#[on_domain_event("transaction.throttled", concurrency = 16)]
+async fn throttle(event: Throttled, tally: State<Tally>) {
     tally.count(0, event.n);
 }

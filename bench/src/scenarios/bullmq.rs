@@ -6,9 +6,10 @@ use anyhow::{Result, ensure};
 use outbox_core::DomainEvent;
 
 use super::drain::seeded;
+use crate::Options;
 use crate::lab::{Lab, Setup};
 use crate::report::Report;
-use crate::rivals::{Rivals, figure};
+use crate::rivals::Rival;
 use crate::worker::Program;
 use crate::workload::Created;
 
@@ -16,7 +17,7 @@ const MEASURE: &str = "relay to BullMQ, jobs/s";
 const EVENTS: usize = 50_000;
 const QUEUES: [&str; 3] = ["first", "second", "third"];
 
-pub async fn measure(lab: &Lab, rivals: &Rivals, report: &mut Report) -> Result<()> {
+pub async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
     let site = seeded::<Created>(lab, Setup::Postgres, EVENTS).await?;
     let routes = QUEUES.map(|queue| format!("{}={queue}", Created::NAME)).join(",");
     let mut relay = Program::Commands.command()?;
@@ -31,9 +32,9 @@ pub async fn measure(lab: &Lab, rivals: &Rivals, report: &mut Report) -> Result<
     }
     report.add(MEASURE, Setup::Postgres.name(), (EVENTS * QUEUES.len()) as f64 / seconds);
 
-    let script = include_str!("bullmq_rival.mjs");
-    if let Some(figures) = rivals.script(lab, "outbox-bullmq", script, EVENTS).await? {
-        report.add(MEASURE, "outbox-bullmq, tuned", figure(&figures, "jobs_per_second")?);
+    if let Some(rival) = options.rivals().find(|&rival| rival == Rival::OutboxBullmq) {
+        let seconds = rival.time(lab, "relay", EVENTS).await?;
+        report.add(MEASURE, &rival.name(), (EVENTS * QUEUES.len()) as f64 / seconds);
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use outbox_core::publish;
 use sqlx::{Connection, Executor, PgConnection, SqlitePool};
 
+use crate::Options;
 use crate::lab::{Lab, Setup, Site};
 use crate::report::Report;
 use crate::worker::{Drained, Job, Program, finish};
@@ -26,6 +27,32 @@ pub async fn plain(lab: &Lab, setup: Setup, events: usize) -> Result<Drained> {
     Job::at(&seeded::<Created>(lab, setup, events).await?, events).drain(HANDLERS)
 }
 
+pub async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    for &events in &options.events {
+        let measure = format!("drain of {events} events, runs/s");
+        for &setup in &options.setups {
+            report.add(&measure, setup.name(), plain(lab, setup, events).await?.rate());
+        }
+        for rival in options.job_queues() {
+            let seconds = rival.time(lab, "drain", events).await?;
+            report.add(&measure, &rival.name(), (events * HANDLERS) as f64 / seconds);
+        }
+    }
+    Ok(())
+}
+
+pub async fn fan_out(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {
+    let (events, jobs) = (1000, 1000 * WIDE_HANDLERS);
+    for &setup in setups {
+        let one = Job::at(&seeded::<Booked>(lab, setup, jobs).await?, jobs).drain(1)?;
+        let job = Job::at(&seeded::<Announced>(lab, setup, events).await?, jobs);
+        let many = Job { program: Program::Wide, ..job }.drain(1)?;
+        let measure = "time of 200 handlers on each event ÷ of one handler with as many jobs";
+        report.add(measure, setup.name(), many.seconds / one.seconds);
+    }
+    Ok(())
+}
+
 pub async fn features(lab: &Lab, report: &mut Report) -> Result<()> {
     let (setup, events) = (Setup::Postgres, 200_000);
     let usual = plain(lab, setup, events).await?.rate();
@@ -41,19 +68,28 @@ pub async fn sqlite(report: &mut Report) -> Result<()> {
     let pool = SqlitePool::connect(&url).await?;
     outbox_core::migrate(&pool).await?;
     seed::<Created, _>(&pool, events).await?;
-    let drained = Job { url, redis_url: None, events, program: Program::Plain }.drain(HANDLERS)?;
+    let drained = Job { url, redis_url: None, events, program: Program::Plain, concurrency: None }
+        .drain(HANDLERS)?;
     report.add("drain of 50000 events, runs/s", "domain-outbox on SQLite", drained.rate());
     Ok(())
 }
 
 pub async fn transactions(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {
     let (measure, events) = ("`tx` handler inserting a row, runs/s", 30_000);
+    let plain = plain_loop(lab, events).await?;
+    report.add(measure, "a plain loop", plain);
     for &setup in setups {
         let site = seeded::<Posted>(lab, setup, events).await?;
-        report.add(measure, setup.name(), Job::at(&site, events).drain(1)?.rate());
+        let rate = Job::at(&site, events).drain(1)?.rate();
         expect_rows(&site, events).await?;
+        report.add(measure, setup.name(), rate);
+        report.add("`tx` handler inserting a row ÷ a plain loop", setup.name(), rate / plain);
     }
+    Ok(())
+}
 
+/// Transactions a second that insert a row, on as many connections as a worker has.
+async fn plain_loop(lab: &Lab, events: usize) -> Result<f64> {
     let site = lab.site(Setup::Postgres).await?;
     let connections =
         try_join_all((0..CONNECTIONS).map(|_| PgConnection::connect(&site.url))).await?;
@@ -69,8 +105,7 @@ pub async fn transactions(lab: &Lab, setups: &[Setup], report: &mut Report) -> R
         })
     });
     try_join_all(loops).await?.into_iter().collect::<Result<()>>()?;
-    report.add(measure, "a plain loop", events as f64 / started.elapsed().as_secs_f64());
-    Ok(())
+    Ok(events as f64 / started.elapsed().as_secs_f64())
 }
 
 pub async fn batches(lab: &Lab, setups: &[Setup], report: &mut Report) -> Result<()> {

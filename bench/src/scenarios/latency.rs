@@ -1,80 +1,83 @@
-//! With an idle worker: from just before COMMIT is sent until the event's first handler starts.
+//! How soon a handler starts: on an idle worker, and up to which rate it stays soon.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use outbox_core::publish;
-use sqlx::{Connection, PgConnection};
-use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, sleep_until};
 
-use crate::lab::{Lab, Setup, Site};
-use crate::report::percentile;
-use crate::worker::on_postgres;
-use crate::workload::*;
+use super::load::{Carried, Embedded, Load};
+use crate::Options;
+use crate::lab::{Lab, Setup};
+use crate::report::Report;
+use crate::rivals::Rival;
 
-const EVENTS: usize = 500;
-const GAP: Duration = Duration::from_millis(20);
+const TRICKLE: Load = Load { rate: 50, seconds: 11, connections: 1 };
+/// More than any contender reaches.
+const FLAT_OUT: Load = Load { rate: 100_000, seconds: 6, connections: 16 };
+const MAX_P99_MS: f64 = 100.0;
+/// So short that pruning is part of the load.
+const RETENTION: Duration = Duration::from_secs(1);
 
-/// A worker in this process, so that handlers and publishers share a clock.
-pub struct Embedded {
-    tally: Tally,
-    stop: oneshot::Sender<()>,
-    running: JoinHandle<Result<(), outbox_worker::Error>>,
+#[derive(Clone, Copy)]
+pub enum Contender {
+    Ours(Setup),
+    Rival(Rival),
 }
 
-impl Embedded {
-    pub async fn start(site: &Site, tally: &Tally) -> Result<Self> {
-        let builder = on_postgres(site.pool.clone(), site.redis_url.as_deref());
-        let worker = builder.state(tally.clone()).build().await?;
-        let (stop, stopped) = oneshot::channel();
-        let running = tokio::spawn(worker.run(async { _ = stopped.await }));
-        sleep(Duration::from_secs(1)).await;
-        Ok(Self { tally: tally.clone(), stop, running })
+impl Contender {
+    fn all(options: &Options) -> impl Iterator<Item = Self> {
+        options.setups.iter().copied().map(Self::Ours).chain(options.job_queues().map(Self::Rival))
     }
 
-    /// Fails unless every handler has run once for each of so many events.
-    pub async fn finish(self, events: usize) -> Result<()> {
-        let started = Instant::now();
-        while self.tally.runs()? < events * HANDLERS {
-            ensure!(started.elapsed() < Duration::from_secs(120), "runs are missing");
-            sleep(Duration::from_millis(20)).await;
+    fn name(self) -> String {
+        match self {
+            Self::Ours(setup) => setup.name().to_owned(),
+            Self::Rival(rival) => rival.name(),
         }
-        drop(self.stop);
-        self.running.await??;
-        ensure!(self.tally.runs()? == events * HANDLERS, "there were runs for no event");
-        Ok(())
+    }
+
+    async fn carry(self, lab: &Lab, load: Load) -> Result<Carried> {
+        let Load { rate, seconds, connections } = load;
+        match self {
+            Self::Ours(setup) => {
+                let site = lab.site(setup).await?;
+                let worker = Embedded::start(&site, rate * seconds, RETENTION).await?;
+                let carried = worker.carry(load).await?;
+                worker.finish().await.map(|()| carried)
+            }
+            Self::Rival(rival) => rival.run(lab, "load", &[rate, seconds, connections]).await,
+        }
+    }
+
+    /// The highest load that it carries with p99 under the limit, to within a tenth.
+    pub async fn highest_load(self, lab: &Lab) -> Result<Load> {
+        let mut carried = self.carry(lab, FLAT_OUT).await?;
+        loop {
+            let load =
+                |share| Load { rate: (carried.events_per_second * share) as usize, ..FLAT_OUT };
+            if carried.p99_ms < MAX_P99_MS {
+                return Ok(load(1.0));
+            }
+            // One that has fallen a second behind is far from its rate.
+            let lower = load(if carried.p99_ms > 1000.0 { 0.8 } else { 0.9 });
+            ensure!(lower.rate >= TRICKLE.rate, "{} carries no load", self.name());
+            carried = self.carry(lab, lower).await?;
+        }
     }
 }
 
-/// Returns when COMMIT was about to be sent.
-pub async fn business_transaction(connection: &mut PgConnection, n: usize) -> Result<Instant> {
-    let mut tx = connection.begin().await?;
-    insert_business_row(&mut tx, n).await?;
-    publish(&mut tx, &Created::numbered(n)).await?;
-    let committing = Instant::now();
-    tx.commit().await?;
-    Ok(committing)
-}
-
-pub fn milliseconds(from: Instant, to: Instant) -> f64 {
-    to.duration_since(from).as_secs_f64() * 1000.0
-}
-
-pub async fn measure(lab: &Lab, setup: Setup) -> Result<[f64; 2]> {
-    let site = lab.site(setup).await?;
-    let tally = Tally::new(EVENTS, true);
-    let worker = Embedded::start(&site, &tally).await?;
-    let mut connection = PgConnection::connect(&site.url).await?;
-    let (mut commits, mut next) = (Vec::new(), Instant::now());
-    for n in 0..EVENTS {
-        sleep_until(next.into()).await;
-        next += GAP;
-        commits.push(business_transaction(&mut connection, n).await?);
+pub async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    for contender in Contender::all(options) {
+        let Carried { p50_ms, p99_ms, .. } = contender.carry(lab, TRICKLE).await?;
+        report.add("commit to handler, p50, ms", &contender.name(), p50_ms);
+        report.add("commit to handler, p99, ms", &contender.name(), p99_ms);
     }
-    worker.finish(EVENTS).await?;
-    let latencies: Vec<f64> =
-        tally.take_starts().iter().map(|&(n, at)| milliseconds(commits[n], at)).collect();
-    Ok([0.5, 0.99].map(|share| percentile(&latencies, share)))
+    Ok(())
+}
+
+pub async fn highest_rates(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    for contender in Contender::all(options) {
+        let rate = contender.highest_load(lab).await?.rate as f64;
+        report.add("highest rate with p99 under 100 ms, events/s", &contender.name(), rate);
+    }
+    Ok(())
 }

@@ -14,9 +14,8 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::latency::milliseconds;
 use crate::lab::Lab;
-use crate::report::Report;
+use crate::report::{Report, milliseconds};
 
 const PUBLISHERS: usize = 4;
 /// Between one publisher's transactions.

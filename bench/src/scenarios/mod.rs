@@ -2,17 +2,20 @@
 
 mod bullmq;
 mod compile;
+mod distance;
 mod drain;
 mod idle;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod latency;
+mod load;
 mod migrate;
 mod neighbours;
 mod order;
 mod pages;
 mod process;
 mod publish;
+mod snapshot;
 mod steady;
 mod tenants;
 mod writers;
@@ -21,7 +24,6 @@ use anyhow::Result;
 
 use crate::lab::Lab;
 use crate::report::Report;
-use crate::rivals::{Rivals, figure};
 use crate::{Options, Scenario};
 use neighbours::Neighbours;
 
@@ -29,13 +31,13 @@ pub async fn run(
     scenario: Scenario,
     options: &Options,
     lab: &Lab,
-    rivals: &Rivals,
     report: &mut Report,
 ) -> Result<()> {
     let is_long = matches!(
         scenario,
-        Scenario::Backlog
+        Scenario::Soak
             | Scenario::Steady
+            | Scenario::Snapshot
             | Scenario::Idle
             | Scenario::Payloads
             | Scenario::Pages
@@ -47,46 +49,17 @@ pub async fn run(
     let setups = &options.setups;
     for _ in 0..if is_long { 1 } else { options.rounds } {
         match scenario {
-            Scenario::Drain => {
-                for &events in &options.events {
-                    let measure = format!("drain of {events} events, runs/s");
-                    for &setup in setups {
-                        report.add(
-                            &measure,
-                            setup.name(),
-                            drain::plain(lab, setup, events).await?.rate(),
-                        );
-                    }
-                    for (rival, figures) in rivals.run(lab, "drain", Some(events)).await? {
-                        report.add(&measure, &rival, figure(&figures, "runs_per_second")?);
-                    }
-                }
-            }
-            Scenario::Latency => {
-                let mut results = Vec::new();
-                for &setup in setups {
-                    results.push((setup.name().to_owned(), latency::measure(lab, setup).await?));
-                }
-                for (rival, figures) in rivals.run(lab, "latency", None).await? {
-                    results
-                        .push((rival, [figure(&figures, "p50_ms")?, figure(&figures, "p99_ms")?]));
-                }
-                for (contender, [p50, p99]) in results {
-                    report.add("commit to handler, p50, ms", &contender, p50);
-                    report.add("commit to handler, p99, ms", &contender, p99);
-                }
-            }
-            Scenario::Publish => {
-                publish::measure(lab, report).await?;
-                for (rival, figures) in rivals.run(lab, "publish", None).await? {
-                    report.add(publish::OF_BARE, &rival, figure(&figures, "ratio")?);
-                }
-            }
+            Scenario::Drain => drain::measure(lab, options, report).await?,
+            Scenario::Latency => latency::measure(lab, options, report).await?,
+            Scenario::Publish => publish::measure(lab, options, report).await?,
+            Scenario::Highest => latency::highest_rates(lab, options, report).await?,
+            Scenario::FanOut => drain::fan_out(lab, setups, report).await?,
+            Scenario::Distance => distance::measure(lab, report).await?,
             Scenario::Sqlite => drain::sqlite(report).await?,
             Scenario::Writers => writers::measure(report).await?,
             Scenario::Features => drain::features(lab, report).await?,
             Scenario::Pages => pages::measure(lab, report).await?,
-            Scenario::Bullmq => bullmq::measure(lab, rivals, report).await?,
+            Scenario::Bullmq => bullmq::measure(lab, options, report).await?,
             #[cfg(feature = "kafka")]
             Scenario::Kafka => kafka::measure(lab, options.rounds, report).await?,
             #[cfg(not(feature = "kafka"))]
@@ -111,14 +84,20 @@ pub async fn run(
                 tenants::full_tenant(lab, setups, options.waiting, report).await?
             }
             Scenario::Tenants => tenants::drain(lab, setups, &options.events, report).await?,
-            Scenario::Process => process::measure(lab, setups, rivals, report).await?,
+            Scenario::Process => process::measure(lab, options, report).await?,
             Scenario::OpenInstances => {
                 process::beside_open_instances(lab, setups, options.waiting, report).await?
             }
             Scenario::Backlog => drain::backlog(lab, setups, report).await?,
             Scenario::Payloads => drain::payloads(lab, setups, report).await?,
             Scenario::Idle => idle::measure(lab, setups, report).await?,
-            Scenario::Steady => steady::measure(lab, setups, options.minutes, report).await?,
+            Scenario::Soak => {
+                steady::soak(lab, setups, options.minutes.unwrap_or(30), report).await?
+            }
+            Scenario::Steady => {
+                steady::beside_snapshot(lab, setups, options.minutes.unwrap_or(10), report).await?
+            }
+            Scenario::Snapshot => snapshot::measure(lab, report).await?,
         }
     }
     Ok(())

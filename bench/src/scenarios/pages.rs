@@ -7,9 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 use sqlx::Executor;
 
-use super::latency::milliseconds;
 use crate::lab::{Lab, Setup, Site};
-use crate::report::Report;
+use crate::report::{Report, milliseconds};
 use crate::worker::{Job, Program};
 use crate::workload::{Created, HANDLERS, seed};
 

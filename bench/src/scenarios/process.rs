@@ -7,10 +7,10 @@ use outbox_core::publish_all;
 use sqlx::{AssertSqlSafe, Executor, PgPool};
 use tokio::time::sleep;
 
+use crate::Options;
 use crate::lab::{Lab, Setup, Site};
 use crate::probes::exists;
 use crate::report::Report;
-use crate::rivals::{Rivals, figure};
 use crate::worker::{Job, Program, finish};
 use crate::workload::{Booked, Created, HANDLERS, Numbered, Queued, seed};
 
@@ -90,13 +90,8 @@ async fn step_to_step(site: &Site) -> Result<Vec<f64>> {
     Ok(sqlx::query_scalar(gaps).fetch_one(&site.pool).await?)
 }
 
-pub async fn measure(
-    lab: &Lab,
-    setups: &[Setup],
-    rivals: &Rivals,
-    report: &mut Report,
-) -> Result<()> {
-    for &setup in setups {
+pub async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    for &setup in &options.setups {
         report.add(RATE, setup.name(), rate(&site(lab, setup).await?).await?);
         for (name, ms) in
             ["p50", "p99"].into_iter().zip(step_to_step(&site(lab, setup).await?).await?)
@@ -105,8 +100,9 @@ pub async fn measure(
         }
     }
     report.add(RATE, "a plain loop", plain_loop(&site(lab, Setup::Postgres).await?).await?);
-    for (rival, figures) in rivals.run(lab, "process", Some(INSTANCES)).await? {
-        report.add(RATE, &rival, figure(&figures, "processes_per_second")?);
+    for rival in options.rivals().filter(|rival| rival.runs_processes()) {
+        let seconds = rival.time(lab, "process", INSTANCES).await?;
+        report.add(RATE, &rival.name(), INSTANCES as f64 / seconds);
     }
     Ok(())
 }

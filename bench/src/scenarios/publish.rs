@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use outbox_core::publish;
+use serde::Deserialize;
 use sqlx::{Connection, Executor, PgConnection};
 
+use crate::Options;
 use crate::lab::{Lab, Setup};
 use crate::report::Report;
 use crate::workload::{Created, Numbered, insert_business_row};
 
-pub const OF_BARE: &str = "publishing ÷ bare transaction, 8 connections";
+const OF_BARE: &str = "publishing ÷ bare transaction, 8 connections";
 const SLICE: Duration = Duration::from_millis(500);
 const SLICES: usize = 6;
 
@@ -60,7 +62,20 @@ async fn slice(connections: &mut Vec<PgConnection>, body: Body) -> Result<(usize
     Ok((total, started.elapsed().as_secs_f64()))
 }
 
-pub async fn measure(lab: &Lab, report: &mut Report) -> Result<()> {
+#[derive(Deserialize)]
+struct OfBare {
+    ratio: f64,
+}
+
+pub async fn measure(lab: &Lab, options: &Options, report: &mut Report) -> Result<()> {
+    ours(lab, report).await?;
+    for rival in options.job_queues() {
+        report.add(OF_BARE, &rival.name(), rival.run::<OfBare>(lab, "publish", &[]).await?.ratio);
+    }
+    Ok(())
+}
+
+async fn ours(lab: &Lab, report: &mut Report) -> Result<()> {
     for width in [8, 64] {
         let site = lab.site(Setup::Postgres).await?;
         let plain = "CREATE TABLE plain (id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, payload text NOT NULL)";

@@ -15,9 +15,8 @@ use sqlx::{Executor, PgTransaction};
 use tokio::time::{sleep, sleep_until};
 
 use super::drain::seeded;
-use super::latency::milliseconds;
 use crate::lab::{Lab, Setup, Site};
-use crate::report::{Report, percentile};
+use crate::report::{Report, milliseconds, percentile};
 use crate::worker::Job;
 use crate::workload::{Booked, Numbered, Queued, Tally, insert_business_row};
 use topic::Topic;

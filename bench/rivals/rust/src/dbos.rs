@@ -3,19 +3,16 @@
 //! The crate has no transactional step, so each step commits its row through a pool and is
 //! checkpointed afterwards. A crash between the two would insert the row again.
 
-use std::env;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use dbos::{Client, ClientConfig, Config, DBOS, QueueConflict, QueueOptions};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use sqlx::postgres::PgPoolOptions;
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, PgPool};
+use sqlx::{Connection, Executor, PgConnection, PgPool};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
-use url::Url;
+use tokio::time::sleep;
 
 // The best of a few runs of 3,000 instances on two busy cores, among 1 or 8 queues, a concurrency
 // of 200 or no limit, and pools of 10 to 60. A queue starts its workflows one at a time, so several
@@ -27,10 +24,8 @@ const POLL_MS: u64 = 20;
 const SYSTEM_POOL_SIZE: u32 = 20;
 const STEP_POOL_SIZE: u32 = 20;
 
-const USAGE: &str = "usage: dbos-rival [--events N]";
 const NAME: &str = "process";
 const STEPS: [&str; 3] = ["ledger", "email", "analytics"];
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Serialize, Deserialize)]
 struct Payload {
@@ -42,55 +37,8 @@ struct Payload {
 #[error("{0}")]
 struct InsertFailed(String);
 
-#[tokio::main]
-async fn main() -> Result<()> {
-    let events = events()?;
-    let admin_url = env::var("DATABASE_URL").context("DATABASE_URL is not set")?;
-    let database =
-        format!("dbos_rival_{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_nanos());
-    let mut url = Url::parse(&admin_url).context("DATABASE_URL is not a URL")?;
-    url.set_path(&database);
-
-    let mut admin = PgConnection::connect(&admin_url).await?;
-    admin.execute(AssertSqlSafe(format!("CREATE DATABASE {database}"))).await?;
-    let outcome = timeout(TIMEOUT, measure(url.as_str(), events)).await;
-    let dropped =
-        admin.execute(AssertSqlSafe(format!("DROP DATABASE {database} WITH (FORCE)"))).await;
-    let seconds = outcome.context("timed out")??.as_secs_f64();
-    dropped?;
-
-    let figures = json!({
-        "peer": "dbos-rs",
-        "scenario": NAME,
-        "events": events,
-        "seconds": (seconds * 1000.0).round() / 1000.0,
-        "processes_per_second": (f64::from(events) / seconds * 10.0).round() / 10.0,
-        "transactional_steps": false,
-        "settings": {
-            "queues": QUEUES,
-            "concurrency": CONCURRENCY,
-            "poll_ms": POLL_MS,
-            "system_pool_size": SYSTEM_POOL_SIZE,
-            "step_pool_size": STEP_POOL_SIZE,
-        },
-    });
-    println!("{figures}");
-    Ok(())
-}
-
-fn events() -> Result<i32> {
-    let arguments: Vec<String> = env::args().skip(1).collect();
-    match arguments.as_slice() {
-        [] => Ok(5000),
-        [flag, n] if flag == "--events" => {
-            n.parse().ok().filter(|n| *n > 0).context("--events must be a positive integer")
-        }
-        _ => bail!(USAGE),
-    }
-}
-
 /// Enqueues a backlog, then times the worker from its start until all of it is recorded as done.
-async fn measure(url: &str, events: i32) -> Result<Duration> {
+pub async fn measure(url: &str, events: i32) -> Result<Duration> {
     let mut observer = PgConnection::connect(url).await?;
     // No unique key, so that a step that commits twice shows as a row too many.
     observer.execute("CREATE TABLE steps (instance int NOT NULL, step int NOT NULL)").await?;
