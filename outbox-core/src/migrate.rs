@@ -58,7 +58,7 @@ impl DatabaseKind {
             Self::Postgres => &[
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
-                    "schema" "advisory" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences" "erase"
+                    "schema" "advisory" "fan_out" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences" "erase"
                     "locks" "tables" "tenants" "windows" "debounce" "processes" "protocol_1" "holds" "reactions" "sources" "history" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]

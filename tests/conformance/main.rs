@@ -20,6 +20,7 @@ mod database_url;
 mod dead_causes;
 mod debounce;
 mod dedupe_for;
+mod direct_claims;
 mod doctor;
 mod embedding;
 mod environment;
@@ -115,6 +116,7 @@ fn main() -> std::process::ExitCode {
             dead_causes::CASES,
             debounce::CASES,
             dedupe_for::CASES,
+            direct_claims::CASES,
             doctor::CASES,
             embedding::CASES,
             environment::CASES,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use outbox_core::publish;
+use outbox_tests::Setup;
 
 use crate::support::*;
 
@@ -54,6 +55,10 @@ impl<'a> Load<'a> {
         let steps = [Step::Work(PACE)];
         let step = async || {
             let ahead = self.labels.len().saturating_sub(self.done("basic")?.len());
+            // A relay hands a trickle straight to its own worker. A limited handler's jobs are always offered.
+            if ahead < MAX_AHEAD && self.outbox.setup() == Setup::Redis {
+                self.outbox.publish(Limited(Script::new("offered"))).await?;
+            }
             self.publish(usize::from(ahead < MAX_AHEAD), &steps).await
         };
         alongside(fault, step).await

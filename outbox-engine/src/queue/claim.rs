@@ -16,6 +16,20 @@ pub(crate) struct Claim {
     pub requests: Vec<Request>,
 }
 
+/// What a worker can start at once. Its own relay may make so few jobs as already claimed, which saves
+/// a round trip and a write of each chunk. A store is free to ignore it.
+#[derive(Debug, PartialEq, Serialize)]
+pub(crate) struct DirectClaim {
+    pub worker: WorkerId,
+    pub generation: i64,
+    /// How many in all.
+    pub jobs: usize,
+    /// Those that have nothing waiting.
+    pub subscriptions: Vec<i64>,
+    /// Those of them whose handler takes a transaction.
+    pub transactional: Vec<i64>,
+}
+
 /// What a worker wants of one subscription.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Request {

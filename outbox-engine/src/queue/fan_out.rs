@@ -122,7 +122,7 @@ pub(crate) struct Relayed {
     pub more: bool,
     /// Some handler is `ordered`.
     pub keeps_order: bool,
-    /// The subscriptions that got jobs.
+    /// The subscriptions that got jobs which wait for a claim.
     pub subscriptions: Vec<i64>,
     /// The types of the events that are now dead.
     pub unhandled: Vec<String>,

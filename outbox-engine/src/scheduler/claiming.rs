@@ -47,6 +47,24 @@ impl Scheduler {
         }
     }
 
+    /// Gives a claim its generation.
+    pub fn begin_claim(&mut self) -> i64 {
+        self.last_generation += 1;
+        self.open_claims.push(self.last_generation);
+        self.last_generation
+    }
+
+    /// The claim has failed, or what it got has been admitted.
+    pub fn end_claim(&mut self, generation: i64) {
+        self.open_claims.retain(|&open| open != generation);
+        self.effects.claim_due |= self.queues.iter().any(|queue| queue.suspect_crashes.is_some());
+    }
+
+    /// Every claim up to this generation has ended.
+    pub fn ended_claims(&self) -> i64 {
+        self.open_claims.first().map_or(self.last_generation, |open| open - 1)
+    }
+
     pub fn plan_claim(&mut self, now: Instant) -> ClaimPlan {
         if self.stopping {
             return ClaimPlan::Stop;
@@ -92,7 +110,8 @@ impl Scheduler {
         if fewest >= CRASHES_TO_ISOLATE {
             let alone =
                 Request { max_crashes: Some(i64::MAX), ..Request::new(queue.subscription, 1, 1) };
-            return Some(Vec::from_iter(self.in_flight.is_empty().then_some(alone)));
+            let is_empty = self.in_flight.is_empty() && self.open_claims.is_empty();
+            return Some(Vec::from_iter(is_empty.then_some(alone)));
         }
         // Every handler asks, so that none waits for another's suspects.
         let beside_others = waiting.filter(|&(crashes, _)| crashes < CRASHES_TO_ISOLATE);
@@ -162,28 +181,44 @@ impl Scheduler {
             let Some(&handler) = self.queue_of_subscription.get(&grant.subscription) else {
                 continue;
             };
-            let queue = &mut self.queues[handler];
-            note_answer(queue, request, &grant, now);
-            let took_all = grant.chunks.is_empty() || grant.next_due != Some(Duration::ZERO);
-            let (transactional, policy) = (queue.handler.transactional, grant.policy);
-            let origin = Origin { handler, transactional, worker, generation, policy };
-            let mut arrivals = Vec::with_capacity(grant.chunks.len());
-            for chunk in grant.chunks {
-                let ClaimedChunk { keyed, replay, priority, .. } = chunk;
-                let tenant = chunk.tenant.clone();
-                let jobs = self.in_flight.admit(chunk, origin, payloads);
-                if request.is_for_suspects() {
-                    queue.push(Chain::one_by_one(jobs), now);
-                } else {
-                    arrivals.push(Arrival { jobs, keyed, replay, tenant, priority });
-                }
-            }
-            queue.admit(arrivals, now);
-            // Where claims are slow, a trickle brings more during each, and would keep it waiting.
-            if took_all && queue.is_batch_due(now) {
-                queue.start_batch(now);
+            note_answer(&mut self.queues[handler], request, &grant, now);
+            self.queue_grant((worker, generation), grant, request.is_for_suspects(), payloads, now);
+        }
+        self.start_admitted(now);
+    }
+
+    pub(super) fn queue_grant(
+        &mut self,
+        (worker, generation): (WorkerId, i64),
+        grant: Grant,
+        is_of_suspects: bool,
+        payloads: &HashMap<i64, Payload>,
+        now: Instant,
+    ) {
+        let Some(handler) = self.handler_of(grant.subscription) else { return };
+        let queue = &mut self.queues[handler];
+        let took_all = grant.chunks.is_empty() || grant.next_due != Some(Duration::ZERO);
+        let (transactional, policy) = (queue.handler.transactional, grant.policy);
+        let origin = Origin { handler, transactional, worker, generation, policy };
+        let mut arrivals = Vec::with_capacity(grant.chunks.len());
+        for chunk in grant.chunks {
+            let ClaimedChunk { keyed, replay, priority, .. } = chunk;
+            let tenant = chunk.tenant.clone();
+            let jobs = self.in_flight.admit(chunk, origin, payloads);
+            if is_of_suspects {
+                queue.push(Chain::one_by_one(jobs), now);
+            } else {
+                arrivals.push(Arrival { jobs, keyed, replay, tenant, priority });
             }
         }
+        queue.admit(arrivals, now);
+        // Where claims are slow, a trickle brings more during each, and would keep it waiting.
+        if took_all && queue.is_batch_due(now) {
+            queue.start_batch(now);
+        }
+    }
+
+    pub(super) fn start_admitted(&mut self, now: Instant) {
         self.effects.admitted = true;
         if self.stopping {
             self.give_back_waiting(now);

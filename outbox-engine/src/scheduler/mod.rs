@@ -7,12 +7,14 @@ pub(crate) mod call;
 mod capacity;
 pub(crate) mod chain;
 mod claiming;
+mod direct_claim;
 mod handler_queue;
 pub(crate) mod held_chunk;
 pub(crate) mod in_flight;
 pub(crate) mod lease;
 pub(crate) mod payload;
 mod priorities;
+pub(crate) mod recent_payloads;
 mod running;
 pub(crate) mod settling;
 mod spare_tenants;
@@ -49,6 +51,9 @@ pub(crate) struct Scheduler {
     all_slots: Capacity,
     /// The part of `all_slots` that `tx` handlers may take.
     transaction_slots: Capacity,
+    last_generation: i64,
+    /// The generations of the claims that are under way, oldest first: the claimer's and the relay's.
+    open_claims: Vec<i64>,
     lease: Option<Lease>,
     /// Since when the lease has been held without a gap.
     lease_unbroken_since: Instant,
@@ -138,6 +143,8 @@ impl Scheduler {
             slots: HashMap::new(),
             all_slots: Capacity::new(limits.all, true),
             transaction_slots: Capacity::new(transactions, !limits.single_writer),
+            last_generation: 0,
+            open_claims: Vec::new(),
             lease: None,
             lease_unbroken_since: now,
             stopping: false,

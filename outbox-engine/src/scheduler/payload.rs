@@ -33,8 +33,12 @@ impl Payload {
 
     /// Whether its event is one that the chunk was made for, and not a later one with the same id.
     pub fn belongs_to(&self, chunk: &ClaimedChunk) -> bool {
+        chunk.relayed_at.is_none_or(|latest| self.relayed_at() <= latest)
+    }
+
+    pub fn relayed_at(&self) -> i64 {
         let (Self::Loaded { relayed_at, .. } | Self::Large { relayed_at, .. }) = self;
-        chunk.relayed_at.is_none_or(|latest| *relayed_at <= latest)
+        *relayed_at
     }
 
     pub fn event(&self) -> Option<&Arc<StoredEvent>> {

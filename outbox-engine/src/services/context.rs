@@ -34,8 +34,6 @@ pub(super) struct Context {
     pub wakeups: Wakeups,
     pub health: Arc<HealthState>,
     pub eviction_guard: Mutex<EvictionGuard>,
-    /// The generation of the last claim that has ended. The scheduler has whatever that one got.
-    pub ended_claims: AtomicI64,
     /// A claim has failed, and may have committed all the same.
     pub reconcile_due: Notify,
     /// The outbox no longer has this worker's handlers.
@@ -84,7 +82,6 @@ impl Context {
                 &plan.health,
             ),
             eviction_guard: Mutex::default(),
-            ended_claims: AtomicI64::new(0),
             reconcile_due: Notify::new(),
             record_lost: Notify::new(),
             deaths: Deaths::default(),

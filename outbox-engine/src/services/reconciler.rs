@@ -3,8 +3,6 @@
 //! A claim may commit while its answer is lost, and a failover may undo a settlement. Looking for
 //! such jobs can be slow, so it goes on beside the claims, and judges only those that have ended.
 
-use std::sync::atomic::Ordering;
-
 use tokio::time::timeout;
 
 use super::supervisor::{Ended, Service};
@@ -14,9 +12,8 @@ pub(super) async fn run(service: Service) -> Ended {
     loop {
         timeout(service.settings.lease / 2, service.reconcile_due.notified()).await.ok();
         let Some(worker) = service.slots.worker() else { continue };
-        // Read first, so that the list of chunks is at least as new.
-        let through = service.ended_claims.load(Ordering::Acquire);
-        let known = service.slots.read(|scheduler| scheduler.in_flight().chunk_ids());
+        let (through, known) = (service.slots)
+            .read(|scheduler| (scheduler.ended_claims(), scheduler.in_flight().chunk_ids()));
         match backoff
             .check(service.store.leases.release_unknown(worker, through, &known).await)
             .await

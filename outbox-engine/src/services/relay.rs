@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
+use super::claimer::relay_and_claim;
 use super::supervisor::{Ended, Service};
 use crate::queue::fan_out::Relayed;
 use crate::queue::look_ahead::{HEAD, Reach, Sweep, Window};
@@ -101,12 +102,17 @@ impl Relay<'_> {
                 Err(error) => tracing::debug!(%error, "cannot tell how long events have waited"),
             }
         }
-        let relayed = service.store.queue.relay(chosen).await?;
+        let relayed = match chosen {
+            [] => relay_and_claim(service).await?,
+            _ => service.store.queue.relay(chosen).await?,
+        };
         *last_batch = Some(Instant::now());
         #[cfg(feature = "metrics")]
         crate::observe::metrics::count_relayed(relayed.events);
-        if !relayed.subscriptions.is_empty() {
+        if relayed.events > 0 {
             tracing::debug!(events = relayed.events, "relayed");
+        }
+        if !relayed.subscriptions.is_empty() {
             service.wakeups.jobs_due(&relayed.subscriptions);
         }
         for event_type in &relayed.unhandled {

@@ -128,6 +128,8 @@ impl Leases {
     pub async fn deregister(&self, worker: WorkerId) -> Result<()> {
         self.release_unknown(worker, i64::MAX, &[]).await?;
         self.sql.write("DELETE FROM outbox_workers WHERE id = $1", values![worker]).await?;
+        // A relay that was cut short may have claimed until the row went.
+        self.release_unknown(worker, i64::MAX, &[]).await?;
         self.remove_file(worker)
     }
 
@@ -210,8 +212,10 @@ impl Leases {
 
     /// Whether, in one snapshot, no event is due and the worker has nothing to run or wait for.
     pub async fn is_idle(&self, worker: WorkerId) -> Result<bool> {
+        // The order keeps the planner on the index, even if most events were pending when it last counted.
         let busy = "
-            SELECT 1 AS busy WHERE EXISTS (SELECT 1 FROM outbox_events WHERE status = 'pending' AND {is_due})
+            SELECT 1 AS busy
+            WHERE (SELECT 1 FROM outbox_events WHERE status = 'pending' AND {is_due} ORDER BY {due} LIMIT 1) = 1
                OR NOT EXISTS (SELECT 1 FROM outbox_workers WHERE id = $1)
                OR EXISTS (SELECT 1 FROM outbox_worker_handlers h WHERE worker_id = $1 AND serves
                           AND subscription_id NOT IN (SELECT id FROM outbox_paused) AND (

@@ -12,7 +12,7 @@ use outbox_core::engine_api::AnyTransaction;
 use super::error::Result;
 use super::sql::{Row, Value};
 use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{Claim, Grant};
+use crate::queue::claim::{Claim, DirectClaim, Grant};
 use crate::queue::fan_out::Relayed;
 use crate::queue::look_ahead::{Survey, Window};
 use crate::queue::settle::{JobFence, Settlement};
@@ -27,6 +27,15 @@ pub(crate) trait JobQueue: Send + Sync {
     /// Turns one batch of due events into jobs, in one transaction: the oldest, or if any are `chosen`
     /// those of them that would overtake no event of their ordering key.
     async fn relay(&self, chosen: &[i64]) -> Result<Relayed>;
+
+    /// The same for the oldest. The grants are what `claim` got, and some payloads come along.
+    async fn relay_and_claim(
+        &self,
+        _claim: &DirectClaim,
+        _detail: Detail,
+    ) -> Result<(Relayed, Vec<Grant>, Payloads)> {
+        Ok((self.relay(&[]).await?, Vec::new(), Payloads::new()))
+    }
 
     /// Reads which groups some due events are of. It locks nothing.
     async fn survey(&self, window: Window) -> Result<Survey>;

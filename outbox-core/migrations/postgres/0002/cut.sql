@@ -20,6 +20,7 @@ DECLARE
     take integer;
     start integer;
     stop integer;
+    uncut bigint[];
 BEGIN
     WHILE allowed_jobs > 0 AND allowed_chunks > 0 OR offered LOOP
         FETCH candidates INTO waiting;
@@ -39,6 +40,13 @@ BEGIN
         allowed_jobs := allowed_jobs - take;
         allowed_chunks := allowed_chunks - greatest((take + chunk_length - 1) / chunk_length, 1);
         start := least(chunk_length, take);
+        IF start = waiting.size THEN
+            -- Those that are taken whole share one UPDATE, further down.
+            uncut := array_append(uncut, waiting.id);
+            waiting.state := 'running';
+            RETURN NEXT waiting;
+            CONTINUE;
+        END IF;
         UPDATE outbox_jobs SET state = 'running', owner = cutter.worker, generation = cutter.generation,
                                call = cutter.call, offered_at = NULL, events = waiting.events[1 : start]
         WHERE CURRENT OF candidates RETURNING * INTO piece;
@@ -66,5 +74,10 @@ BEGIN
         END LOOP;
     END LOOP;
     CLOSE candidates;
+    IF uncut IS NOT NULL THEN
+        UPDATE outbox_jobs SET state = 'running', owner = cutter.worker, generation = cutter.generation,
+                               call = cutter.call, offered_at = NULL
+        WHERE id = ANY (uncut);
+    END IF;
 END
 $$;

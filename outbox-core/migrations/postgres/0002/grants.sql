@@ -31,12 +31,13 @@ BEGIN
             'outbox_v2_first_due', 'outbox_v2_load', 'outbox_v2_settle', 'outbox_v2_finish',
             'outbox_v2_lock_registry', 'outbox_v2_lock_routes', 'outbox_v2_lock_revival',
             'outbox_v2_lock_keys', 'outbox_v2_chunks_near', 'outbox_v2_remove_jobs', 'outbox_sequences_behind',
+            'outbox_v2_mark_relayed', 'outbox_v2_cut_runs', 'outbox_v2_grant_directly', 'outbox_v2_add_chunks',
             'outbox_v2_debounce', 'outbox_v2_join_bursts',
             'outbox_v2_cut', 'outbox_v2_add_plain_turn', 'outbox_v2_first_turn', 'outbox_v2_allow_tenant',
             'outbox_v2_take_turns', 'outbox_v2_pick_chosen', 'outbox_v2_survey',
             'outbox_v2_lock_instance', 'outbox_require_protocol', 'outbox_hold_jobs']
         LOOP
-            EXECUTE format('GRANT EXECUTE ON FUNCTION %I TO %s', object, granted.role);
+            EXECUTE format('GRANT EXECUTE ON ROUTINE %I TO %s', object, granted.role);
         END LOOP;
     END LOOP;
 END $$;

@@ -4,11 +4,13 @@
 
 -- Turns one batch of due events into jobs, by the rules of the engine's `queue/fan_out.rs`.
 -- `since` is the low watermark: no event that was due before it is pending. It takes the oldest events, or
--- the `chosen` ones if there are any.
+-- the `chosen` ones if there are any. With a `direct_claim`, a few jobs may be made as that worker's own:
+-- they are returned in `claimed`, with their options and their events.
 CREATE FUNCTION outbox_v2_relay(
     sender bigint, batch integer, since float8, chosen bigint[],
+    direct_claim text DEFAULT '', with_details boolean DEFAULT false,
     OUT relayed bigint, OUT more boolean, OUT subscriptions bigint[], OUT unhandled text[],
-    OUT next_in_ms bigint, OUT unsubscribed boolean, OUT keep_order boolean
+    OUT next_in_ms bigint, OUT unsubscribed boolean, OUT keep_order boolean, OUT claimed text
 ) LANGUAGE plpgsql
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan SET lock_timeout = 5000
@@ -23,7 +25,12 @@ DECLARE
     matched_types text[];
     matched_subscriptions bigint[];
     to_hold bigint[];
-    unhandled_events bigint[];
+    marked record;
+    groups outbox_v2_group[];
+    claim outbox_v2_direct_claim;
+    granted bigint[];
+    policies json;
+    made record;
 BEGIN
     PERFORM pg_advisory_xact_lock_shared('outbox_jobs'::regclass::integer, 2);
     SELECT bool_or(ordered AND NOT retired),
@@ -54,6 +61,11 @@ BEGIN
             LIMIT batch FOR UPDATE SKIP LOCKED);
         more := cardinality(picked) = batch;
         EXIT WHEN NOT keep_order OR picked = '{}';
+        -- Usually none was passed over.
+        EXIT WHEN held_keys IS NULL AND picked = ARRAY(
+            SELECT ctid FROM outbox_events
+            WHERE status = 'pending' AND greatest(available_at, created_at) BETWEEN watermark AND moment
+            ORDER BY greatest(available_at, created_at), id LIMIT batch);
 
         -- An event that another transaction has locked holds back the later ones of its key. The LIMIT
         -- is what ends this scan: a bound on (due, id) would not, among events of one instant.
@@ -111,100 +123,48 @@ BEGIN
                          WHERE ctid = ANY (picked) AND EXISTS (SELECT FROM outbox_held_routes));
     END IF;
 
-    IF keep_order THEN
-        PERFORM outbox_v2_lock_keys(ARRAY(
-            SELECT s.id
-            FROM (SELECT DISTINCT event_type::text FROM outbox_events
-                  WHERE ctid = ANY (picked) AND ordering_key || '' IS NOT NULL) AS keyed
-            JOIN (SELECT event_type, subscription_id FROM outbox_routes
-                  UNION ALL SELECT * FROM unnest(matched_types, matched_subscriptions)) AS r USING (event_type)
-            JOIN outbox_subscriptions s ON s.id = r.subscription_id WHERE s.ordered));
-    END IF;
-
     -- If a crash loses this commit, the events are pending again and nothing else changes.
     SET LOCAL synchronous_commit = off;
-    WITH routes AS (
-        SELECT r.event_type, r.subscription_id, s.ordered
-        FROM (SELECT event_type, subscription_id FROM outbox_routes
-              UNION ALL SELECT * FROM unnest(matched_types, matched_subscriptions)) AS r
-        JOIN outbox_subscriptions s ON s.id = r.subscription_id
-    ), marked AS (
-        -- `last_error` is set further down. Setting it here would fire `outbox_protocol_1_relay`.
-        UPDATE outbox_events SET
-            processed_at = moment,
-            status = CASE WHEN allow_unhandled OR event_type IN (SELECT event_type FROM routes)
-                          THEN 'dispatched' ELSE 'dead' END
-        WHERE ctid = ANY (picked)
-        RETURNING id, event_type, ordering_key, status, greatest(available_at, created_at) AS due,
-                  coalesce(tenant, '') COLLATE "C" AS tenant, coalesce(priority, 0)::smallint AS priority
-    ), by_type AS (
-        SELECT event_type COLLATE "C" AS event_type, tenant, priority, array_agg(id) AS events,
-               min(id) AS first_event, max(id) AS last_event, bool_or(status = 'dead') AS has_dead
-        FROM marked GROUP BY 1, 2, 3
-    ), lines AS (
-        SELECT min(tenant) AS tenant, min(priority) AS priority, count(DISTINCT (tenant, priority)) > 1 AS are_mixed
-        FROM by_type
-    ), keyed AS NOT MATERIALIZED (
-        SELECT subscription_id, ordering_key COLLATE "C" AS ordering_key, tenant, priority, id, due
-        FROM marked JOIN routes USING (event_type) WHERE keep_order AND ordered
-    ), groups AS (
-        SELECT subscription_id, NULL::text COLLATE "C" AS ordering_key, tenant, priority, 1::bigint AS run, events,
-               first_event, last_event
-        FROM by_type JOIN routes USING (event_type) WHERE NOT ordered
-        UNION ALL
-        SELECT subscription_id, ordering_key, (SELECT tenant FROM lines), (SELECT priority FROM lines), 1,
-               array_agg(id ORDER BY due, id), min(id), max(id)
-        FROM keyed WHERE keep_order AND NOT (SELECT are_mixed FROM lines) GROUP BY 1, 2
-        UNION ALL
-        -- A key's events are cut wherever their tenant or priority changes.
-        SELECT subscription_id, ordering_key, tenant, priority, run, array_agg(id ORDER BY due, id), min(id), max(id)
-        FROM (SELECT *, CASE WHEN ordering_key IS NULL THEN 1
-                             ELSE count(*) FILTER (WHERE begins_run) OVER of_key END AS run
-              FROM (SELECT *, (tenant, priority) IS DISTINCT FROM (lag(tenant) OVER of_key, lag(priority) OVER of_key)
-                              AS begins_run
-                    FROM keyed WINDOW of_key AS (PARTITION BY subscription_id, ordering_key ORDER BY due, id)) AS steps
-              WINDOW of_key AS (PARTITION BY subscription_id, ordering_key ORDER BY due, id)) AS runs
-        WHERE keep_order AND (SELECT are_mixed FROM lines) GROUP BY 1, 2, 3, 4, 5
-    ), made AS (
-        INSERT INTO outbox_jobs (subscription_id, ordering_key, tenant, priority, events, first_event, last_event,
-                                 due_at, relayed_at, state)
-        SELECT subscription_id, ordering_key, tenant, priority, events[start : start + 199], first_event, last_event,
-               outbox_ms(moment), outbox_ms(moment),
-               CASE WHEN ordering_key IS NULL THEN 'ready'
-                    WHEN start > 1 OR run > 1 THEN 'blocked'
-                    WHEN (SELECT true FROM outbox_jobs j
-                          WHERE j.ordering_key = groups.ordering_key COLLATE "default"
-                            AND j.subscription_id BETWEEN groups.subscription_id AND groups.subscription_id
-                          ORDER BY j.subscription_id DESC, j.id DESC LIMIT 1) THEN 'blocked'
-                    ELSE 'ready' END
-        FROM groups, generate_series(1, cardinality(events), 200) AS start
-        ORDER BY run, start, first_event
-        RETURNING id, subscription_id, tenant, priority, state
-    ), turns AS (
-        INSERT INTO outbox_turns (subscription_id, tenant, priority, due_at, first_due)
-        SELECT subscription_id, tenant, priority, outbox_ms(clock_timestamp()), outbox_ms(moment) FROM made
-        WHERE state = 'ready' AND (tenant <> '' OR priority <> 0) GROUP BY 1, 2, 3 ORDER BY min(id)
-    )
-    SELECT (SELECT sum(cardinality(events)) FROM by_type),
-           ARRAY(SELECT DISTINCT subscription_id FROM made),
-           ARRAY(SELECT unnest(events) FROM by_type WHERE has_dead)
-    INTO relayed, subscriptions, unhandled_events;
+    marked := outbox_v2_mark_relayed(picked, moment, matched_types, matched_subscriptions);
+    relayed := marked.relayed;
+    groups := marked.groups;
+    IF keep_order THEN
+        IF EXISTS (SELECT FROM unnest(groups) WHERE run IS NULL) THEN
+            groups := outbox_v2_cut_runs(groups);
+        END IF;
+        -- Only now, as settling waits for these locks.
+        PERFORM outbox_v2_lock_keys(ARRAY(SELECT subscription_id FROM unnest(groups) WHERE ordering_key IS NOT NULL));
+    END IF;
+    IF direct_claim <> '' THEN
+        claim := jsonb_populate_record(claim, direct_claim::jsonb);
+        IF relayed <= claim.jobs THEN
+            SELECT * INTO granted, policies FROM outbox_v2_grant_directly(claim, groups);
+        END IF;
+    END IF;
+    made := outbox_v2_add_chunks(groups, outbox_ms(moment), claim, granted);
+    subscriptions := made.waiting;
+    IF made.claimed IS NOT NULL THEN
+        SELECT json_build_array(outbox_ms(moment), policies, made.claimed, coalesce(json_agg(event), '[]'))
+        INTO claimed FROM outbox_v2_load(made.claimed_events, 1024, with_details) AS event;
+    END IF;
 
     IF to_hold <> '{}' THEN
         PERFORM outbox_hold_jobs(event) FROM unnest(to_hold) AS event;
     END IF;
-    IF unhandled_events <> '{}' THEN
+    IF marked.unhandled_events <> '{}' THEN
         WITH explained AS (
             UPDATE outbox_events SET last_error = coalesce(
                 (SELECT reserved.unhandled || substr(event_type, length(prefix) + 1)
                  FROM outbox_reserved_types reserved WHERE starts_with(event_type, prefix)),
                 'no handler subscribes to "' || event_type || '"')
-            WHERE id = ANY (unhandled_events) AND status || '' = 'dead'
+            WHERE id = ANY (marked.unhandled_events) AND status || '' = 'dead'
             RETURNING event_type::text
         )
         SELECT array_agg(DISTINCT event_type) INTO unhandled FROM explained;
     END IF;
-    PERFORM outbox_announce(sender, subscriptions);
+    IF subscriptions IS NOT NULL THEN
+        PERFORM outbox_announce(sender, subscriptions);
+    END IF;
 END
 $$;
 

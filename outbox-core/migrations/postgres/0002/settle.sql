@@ -18,6 +18,8 @@ DECLARE
     place integer;
     first_ready bigint;
     woken bigint[] := '{}';
+    freed_keys text[];
+    freed_subscriptions bigint[];
     has_deaths boolean := settlements @> '[{"requeued": [{"state": "dead"}]}]';
 BEGIN
     IF has_deaths OR settlements @> '[{"keyed": true}]' THEN
@@ -116,32 +118,45 @@ BEGIN
         END IF;
 
         IF chunk.ordering_key IS NOT NULL AND settlement.last THEN
-            UPDATE outbox_jobs
-            SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
-            WHERE ctid = (SELECT ctid FROM outbox_jobs
-                          WHERE ordering_key = chunk.ordering_key
-                            AND subscription_id BETWEEN chunk.subscription_id AND chunk.subscription_id
-                          ORDER BY subscription_id, id LIMIT 1)
-              -- `|| ''` stops the planner from starting at the index of states.
-              AND state || '' = 'blocked';
-            IF FOUND THEN
-                woken := array_remove(woken, chunk.subscription_id) || chunk.subscription_id;
-            END IF;
+            freed_keys := array_append(freed_keys, chunk.ordering_key);
+            freed_subscriptions := array_append(freed_subscriptions, chunk.subscription_id);
         END IF;
     END LOOP;
+
+    IF freed_keys IS NOT NULL THEN
+        WITH unblocked AS (
+            UPDATE outbox_jobs
+            SET state = CASE WHEN crashes >= 2 THEN 'suspect' ELSE 'ready' END, due_at = outbox_now()
+            WHERE ctid = ANY (ARRAY(
+                SELECT (SELECT ctid FROM outbox_jobs
+                        WHERE ordering_key = freed.key AND subscription_id BETWEEN freed.subscription AND freed.subscription
+                        ORDER BY subscription_id, id LIMIT 1)
+                FROM unnest(freed_keys, freed_subscriptions) AS freed (key, subscription)))
+              -- `|| ''` stops the planner from starting at the index of states.
+              AND state || '' = 'blocked'
+            RETURNING subscription_id
+        )
+        SELECT ARRAY(SELECT subscription_id FROM unblocked UNION SELECT unnest(woken)) INTO woken;
+    END IF;
     PERFORM outbox_announce(sender, woken);
 END
 $$;
 
 -- Marks jobs done inside their handler's transaction, or fails it if they are no longer the worker's.
-CREATE FUNCTION outbox_v2_finish(worker bigint, chunk bigint, claim_generation bigint, done bigint[])
-RETURNS void LANGUAGE plpgsql SET enable_seqscan = off
+-- Its call cannot be prepared, and that of a procedure needs no plan.
+CREATE PROCEDURE outbox_v2_finish(worker bigint, chunk bigint, claim_generation bigint, done bigint[])
+LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan
 AS $$
+DECLARE
+    only_event bigint := done[1];
 BEGIN
-    UPDATE outbox_jobs
-    SET events = CASE WHEN cardinality(done) = 1 THEN array_remove(events, done[1])
-                      ELSE ARRAY(SELECT member FROM unnest(events) AS member WHERE member <> ALL (done)) END
-    WHERE id = chunk AND owner = worker AND generation = claim_generation AND events @> done;
+    IF cardinality(done) = 1 THEN
+        UPDATE outbox_jobs SET events = array_remove(events, only_event)
+        WHERE id = chunk AND owner = worker AND generation = claim_generation AND only_event = ANY (events);
+    ELSE
+        UPDATE outbox_jobs SET events = ARRAY(SELECT member FROM unnest(events) AS member WHERE member <> ALL (done))
+        WHERE id = chunk AND owner = worker AND generation = claim_generation AND events @> done;
+    END IF;
     IF NOT FOUND THEN
         RAISE 'the job is no longer this worker''s' USING ERRCODE = 'OBX01';
     END IF;

@@ -153,11 +153,10 @@ impl JobTransaction for InUse<JobConnection> {
     async fn commit(mut self: Box<Self>, jobs: &JobFence) -> Result<Commit> {
         let mut sql = if self.is_restored { String::new() } else { self.restore.clone() };
         for chunk in &jobs.chunks {
-            let (worker, id, generation, events) =
-                (jobs.worker, chunk.id, chunk.generation, &chunk.events);
-            sql += &format!(
-                "SELECT outbox_v2_finish({worker}, {id}, {generation}, ARRAY{events:?}::bigint[]);"
-            );
+            let (worker, id, generation) = (jobs.worker, chunk.id, chunk.generation);
+            let events = format!("{:?}", chunk.events);
+            let events = events.trim_matches(['[', ']']);
+            sql += &format!("CALL outbox_v2_finish({worker}, {id}, {generation}, '{{{events}}}');");
         }
         sql += "COMMIT;";
         if jobs.continues {

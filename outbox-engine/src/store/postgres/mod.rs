@@ -2,6 +2,7 @@
 
 mod connecting;
 mod connections;
+mod direct_claim;
 mod job_transaction;
 mod notifications;
 mod offers;

@@ -7,13 +7,13 @@ use serde::Serialize;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, Row};
 
-use super::Postgres;
 use super::connections::stored_text;
 use super::parameters::Parameter::{Bool, Float, Int, Ints, Text};
+use super::{Postgres, direct_claim};
 use crate::convert::{duration, to_i64, to_usize};
 use crate::queue::backoff::BackoffList;
 use crate::queue::chunk::WorkerId;
-use crate::queue::claim::{Claim, ClaimedChunk, Grant, Policy, Request};
+use crate::queue::claim::{Claim, ClaimedChunk, DirectClaim, Grant, Policy, Request};
 use crate::queue::fan_out::Relayed;
 use crate::queue::look_ahead::{Group, Position, Survey, Window};
 use crate::queue::settle::Settlement;
@@ -34,25 +34,18 @@ struct RequestSince<'r> {
 #[async_trait]
 impl JobQueue for Postgres {
     async fn relay(&self, chosen: &[i64]) -> Result<Relayed> {
-        let since = self.watermarks.lock().events(self.connections.failures());
-        let query = "SELECT * FROM outbox_v2_relay($1, $2::integer, $3, $4)";
-        let batch = self.relay_batch.get();
-        let chosen = &chosen[..chosen.len().min(batch)];
-        let parameters = [Int(self.sender), Int(to_i64(batch)), Float(since), Ints(chosen)];
-        let row = self.relay_batch.adjust(self.connections.fetch_one(query, &parameters)).await?;
-        let relayed = Relayed {
-            unsubscribed: or_default(&row, "unsubscribed")?,
-            events: to_usize(or_default(&row, "relayed")?),
-            more: or_default(&row, "more")?,
-            keeps_order: or_default(&row, "keep_order")?,
-            subscriptions: or_default(&row, "subscriptions")?,
-            unhandled: or_default(&row, "unhandled")?,
-            next_due: row.try_get::<Option<i64>, _>("next_in_ms")?.map(duration),
-        };
-        if relayed.events > 0 {
-            self.watermarks.lock().note_relayed();
-        }
-        Ok(relayed)
+        Ok(self.call_relay(chosen, "", Detail::Typed).await?.0)
+    }
+
+    async fn relay_and_claim(
+        &self,
+        claim: &DirectClaim,
+        detail: Detail,
+    ) -> Result<(Relayed, Vec<Grant>, Payloads)> {
+        let (relayed, row) = self.call_relay(&[], &serde_json::to_string(claim)?, detail).await?;
+        let claimed = stored_text(&row, "claimed")?.map(direct_claim::read).transpose()?;
+        let (grants, payloads) = claimed.unwrap_or_default();
+        Ok((relayed, grants, payloads))
     }
 
     async fn survey(&self, window: Window) -> Result<Survey> {
@@ -155,6 +148,39 @@ impl JobQueue for Postgres {
 }
 
 impl Postgres {
+    async fn call_relay(
+        &self,
+        chosen: &[i64],
+        direct_claim: &str,
+        detail: Detail,
+    ) -> Result<(Relayed, PgRow)> {
+        let since = self.watermarks.lock().events(self.connections.failures());
+        let query = "SELECT * FROM outbox_v2_relay($1, $2::integer, $3, $4, $5, $6)";
+        let batch = self.relay_batch.get();
+        let parameters = [
+            Int(self.sender),
+            Int(to_i64(batch)),
+            Float(since),
+            Ints(&chosen[..chosen.len().min(batch)]),
+            Text(direct_claim),
+            Bool(detail == Detail::Raw),
+        ];
+        let row = self.relay_batch.adjust(self.connections.fetch_one(query, &parameters)).await?;
+        let relayed = Relayed {
+            unsubscribed: or_default(&row, "unsubscribed")?,
+            events: to_usize(or_default(&row, "relayed")?),
+            more: or_default(&row, "more")?,
+            keeps_order: or_default(&row, "keep_order")?,
+            subscriptions: or_default(&row, "subscriptions")?,
+            unhandled: or_default(&row, "unhandled")?,
+            next_due: row.try_get::<Option<i64>, _>("next_in_ms")?.map(duration),
+        };
+        if relayed.events > 0 {
+            self.watermarks.lock().note_relayed();
+        }
+        Ok((relayed, row))
+    }
+
     /// The requests as JSON, each with the place where its scan starts.
     fn begin_scans(&self, requests: &[Request]) -> serde_json::Result<String> {
         let mut watermarks = self.watermarks.lock();
