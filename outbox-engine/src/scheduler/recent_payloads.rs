@@ -9,7 +9,7 @@ use crate::queue::claim::ClaimedChunk;
 
 /// A payload stays for one or two of these, which is less than a claimed job may wait for its slot.
 pub(super) const PERIOD: Duration = Duration::from_millis(200);
-pub(super) const MAX_BYTES_IN_PERIOD: usize = 2 << 20;
+pub(super) const MAX_BYTES_IN_PERIOD: usize = 4 << 20;
 /// What an entry takes beside its text.
 const ENTRY_BYTES: usize = 200;
 
