@@ -91,17 +91,18 @@ pub(super) async fn subscriptions_of(
     store: &AdminStore,
     handler: &str,
 ) -> Result<Vec<HandlerSubscription>> {
+    subscription_ids(store, handler).await?;
+    Ok(store.subscriptions_of(handler.trim()).await?)
+}
+
+pub(super) async fn subscription_ids(store: &AdminStore, handler: &str) -> Result<Vec<i64>> {
     // No id holds NUL, and Postgres would fail the statement.
     let found = match handler.contains('\0') {
         true => Vec::new(),
-        false => store.subscriptions_of(handler.trim()).await?,
+        false => store.subscription_ids(handler.trim()).await?,
     };
     if found.is_empty() {
         return Err(not_found(format!("no handler has the id {handler:?}; `handlers` lists them")));
     }
     Ok(found)
-}
-
-pub(super) async fn subscription_ids(store: &AdminStore, handler: &str) -> Result<Vec<i64>> {
-    Ok(subscriptions_of(store, handler).await?.iter().map(|found| found.subscription).collect())
 }

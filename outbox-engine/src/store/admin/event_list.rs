@@ -64,7 +64,7 @@ macro_rules! filter {
 /// The newest `$3` events between the rows `$1` and `$2` that meet a condition and the filter. An order
 /// of `id + 0` keeps the planner from walking the primary key, where the condition has an index.
 macro_rules! newest {
-    ($condition:literal, $order:literal) => {
+    ($condition:expr, $order:literal) => {
         summary!(
             "FROM outbox_events WHERE id > $1 AND id < $2 AND ",
             $condition,
@@ -100,6 +100,21 @@ macro_rules! with_job {
     };
 }
 
+/// The pending events that meet a condition. While they are few, their index is quicker than windows. It is
+/// in no order of ids.
+macro_rules! pending {
+    ($condition:literal) => {
+        Origin {
+            floor: Floor::Query(concat!(
+                "SELECT $1 - 50000 FROM outbox_events WHERE status = 'pending' AND ",
+                $condition,
+                " ORDER BY {due} LIMIT 1 OFFSET 50000"
+            )),
+            rows: newest!(concat!("status = 'pending' AND ", $condition), "id + 0"),
+        }
+    };
+}
+
 /// Where events that may match are found.
 struct Origin {
     floor: Floor,
@@ -122,15 +137,8 @@ const ORDERING_KEY: Origin =
 const DEDUPE_KEY: Origin =
     Origin { floor: Floor::None, rows: newest!("dedupe_key = $12", "id + 0") };
 const UNHANDLED: Origin = Origin { floor: Floor::None, rows: newest!("status = 'dead'", "id + 0") };
-const DELAYED: Origin =
-    Origin { floor: Floor::None, rows: newest!("status = 'pending' AND {is_delayed}", "id + 0") };
-const DUE: Origin = Origin {
-    // While they are few, their index is quicker than windows. It is in no order of ids.
-    floor: Floor::Query(
-        "SELECT $1 - 50000 FROM outbox_events WHERE status = 'pending' AND {is_due} ORDER BY {due} LIMIT 1 OFFSET 50000",
-    ),
-    rows: newest!("status = 'pending' AND {is_due}", "id + 0"),
-};
+const DELAYED: Origin = pending!("{is_delayed}");
+const DUE: Origin = pending!("{is_due}");
 const DISCARDED: Origin = Origin {
     floor: Floor::Query(
         "SELECT event_id FROM outbox_discards WHERE event_id < $1 - 1 ORDER BY event_id DESC LIMIT 1 OFFSET 2000",

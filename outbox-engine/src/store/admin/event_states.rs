@@ -111,14 +111,14 @@ async fn states_by_jobs(tx: &mut Tx<'_>, rows: &[i64]) -> Result<HashMap<i64, Ev
         SELECT DISTINCT member.value AS event,
                CASE WHEN state IN ('dead', 'missing') THEN 'dead' WHEN attempts > 0 THEN 'retrying'
                     ELSE 'waiting' END AS state
-        FROM (SELECT near.id
+        FROM (SELECT near.id, state, attempts, events
               FROM (SELECT min(value) AS lowest, max(value) AS highest FROM {each:$1} GROUP BY value / 8192) AS bucket
               CROSS JOIN outbox_jobs near
               WHERE near.first_event BETWEEN lowest - 20000 AND highest AND near.last_event >= lowest
               UNION
-              SELECT id FROM outbox_jobs WHERE last_event - first_event > 20000) AS chunks
-        CROSS JOIN outbox_jobs j CROSS JOIN {each:j.events} AS member
-        WHERE j.id = chunks.id AND (member.value IN (SELECT value FROM {each:$1})) IS TRUE
+              SELECT id, state, attempts, events FROM outbox_jobs WHERE last_event - first_event > 20000) AS j
+        CROSS JOIN {each:j.events} AS member
+        WHERE (member.value IN (SELECT value FROM {each:$1})) IS TRUE
         UNION ALL
         SELECT event_id, 'discarded' FROM outbox_discards WHERE event_id IN (SELECT value FROM {each:$1})";
     let mut found: Vec<Found> = tx.fetch(jobs, values![rows]).await?;

@@ -199,6 +199,13 @@ impl AdminStore {
         self.sql.read(named, values![name]).await
     }
 
+    /// Only their ids, which reads no jobs.
+    pub async fn subscription_ids(&self, name: &str) -> Result<Vec<i64>> {
+        let named = "SELECT s.id FROM outbox_handler_ids n
+                     JOIN outbox_subscriptions s ON n.subscription_id IN (s.id, s.successor_id) WHERE name = $1";
+        self.sql.column(named, values![name]).await
+    }
+
     pub async fn queues(&self) -> Result<Vec<String>> {
         self.sql.column("SELECT DISTINCT queue FROM outbox_subscriptions ORDER BY queue", &[]).await
     }

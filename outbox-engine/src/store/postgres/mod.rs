@@ -88,9 +88,10 @@ impl Dialect for Postgres {
             ("timestamp", "") => "statement_timestamp()".into(),
             ("timestamp", ms) => format!("to_timestamp(({ms}) / 1000.0)"),
             ("is_due", _) => "greatest(available_at, created_at) <= statement_timestamp()".into(),
-            ("is_delayed", _) => {
-                "greatest(available_at, created_at) > statement_timestamp()".into()
-            }
+            // The planner has no statistics of this, and takes only a range with two ends for narrow.
+            ("is_delayed", _) => "(greatest(available_at, created_at) > statement_timestamp()
+                                   AND greatest(available_at, created_at) <= 'infinity')"
+                .into(),
             ("due", _) => "greatest(available_at, created_at)".into(),
             ("due_ms", _) => {
                 "outbox_ms(least(greatest(available_at, created_at), '9999-01-01'))".into()
