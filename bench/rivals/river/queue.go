@@ -16,6 +16,7 @@ import (
 )
 
 // A fetch takes one job for each free worker, so there are many, as in River's own benchmark.
+// From 500 to 10,000 of them drain alike.
 // The cooldown is the least that River allows.
 const (
 	maxWorkers        = 2000
