@@ -17,7 +17,7 @@ pub(super) struct ListOptions {
     /// Only this type, or those of a pattern such as 'order.*'
     #[arg(long = "type", value_name = "TYPE")]
     event_type: Option<String>,
-    /// Only those that are dead, retrying, waiting, delayed, discarded, superseded, pruned or done
+    /// Only those that are dead, retrying, waiting, delayed, discarded, superseded or done
     #[arg(long)]
     state: Option<EventState>,
     /// Only this tenant's
