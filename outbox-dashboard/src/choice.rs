@@ -103,18 +103,17 @@ impl Choice {
     }
 
     fn check_filters(&self) -> Answer<()> {
-        let is_of_jobs = self.handler.is_some() || self.cause.is_some();
-        match self.events.as_deref() {
-            Some("all") | None
-                if is_of_jobs && (self.events.is_some() || self.event_type.is_some()) =>
-            {
-                Err(Problem::nothing_changed("Jobs are chosen by handler, and events by type."))
-            }
-            Some("all") | None => Ok(()),
-            Some(_) => {
-                Err(Problem::nothing_changed("“events” takes only “all”; “type” narrows it."))
-            }
+        if self.events.as_deref().is_some_and(|events| events != "all") {
+            return Err(Problem::nothing_changed("“events” takes only “all”; “type” narrows it."));
         }
+        let is_of_jobs = self.handler.is_some() || self.cause.is_some();
+        let is_of_events = self.events.is_some() || self.event_type.is_some();
+        if is_of_jobs && is_of_events {
+            return Err(Problem::nothing_changed(
+                "Jobs are chosen by handler, and events by type.",
+            ));
+        }
+        Ok(())
     }
 
     fn unnamed() -> Problem {

@@ -23,6 +23,12 @@ pub(super) struct Target {
     tenant: Option<String>,
 }
 
+impl Target {
+    fn at(self, address: Address) -> Self {
+        Self { tenant: address.tenant.or(self.tenant), ..self }
+    }
+}
+
 /// The button that pauses or resumes a handler, or else resumes the queue that holds it.
 pub(super) fn switch(handler: &HandlerInfo, paused_queues: &[String]) -> Markup {
     let queue_is_paused = paused_queues.iter().any(|queue| queue == handler.queue());
@@ -42,13 +48,7 @@ pub(super) async fn pause(
     Query(address): Query<Address>,
     Form(target): Form<Target>,
 ) -> Answer<Redirect> {
-    set_paused(
-        &app.admin,
-        Target { tenant: address.tenant.or(target.tenant), ..target },
-        true,
-        &headers,
-    )
-    .await
+    set_paused(&app.admin, target.at(address), true, &headers).await
 }
 
 pub(super) async fn resume(
@@ -57,13 +57,7 @@ pub(super) async fn resume(
     Query(address): Query<Address>,
     Form(target): Form<Target>,
 ) -> Answer<Redirect> {
-    set_paused(
-        &app.admin,
-        Target { tenant: address.tenant.or(target.tenant), ..target },
-        false,
-        &headers,
-    )
-    .await
+    set_paused(&app.admin, target.at(address), false, &headers).await
 }
 
 async fn set_paused(

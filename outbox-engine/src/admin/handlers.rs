@@ -91,16 +91,19 @@ pub(super) async fn subscriptions_of(
     store: &AdminStore,
     handler: &str,
 ) -> Result<Vec<HandlerSubscription>> {
-    subscription_ids(store, handler).await?;
-    Ok(store.subscriptions_of(handler.trim()).await?)
+    at_least_one(handler, store.subscriptions_of(handler.trim())).await
 }
 
 pub(super) async fn subscription_ids(store: &AdminStore, handler: &str) -> Result<Vec<i64>> {
+    at_least_one(handler, store.subscription_ids(handler.trim())).await
+}
+
+async fn at_least_one<T>(
+    handler: &str,
+    query: impl Future<Output = crate::store::Result<Vec<T>>>,
+) -> Result<Vec<T>> {
     // No id holds NUL, and Postgres would fail the statement.
-    let found = match handler.contains('\0') {
-        true => Vec::new(),
-        false => store.subscription_ids(handler.trim()).await?,
-    };
+    let found = if handler.contains('\0') { Vec::new() } else { query.await? };
     if found.is_empty() {
         return Err(not_found(format!("no handler has the id {handler:?}; `handlers` lists them")));
     }
