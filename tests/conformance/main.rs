@@ -49,8 +49,10 @@ mod pausing;
 mod plain_insert;
 mod process_catalog;
 mod process_commands;
+mod process_failures;
 mod process_kit;
 mod process_model;
+mod process_state;
 mod process_support;
 mod process_trouble;
 mod processes;
@@ -144,8 +146,10 @@ fn main() -> std::process::ExitCode {
             plain_insert::CASES,
             process_catalog::CASES,
             process_commands::CASES,
+            process_failures::CASES,
             process_kit::CASES,
             process_model::CASES,
+            process_state::CASES,
             process_trouble::CASES,
             processes::CASES,
             publishing::CASES,

@@ -1,10 +1,10 @@
-//! Processes under a real worker: early, late and racing events, timers, failures and erasure.
+//! Processes under a real worker: early, late and racing events, timers, and a step's transaction.
 
-use outbox_core::{HandlerError, HandlerResult, Job, Step, erase, process, publish};
+use outbox_core::{HandlerError, HandlerResult, Step, erase, process, publish};
 use serde::{Deserialize, Serialize};
 use sqlx::{Postgres, Sqlite, Transaction};
 
-use crate::in_process::{Running, admin, builder};
+use crate::in_process::{Running, builder};
 use crate::process_support::{keyed, *};
 use crate::support::*;
 
@@ -14,13 +14,7 @@ cases![
     history_keeps_the_start_and_the_newest: heavy,
     a_timer_fires_unless_it_is_moved_or_stopped_even_when_due: dispatch,
     a_death_reaches_its_instance_even_before_the_start: dispatch,
-    a_failed_step_changes_nothing_and_shows_with_its_instance: slow,
-    a_dead_early_step_holds_its_instance_and_no_other: slow,
-    an_early_event_gives_up_and_holds_up_no_later_start,
     a_step_commits_with_its_writes_and_events: dispatch,
-    a_newer_state_waits_for_a_worker_and_an_older_is_upgraded,
-    erasure_and_retention_reach_instances,
-    middleware_that_swallows_a_failure_stores_none_of_it,
     a_slow_instance_holds_up_no_other: postgres_only,
     steps_race_safely_under_repeatable_read: postgres_only heavy,
 ];
@@ -154,112 +148,6 @@ async fn a_death_reaches_its_instance_even_before_the_start(outbox: &Outbox) -> 
     running.stop().await
 }
 
-async fn a_failed_step_changes_nothing_and_shows_with_its_instance(outbox: &Outbox) -> Result<()> {
-    let (gate, long) = (Gate::default(), "9".repeat(513));
-    let cases = [
-        ("error", "set a 0, finish, gated", "the gate is shut"),
-        ("panic", "panic", "panicked: broken"),
-        ("large", "grow", "its state is larger than the limit of 1 MiB"),
-        ("timer", "set c 5", r#"the timer "c" has no step"#),
-        ("long", "set a 9999999999", "longer than the limit of 100 years"),
-        ("garbled", "nothing", "the instance's state does not decode: log"),
-    ];
-    send(outbox, cases.map(|(id, ..)| keyed("opened", id, "start"))).await?;
-    drain(outbox, &gate).await?;
-    outbox
-        .database()
-        .execute(r#"UPDATE outbox_instances SET state = '{"log":7}' WHERE id = 'garbled'"#)
-        .await?;
-    send(outbox, cases.map(|(id, script, _)| keyed("noted", id, script))).await?;
-    let stranger = Sent { tenant: Some("other"), ..keyless("opened", "panic", "start") };
-    send(
-        outbox,
-        [
-            keyed("opened", "unborn", "gated"),
-            keyless("noted", &long, ""),
-            keyless("noted", "", ""),
-            stranger,
-        ],
-    )
-    .await?;
-    drain(outbox, &gate).await?;
-
-    for (id, _, cause) in cases {
-        let found = instance(outbox, id).await?.context("no instance")?;
-        assert_mentions(found.pending()[0].error().unwrap_or_default(), &[cause]);
-        assert!(found.summary().is_stuck() && found.timers().is_empty(), "{id}");
-        assert_eq!((found.history().len(), found.summary().outcome()), (1, None), "{id}");
-    }
-    let errors = String::from_iter(outbox.dead_jobs().await?.into_iter().map(|job| job.error));
-    assert_mentions(
-        &errors,
-        &["id has 513 bytes", "id is empty", "another tenant's instance has this id"],
-    );
-    assert_eq!(pending(outbox, "unborn").await?, ["dead"]);
-    assert_eq!(admin(outbox).processes().await?[0].stuck(), 7);
-
-    *gate.lock() = true;
-    admin(outbox).dead_jobs().error_contains("gate").retry().await?;
-    drain(outbox, &gate).await?;
-    assert_eq!(log(outbox, "error").await?, ["start", "set a 0, finish, gated"]);
-    assert_eq!(log(outbox, "unborn").await?, ["gated"]);
-    assert_eq!(admin(outbox).processes().await?[0].stuck(), 5);
-    Ok(())
-}
-
-async fn a_dead_early_step_holds_its_instance_and_no_other(outbox: &Outbox) -> Result<()> {
-    let gate = Gate::default();
-    let running = Running::start(worker(outbox, &gate)).await?;
-    for id in ["retried", "discarded", "cancelled"] {
-        let events =
-            [("noted", "gated"), ("noted", "behind"), ("opened", "start"), ("noted", "later")];
-        send(
-            outbox,
-            events.map(|(kind, script)| Sent { key: Some("shared"), ..keyless(kind, id, script) }),
-        )
-        .await?;
-        wait_until("it to be stuck", async || {
-            Ok(pending(outbox, id).await? == ["dead", "waiting", "waiting"])
-        })
-        .await?;
-    }
-    let dead_job = async |id| {
-        anyhow::Ok(instance(outbox, id).await?.context("gone")?.pending()[0].job_id().to_owned())
-    };
-    admin(outbox).discard_jobs([dead_job("discarded").await?]).await?;
-    admin(outbox).cancel_instance(PROCESS, "cancelled").await?;
-    *gate.lock() = true;
-    admin(outbox).retry_jobs([dead_job("retried").await?]).await?;
-
-    assert_eq!(outbox.settled().await?.jobs, JobCounts { open: 0, dead: 1 });
-    assert_eq!(log(outbox, "retried").await?, ["start", "gated", "behind", "later"]);
-    assert_eq!(log(outbox, "discarded").await?, ["start", "behind", "later"]);
-    assert_eq!(
-        log(outbox, "cancelled").await?,
-        ["start", "cancelled", "late behind", "late later"]
-    );
-    running.stop().await
-}
-
-async fn an_early_event_gives_up_and_holds_up_no_later_start(outbox: &Outbox) -> Result<()> {
-    let gate = Gate::default();
-    send(outbox, [keyed("noted", "1", "too early")]).await?;
-    drain(outbox, &gate).await?;
-    outbox.database().execute("UPDATE outbox_jobs SET due_at = due_at - 3600000").await?;
-    drain(outbox, &gate).await?;
-    assert_eq!(
-        outbox.only_dead_job().await?.error,
-        "its instance of scripted has not started within 1h"
-    );
-
-    send(outbox, [keyed("opened", "1", "start"), keyed("noted", "1", "on time")]).await?;
-    drain(outbox, &gate).await?;
-    admin(outbox).dead_jobs().retry().await?;
-    drain(outbox, &gate).await?;
-    assert_eq!(log(outbox, "1").await?, ["start", "on time", "too early"]);
-    Ok(())
-}
-
 macro_rules! writer {
     ($state:ident, $name:tt, $database:ty) => {
         #[derive(Serialize, Deserialize)]
@@ -326,139 +214,6 @@ async fn a_step_commits_with_its_writes_and_events(outbox: &Outbox) -> Result<()
         &outbox.only_dead_job().await?.error,
         &["the step returned Ok after a statement"],
     );
-    Ok(())
-}
-
-#[derive(Deserialize)]
-struct First(u32);
-#[derive(Deserialize)]
-struct Second(String);
-#[derive(Serialize, Deserialize)]
-struct Third(Vec<String>);
-
-impl TryFrom<First> for Second {
-    type Error = &'static str;
-
-    fn try_from(First(number): First) -> Result<Self, &'static str> {
-        if number == 0 { Err("zero") } else { Ok(Self(number.to_string())) }
-    }
-}
-
-impl From<Second> for Third {
-    fn from(Second(text): Second) -> Self {
-        Self(vec![text])
-    }
-}
-
-#[process("versioned", version = 4, upgrade_from = [First, Second])]
-impl Third {
-    #[start("scripted.opened", by = id)]
-    async fn opened(_: Begun) -> Self {
-        Self(Vec::new())
-    }
-
-    #[on("scripted.noted", by = id)]
-    async fn noted(&mut self, event: Noted) {
-        self.0.push(event.script);
-    }
-}
-
-async fn a_newer_state_waits_for_a_worker_and_an_older_is_upgraded(outbox: &Outbox) -> Result<()> {
-    let stored = [
-        ("1", 1, "7"),
-        ("2", 2, "7"),
-        ("2 zero", 2, "0"),
-        ("3", 3, r#""seven""#),
-        ("4", 4, "[]"),
-        ("5", 5, "{}"),
-    ];
-    for (id, version, state) in stored {
-        let insert = format!(
-            "INSERT INTO outbox_instances (process, id, status, status_since, updated_at, version, state)
-             VALUES ('versioned', '{id}', 'open', 0, 0, {version}, '{state}')"
-        );
-        outbox.database().execute(&insert).await?;
-    }
-    send(outbox, stored.map(|(id, ..)| keyed("noted", id, "more"))).await?;
-    builder(outbox, &["versioned"]).build().await?.run_until_idle().await?;
-
-    let states = outbox
-        .database()
-        .texts("SELECT version || ' ' || state FROM outbox_instances ORDER BY id")
-        .await?;
-    assert_eq!(
-        states,
-        ["1 7", r#"4 ["7","more"]"#, "2 0", r#"4 ["seven","more"]"#, r#"4 ["more"]"#, "5 {}"]
-    );
-    let errors = String::from_iter(outbox.dead_jobs().await?.into_iter().map(|job| job.error));
-    assert_mentions(
-        &errors,
-        &["has version 1, for which `upgrade_from` names no type", "does not upgrade: zero"],
-    );
-    assert_eq!(
-        outbox.database().count("outbox_jobs WHERE state = 'parked' AND needs_version = 5").await?,
-        1
-    );
-    Ok(())
-}
-
-async fn erasure_and_retention_reach_instances(outbox: &Outbox) -> Result<()> {
-    let (gate, database) = (Gate::default(), outbox.database());
-    let of = |tenant, id| Sent { tenant: Some(tenant), ..keyed("opened", id, "set a 3600") };
-    send(
-        outbox,
-        [of("acme", "by key"), of("gone", "by tenant"), of("acme", "by both"), of("acme", "open")],
-    )
-    .await?;
-    send(
-        outbox,
-        [
-            keyed("opened", "finished", "finish"),
-            keyed("noted", "early", ""),
-            keyed("noted", "erased early", ""),
-            Sent { key: Some("erased early"), ..keyed("noted", "early", "") },
-            Sent { tenant: Some("gone"), ..keyless("noted", "early of a tenant", "") },
-        ],
-    )
-    .await?;
-    drain(outbox, &gate).await?;
-    for key in ["by key", "erased early"] {
-        admin(outbox).erase(key).await?;
-    }
-    admin(outbox).erase_tenant("gone").await?;
-    admin(outbox).erase("by both").tenant("acme").await?;
-    admin(outbox).erase("open").tenant("another").await?;
-    assert_eq!(database.count("outbox_events WHERE status = 'pending'").await?, 1);
-
-    let ids = async || database.texts("SELECT id FROM outbox_instances ORDER BY id").await;
-    assert_eq!(ids().await?, ["early", "finished", "open"]);
-    let running = Running::start(worker(outbox, &gate).retention(Duration::from_millis(1))).await?;
-    wait_until("the pruner", async || Ok(database.count("outbox_instances").await? == 2)).await?;
-    assert_eq!(ids().await?, ["early", "open"]);
-    send(outbox, [keyed("opened", "early", "start")]).await?;
-    wait_until("the early event", async || Ok(log(outbox, "early").await? == ["start", ""]))
-        .await?;
-    assert_eq!(database.count("outbox_instance_events").await?, 0);
-    running.stop().await
-}
-
-async fn middleware_that_swallows_a_failure_stores_none_of_it(outbox: &Outbox) -> Result<()> {
-    async fn swallow(mut job: Job<'_>) -> HandlerResult {
-        job.run().await.or(Ok(()))
-    }
-    send(
-        outbox,
-        [
-            keyed("opened", "1", "gated"),
-            keyed("opened", "1", "start"),
-            keyed("noted", "1", "finish, gated"),
-        ],
-    )
-    .await?;
-    worker(outbox, &Gate::default()).middleware(swallow).build().await?.run_until_idle().await?;
-    assert_eq!(log(outbox, "1").await?, ["start"]);
-    assert_eq!(kinds(outbox, "1").await?, ["ignored", "start", "ignored"]);
-    assert_eq!(instance(outbox, "1").await?.context("no instance")?.summary().outcome(), None);
     Ok(())
 }
 

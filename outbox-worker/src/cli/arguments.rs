@@ -1,13 +1,15 @@
+//! The commands, and the flags of those that have few.
+
 #[cfg(any(feature = "dashboard", feature = "telemetry"))]
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
-use outbox_engine::phrases::{parse_age, parse_duration as duration};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use outbox_engine::phrases::parse_duration as duration;
 
 use super::database::DatabaseUrl;
+use super::dead_options::DeadAction;
+use super::run_options::{RelayOptions, RunOptions, ServiceOptions};
 
 /// Relays domain events and runs their handlers.
 #[derive(Parser)]
@@ -140,7 +142,7 @@ pub(super) struct DashboardOptions {
     #[arg(long, env = "OUTBOX_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
     /// Show everything, and change nothing
-    #[arg(long, env = "OUTBOX_READ_ONLY", value_parser = BoolishValueParser::new())]
+    #[arg(long, env = "OUTBOX_READ_ONLY", value_parser = clap::builder::BoolishValueParser::new())]
     pub read_only: bool,
 }
 
@@ -211,97 +213,6 @@ pub(super) struct BackfillOptions {
     pub dry_run: bool,
 }
 
-#[derive(Args)]
-pub(super) struct ServiceOptions {
-    /// The service that this process and its handlers belong to [default: the binary's name]
-    #[arg(long, env = "OUTBOX_SERVICE")]
-    pub service: Option<String>,
-
-    /// Take this handler id, with its jobs, from the service that has it; repeat it or separate them
-    /// by commas
-    #[arg(long, env = "OUTBOX_TAKE_OVER", value_delimiter = ',', value_name = "ID")]
-    pub take_over: Vec<String>,
-}
-
-#[derive(Args)]
-pub(super) struct RelayOptions {
-    /// Offer jobs through this Redis (with Postgres only)
-    #[arg(long, env = "REDIS_URL", hide_env_values = true, value_name = "URL")]
-    pub redis_url: Option<String>,
-
-    #[command(flatten)]
-    pub service: ServiceOptions,
-
-    /// How long after this process dies or freezes its jobs run elsewhere [default: 15s]
-    #[arg(long, env = "OUTBOX_LEASE", value_parser = duration, value_name = "DURATION")]
-    pub lease: Option<Duration>,
-
-    /// How long dispatched events are kept [default: 7d]
-    #[arg(long, env = "OUTBOX_RETENTION", value_parser = duration, value_name = "DURATION")]
-    pub retention: Option<Duration>,
-
-    /// Leave the schema as it is
-    #[arg(long, env = "OUTBOX_NO_MIGRATE", value_parser = BoolishValueParser::new())]
-    pub no_migrate: bool,
-
-    /// Poll for work, and never LISTEN
-    #[arg(long, env = "OUTBOX_NO_LISTEN", value_parser = BoolishValueParser::new())]
-    pub no_listen: bool,
-
-    /// LISTEN at this postgres://… address, when DATABASE_URL leads to a pooler
-    #[arg(long, env = "OUTBOX_LISTEN_URL", hide_env_values = true, value_name = "URL")]
-    pub listen_url: Option<String>,
-
-    /// Exit once no event is due and no job is left that this process could run
-    #[arg(long, env = "OUTBOX_UNTIL_IDLE", value_parser = BoolishValueParser::new())]
-    pub until_idle: bool,
-
-    /// Serve /metrics, /livez and /readyz at this address, such as 0.0.0.0:9464
-    #[cfg(feature = "telemetry")]
-    #[arg(long, env = "OUTBOX_METRICS_LISTEN", value_parser = address, value_name = "ADDRESS")]
-    pub metrics_listen: Option<SocketAddr>,
-
-    #[cfg(feature = "bullmq")]
-    #[command(flatten)]
-    pub bullmq: super::bullmq::BullMqOptions,
-
-    #[cfg(feature = "__brokers")]
-    #[command(flatten)]
-    pub brokers: super::brokers::BrokerOptions,
-}
-
-#[derive(Args)]
-pub(super) struct RunOptions {
-    /// Serve only these queues; repeat it or separate them by commas [default: all]
-    #[arg(long, env = "OUTBOX_QUEUE", value_delimiter = ',')]
-    pub queue: Vec<String>,
-
-    /// How many jobs run at once [default: 32]
-    #[arg(long, env = "OUTBOX_CONCURRENCY", value_name = "JOBS")]
-    pub concurrency: Option<usize>,
-
-    /// Connections in the handlers' pool, and how many `tx` handlers run at once
-    #[arg(long, env = "OUTBOX_POOL_SIZE", value_name = "CONNECTIONS", default_value_t = 10)]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pub pool_size: u32,
-
-    /// How long running jobs get to finish at a stop [default: 25s]
-    #[arg(long, env = "OUTBOX_SHUTDOWN_GRACE", value_parser = duration, value_name = "DURATION")]
-    pub shutdown_grace: Option<Duration>,
-
-    /// How long a handler may be absent from every worker before its jobs go dead [default: 60s]
-    #[arg(long, env = "OUTBOX_MISSING_GRACE", value_parser = duration, value_name = "DURATION")]
-    pub missing_grace: Option<Duration>,
-
-    /// Leave relaying to other processes
-    #[arg(long, env = "OUTBOX_NO_RELAY", value_parser = BoolishValueParser::new())]
-    pub no_relay: bool,
-
-    // Last, as it ends with the brokers' headings.
-    #[command(flatten)]
-    pub relay: RelayOptions,
-}
-
 #[derive(Subcommand)]
 pub(super) enum HandlersAction {
     /// Show a handler's options, and its throughput, wait and run time in the last hour
@@ -324,77 +235,8 @@ pub(super) enum HandlersAction {
     },
 }
 
-#[derive(Subcommand)]
-pub(super) enum DeadAction {
-    /// List dead jobs, and what they died of
-    List(ListOptions),
-    /// Run dead jobs again, with all their attempts
-    Retry(Selection),
-    /// Delete dead jobs for good
-    Discard(Selection),
-}
-
-#[derive(Args)]
-pub(super) struct Filter {
-    /// This handler's dead jobs
-    #[arg(long, value_name = "ID", conflicts_with = "events")]
-    pub handler: Option<String>,
-    /// This tenant's dead jobs or events
-    #[arg(long)]
-    pub tenant: Option<String>,
-    /// Only those whose error or cause has this text, in any case
-    #[arg(long, value_name = "TEXT", conflicts_with = "events", value_parser = NonEmptyStringValueParser::new())]
-    pub error: Option<String>,
-    /// Only those that died since then: 2h for two hours ago, or a time in UTC
-    #[arg(long, value_name = "TIME", value_parser = parse_age)]
-    pub since: Option<Duration>,
-    /// With --events, those of exactly this type
-    #[arg(long = "type", value_name = "TYPE", requires = "events", conflicts_with_all = ["handler", "error"])]
-    pub event_type: Option<String>,
-}
-
-#[derive(Args)]
-pub(super) struct ListOptions {
-    #[command(flatten)]
-    pub filter: Filter,
-    /// List only the causes, or with --events the types
-    #[arg(long, conflicts_with_all = ["limit", "page"])]
-    pub causes: bool,
-    /// List dead events instead: those that no handler subscribes to
-    #[arg(long)]
-    pub events: bool,
-    /// How many to a page [default: 50; with --json and no --page, all]
-    #[arg(long)]
-    pub limit: Option<NonZeroUsize>,
-    /// Which page, from 1
-    #[arg(long)]
-    pub page: Option<NonZeroUsize>,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("which").args(["ids", "handler", "event_type", "all"])))]
-#[command(group(
-    ArgGroup::new("any").required(true).multiple(true).args(["ids", "handler", "event_type", "tenant", "all"])
-))]
-pub(super) struct Selection {
-    /// Job ids, or with --events event ids
-    #[arg(value_name = "ID", conflicts_with_all = ["error", "since", "tenant"])]
-    pub ids: Vec<String>,
-    #[command(flatten)]
-    pub filter: Filter,
-    /// Every one
-    #[arg(long)]
-    pub all: bool,
-    /// Act on dead events instead of jobs
-    #[arg(long)]
-    pub events: bool,
-    /// Do not ask before discarding more than ten
-    #[arg(long, short)]
-    pub yes: bool,
-}
-
 #[cfg(any(feature = "dashboard", feature = "telemetry"))]
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub(super) fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let numeric = text.trim().replacen("localhost:", "127.0.0.1:", 1);
     numeric.parse().map_err(|_| "write an IP address or localhost, and a port, like 127.0.0.1:8484")
 }

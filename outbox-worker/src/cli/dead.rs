@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::bail;
 use serde_json::json;
 
-use super::arguments::{DeadAction, Filter, Selection};
+use super::dead_options::{DeadAction, Filter, Selection};
 use super::output::{Output, Progress, confirm, counted, inert};
 use crate::admin::{Admin, DeadEvents, DeadJobs, HandlerState, Obstacle, Review};
 

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use super::arguments::ListOptions;
+use super::dead_options::ListOptions;
 use super::output::{Output, age, table, table_omitting};
 use crate::admin::{Admin, DeadJobCause, Page};
 use outbox_engine::phrases::unusual_priority;

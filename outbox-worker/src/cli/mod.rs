@@ -13,6 +13,7 @@ mod dashboard;
 mod database;
 mod dead;
 mod dead_list;
+mod dead_options;
 mod doctor;
 mod environment;
 mod erase;
@@ -28,6 +29,7 @@ mod pause;
 mod postgres_url;
 mod process;
 mod run;
+mod run_options;
 mod sources;
 #[cfg(feature = "telemetry")]
 mod telemetry;

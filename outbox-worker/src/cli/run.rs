@@ -6,9 +6,9 @@ use outbox_engine::worker_api::{Until, check_linked_handlers};
 use serde_json::json;
 use tokio::sync::oneshot;
 
-use super::arguments::{RelayOptions, RunOptions, ServiceOptions};
 use super::database::{DatabaseUrl, Missing, admin_on};
 use super::output::{Output, counted, print};
+use super::run_options::{RelayOptions, RunOptions, ServiceOptions};
 use super::{Role, Setup, SetupFn};
 use crate::{Builder, Worker};
 
