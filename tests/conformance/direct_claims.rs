@@ -1,7 +1,7 @@
 //! A relay makes a few jobs as its own worker's, but only those that a claim would have got.
 
 use serde_json::json;
-use sqlx::Executor;
+use sqlx::{AssertSqlSafe, Executor};
 
 use crate::lock_width::postgres;
 use crate::support::*;
@@ -28,10 +28,19 @@ async fn pauses_limits_and_keys_hold_and_a_worker_gets_no_more_than_it_has_room_
         UPDATE outbox_subscriptions SET ordered = true;
         INSERT INTO outbox_jobs (subscription_id, due_at, first_event, last_event, events, state, ordering_key)
         VALUES (1, 0, 0, 0, '{0}', 'dead', 'b')";
+    let two_tenants = "UPDATE outbox_events SET tenant = 'globex' WHERE ordering_key = 'b';";
+    let one_is_paused =
+        format!("{two_tenants} INSERT INTO outbox_paused_tenants VALUES ('acme', 0)");
+    let three_tenants = "UPDATE outbox_events SET tenant = id";
+    // There is room for two transactions.
     for (change, room, transactional, claimed) in [
         ("", 3, &[][..], 3),
         ("", 2, &[], 0),
         ("", 3, &[1], 0),
+        (two_tenants, 3, &[1], 1),
+        (three_tenants, 3, &[1], 0),
+        (three_tenants, 3, &[], 3),
+        (&one_is_paused, 3, &[], 1),
         ("DELETE FROM outbox_workers", 3, &[], 0),
         ("UPDATE outbox_subscriptions SET paused = true", 3, &[], 0),
         ("INSERT INTO outbox_paused_queues VALUES ('q')", 3, &[], 0),
@@ -46,9 +55,10 @@ async fn pauses_limits_and_keys_hold_and_a_worker_gets_no_more_than_it_has_room_
         (behind_its_key, 3, &[], 0),
     ] {
         let mut tx = postgres(outbox).begin().await?;
-        tx.execute(change).await?;
+        tx.execute(AssertSqlSafe(change)).await?;
         let claim = json!({
-            "worker": 7, "generation": 1, "jobs": room, "subscriptions": [1], "transactional": transactional
+            "worker": 7, "generation": 1, "jobs": room, "transactions": 2,
+            "subscriptions": [1], "transactional": transactional
         });
         let relay = sqlx::query("SELECT FROM outbox_v2_relay(0, 10, 0, '{}', $1)");
         tx.execute(relay.bind(claim.to_string())).await?;

@@ -24,6 +24,8 @@ pub(crate) struct DirectClaim {
     pub generation: i64,
     /// How many in all.
     pub jobs: usize,
+    /// How many of those may take a transaction.
+    pub transactions: usize,
     /// Those that have nothing waiting.
     pub subscriptions: Vec<i64>,
     /// Those of them whose handler takes a transaction.

@@ -37,6 +37,7 @@ impl Scheduler {
             worker,
             generation: self.begin_claim(),
             jobs,
+            transactions: self.transaction_slots.free(),
             subscriptions,
             transactional,
         })

@@ -77,10 +77,10 @@ $$;
 
 -- What the relay's own worker can start at once, as `DirectClaim` has it in the engine's `queue/claim.rs`.
 CREATE TYPE outbox_v2_direct_claim AS (
-    worker bigint, generation bigint, jobs bigint, subscriptions bigint[], transactional bigint[]);
+    worker bigint, generation bigint, jobs bigint, transactions bigint, subscriptions bigint[], transactional bigint[]);
 
 -- The subscriptions whose new jobs that worker gets, and their options as JSON. There are none unless it
--- has room for all of those jobs. Limits and pauses are left to `outbox_v2_claim`.
+-- has room for all of those jobs. A subscription that has a limit or a pause is left to `outbox_v2_claim`.
 CREATE FUNCTION outbox_v2_grant_directly(
     claim outbox_v2_direct_claim, groups outbox_v2_group[], OUT granted bigint[], OUT policies json
 ) LANGUAGE plpgsql
@@ -92,16 +92,15 @@ BEGIN
     WHERE g.subscription_id = ANY (claim.subscriptions) AND NOT s.paused
       AND coalesce(s.concurrency, s.rate_step_ns, s.tenant_concurrency, s.tenant_rate_step_ns) IS NULL
       AND s.queue <> ALL (ARRAY(SELECT queue FROM outbox_paused_queues))
-      AND (SELECT true FROM outbox_paused_tenants
-           WHERE tenant = g.tenant AND subscription_id IN (0, s.id) LIMIT 1) IS NULL
     HAVING sum(cardinality(g.events)) <= claim.jobs
+       AND count(*) FILTER (WHERE s.id = ANY (claim.transactional)) <= claim.transactions
        -- A worker that is leaving waits for this lock, and so hands these jobs back too.
        AND EXISTS (SELECT FROM outbox_workers WHERE id = claim.worker FOR KEY SHARE SKIP LOCKED);
 END
 $$;
 
--- Stores the groups as chunks. Those of the `granted` subscriptions that would be ready are made as running, and
--- returned in `claimed` as JSON. `waiting` has the subscriptions of those that are ready.
+-- Stores the groups as chunks. Those of the `granted` subscriptions that would be ready are made as running, unless their
+-- tenant is paused, and returned in `claimed` as JSON. `waiting` has the subscriptions of those that are ready.
 CREATE FUNCTION outbox_v2_add_chunks(
     groups outbox_v2_group[], at_ms bigint, claim outbox_v2_direct_claim, granted bigint[],
     OUT waiting bigint[], OUT claimed json, OUT claimed_events bigint[]
@@ -124,6 +123,9 @@ BEGIN
                           WHEN g.subscription_id = ANY (granted)
                                AND (cardinality(g.events) = 1
                                     OR g.ordering_key IS NULL AND g.subscription_id <> ALL (claim.transactional))
+                               AND (SELECT true FROM outbox_paused_tenants p
+                                    WHERE p.tenant = g.tenant AND p.subscription_id IN (0, g.subscription_id)
+                                    LIMIT 1) IS NULL
                           THEN 'running'
                           ELSE 'ready' END AS state
               FROM unnest(groups) AS g, generate_series(1, cardinality(g.events), 200) AS start

@@ -34,6 +34,16 @@ fn it_takes_no_more_than_its_free_slots_and_passes_no_job_that_waits() {
 }
 
 #[test]
+fn it_says_how_many_transactions_it_can_begin() {
+    let transactional = HandlerSpec { transactional: true, ..handler() };
+    let mut simulation = Simulation::with_transactions(8, 3, [(transactional, FOREVER)]);
+    simulation.publish(0, 1);
+    simulation.run_for(10 * MS);
+    let claim = simulation.scheduler.plan_direct_claim(simulation.now()).unwrap();
+    assert_eq!((claim.jobs, claim.transactions), (7, 2));
+}
+
+#[test]
 fn a_suspect_that_needs_the_process_to_itself_waits_for_the_relays_answer() {
     let mut simulation = Simulation::new(4, [(handler(), FOREVER)]);
     simulation.run_for(MS);
