@@ -79,13 +79,13 @@ async fn allow_settling(outbox: &Outbox) -> Result<()> {
     Ok(outbox.database().execute(drop).await?)
 }
 
+/// How many jobs run before the first refusal is a race, so `scheduler/tests` holds the bound on them.
 async fn a_worker_that_cannot_record_says_why_lets_go_and_serves_the_others(
     outbox: &Outbox,
 ) -> Result<()> {
-    const JOBS: usize = 3000;
     outbox.record_handlers(WORKER).await?;
     refuse_settling(outbox, "patient").await?;
-    outbox.publish_all((0..JOBS).map(|number| Patient(Script::new(label(number))))).await?;
+    outbox.publish_all((0..1000).map(|number| Patient(Script::new(label(number))))).await?;
     let (worker, site) = monitored(worker(outbox)).await?;
     wait_for_page(&site, "readyz", "recording jobs is failing: audit is full").await?;
     wait_for_problem(outbox, "recording jobs is failing: audit is full").await?;
@@ -94,12 +94,6 @@ async fn a_worker_that_cannot_record_says_why_lets_go_and_serves_the_others(
     load.publish(3, &[]).await?;
     outbox.journal().wait_for_runs("basic", 3).await?;
     wait_for_rows(outbox, 0, "outbox_jobs WHERE state = 'running'").await?;
-    let done = outbox
-        .journal()
-        .successes("patient")?
-        .into_iter()
-        .collect::<std::collections::BTreeSet<_>>();
-    assert!(done.len() < JOBS, "it claimed without bound");
 
     allow_settling(outbox).await?;
     load.all_done_without_repeats().await?;

@@ -2,6 +2,14 @@
 import assert from "node:assert/strict";
 import { address, inBrowser } from "./browser.js";
 
+// Playwright finds an element and then uses it, and an update of the page may replace it in between.
+async function despiteUpdates(use) {
+  for (;;) {
+    const result = await use().catch((error) => (/not attached/.test(error.message) ? null : Promise.reject(error)));
+    if (result !== null) return result;
+  }
+}
+
 await inBrowser(async (page) => {
   const [age, notice] = [page.locator("#age"), page.getByRole("status")];
   const cause = (text) => page.getByRole("region", { name: "Causes" }).getByText(text, { exact: true });
@@ -9,7 +17,7 @@ await inBrowser(async (page) => {
 
   const retry = page.getByRole("button", { name: "Retry all of once: refused" });
   await retry.hover();
-  const aimedAt = await retry.boundingBox();
+  const aimedAt = await despiteUpdates(() => retry.boundingBox());
   console.error("aiming at a button");
   await age.getByText("rows would move under the pointer").waitFor();
   assert.deepEqual(await retry.boundingBox(), aimedAt);
@@ -17,9 +25,10 @@ await inBrowser(async (page) => {
   await notice.getByText("Retried 5 dead letters.").waitFor();
   await page.mouse.move(0, 0);
   await page.getByRole("heading", { name: "Jobs by cause (75)" }).waitFor();
-  assert.equal(await notice.textContent(), "Retried 5 dead letters.");
+  // Good news goes away after a while.
+  assert.match(await notice.textContent(), /^(Retried 5 dead letters\.)?$/);
 
-  await cause("too late").selectText();
+  await despiteUpdates(() => cause("too late").selectText());
   console.error("text is selected");
   await age.getByText("text is selected").waitFor();
   assert.equal(await page.locator("#freshness").getAttribute("class"), "wary");
