@@ -79,26 +79,6 @@ $$;
 CREATE TYPE outbox_v2_direct_claim AS (
     worker bigint, generation bigint, jobs bigint, transactions bigint, subscriptions bigint[], transactional bigint[]);
 
--- The subscriptions whose new jobs that worker gets, and their options as JSON. There are none unless it
--- has room for all of those jobs. A subscription that has a limit or a pause is left to `outbox_v2_claim`.
-CREATE FUNCTION outbox_v2_grant_directly(
-    claim outbox_v2_direct_claim, groups outbox_v2_group[], OUT granted bigint[], OUT policies json
-) LANGUAGE plpgsql
-AS $$
-BEGIN
-    SELECT array_agg(s.id), json_agg(json_build_array(s.id, s.attempts, s.backoff_ms, s.backoff_list, s.timeout_ms))
-    INTO granted, policies
-    FROM unnest(groups) AS g, LATERAL (SELECT * FROM outbox_subscriptions WHERE id = g.subscription_id OFFSET 0) AS s
-    WHERE g.subscription_id = ANY (claim.subscriptions) AND NOT s.paused
-      AND coalesce(s.concurrency, s.rate_step_ns, s.tenant_concurrency, s.tenant_rate_step_ns) IS NULL
-      AND s.queue <> ALL (ARRAY(SELECT queue FROM outbox_paused_queues))
-    HAVING sum(cardinality(g.events)) <= claim.jobs
-       AND count(*) FILTER (WHERE s.id = ANY (claim.transactional)) <= claim.transactions
-       -- A worker that is leaving waits for this lock, and so hands these jobs back too.
-       AND EXISTS (SELECT FROM outbox_workers WHERE id = claim.worker FOR KEY SHARE SKIP LOCKED);
-END
-$$;
-
 -- Stores the groups as chunks. Those of the `granted` subscriptions that would be ready are made as running, unless their
 -- tenant is paused, and returned in `claimed` as JSON. `waiting` has the subscriptions of those that are ready.
 CREATE FUNCTION outbox_v2_add_chunks(

@@ -125,6 +125,16 @@ BEGIN
 
     -- If a crash loses this commit, the events are pending again and nothing else changes.
     SET LOCAL synchronous_commit = off;
+    IF direct_claim <> '' THEN
+        claim := jsonb_populate_record(claim, direct_claim::jsonb);
+        IF cardinality(picked) = 1 AND NOT has_patterns THEN
+            claimed := outbox_v2_hand_over(picked[1], moment, claim, with_details);
+            IF claimed IS NOT NULL THEN
+                relayed := 1;
+                RETURN;
+            END IF;
+        END IF;
+    END IF;
     marked := outbox_v2_mark_relayed(picked, moment, matched_types, matched_subscriptions);
     relayed := marked.relayed;
     groups := marked.groups;
@@ -135,17 +145,13 @@ BEGIN
         -- Only now, as settling waits for these locks.
         PERFORM outbox_v2_lock_keys(ARRAY(SELECT subscription_id FROM unnest(groups) WHERE ordering_key IS NOT NULL));
     END IF;
-    IF direct_claim <> '' THEN
-        claim := jsonb_populate_record(claim, direct_claim::jsonb);
-        IF relayed <= claim.jobs THEN
-            SELECT * INTO granted, policies FROM outbox_v2_grant_directly(claim, groups);
-        END IF;
+    IF relayed <= claim.jobs THEN
+        SELECT * INTO granted, policies FROM outbox_v2_grant_directly(claim, groups);
     END IF;
     made := outbox_v2_add_chunks(groups, outbox_ms(moment), claim, granted);
     subscriptions := made.waiting;
     IF made.claimed IS NOT NULL THEN
-        SELECT json_build_array(outbox_ms(moment), policies, made.claimed, coalesce(json_agg(event), '[]'))
-        INTO claimed FROM outbox_v2_load(made.claimed_events, 1024, with_details) AS event;
+        claimed := outbox_v2_describe_claim(moment, policies, made.claimed, made.claimed_events, with_details);
     END IF;
 
     IF to_hold <> '{}' THEN
