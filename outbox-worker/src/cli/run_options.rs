@@ -27,7 +27,7 @@ pub(super) struct RelayOptions {
     #[command(flatten)]
     pub service: ServiceOptions,
 
-    /// How long after this process dies or freezes its jobs run elsewhere [default: 15s]
+    /// How long this process may be silent before its jobs go to others [default: 15s]
     #[arg(long, env = "OUTBOX_LEASE", value_parser = duration, value_name = "DURATION")]
     pub lease: Option<Duration>,
 
