@@ -55,6 +55,17 @@ async fn a_missing_place_is_named_everywhere_and_loses_nothing(
         .await?;
 
         place.create(json!({})).await?;
+        // An exchange is made before its binding, and what is sent between the two is dead.
+        if matches!(kind, BrokerKind::RabbitMq) {
+            wait_until("every job to be done", async || {
+                let jobs = outbox.status().await?.jobs;
+                if jobs.dead > 0 {
+                    outbox.cli(["dead", "retry", "--all", "--error", "unroutable"]).run().await?;
+                }
+                Ok(jobs.open + jobs.dead == 0)
+            })
+            .await?;
+        }
         wait_for_events(receiver, 5).await?;
         assert_eq!(wait_for_lag(receiver, 0).await?["name"], place.source_name());
         let source = place.source_name();
