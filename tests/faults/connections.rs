@@ -8,6 +8,7 @@ cases![
     a_transaction_timeout_is_the_jobs_failure: newest_postgres postgres_alone slow,
     the_users_limit_on_idle_transactions_holds_for_a_job: postgres_only slow,
     read_only_connections_are_dropped_and_cost_no_attempt: postgres_only slow,
+    a_server_that_is_slower_to_connect_than_the_deadline_is_reached: postgres_only slow,
     the_cause_of_a_refused_connection_is_named: own_postgres postgres_alone slow,
 ];
 
@@ -26,6 +27,17 @@ async fn a_job_that_loses_its_own_connection_spends_attempts(outbox: &Outbox) ->
     assert!(dead.error.contains("lost its connection"), "{}", dead.error);
     assert_eq!(ledger(outbox).await?, [0, 1, 2].map(|number| label(number) + " #1"));
     Ok(())
+}
+
+async fn a_server_that_is_slower_to_connect_than_the_deadline_is_reached(
+    outbox: &Outbox,
+) -> Result<()> {
+    let mut load = Load::new(outbox).await?;
+    load.publish(2, &[]).await?;
+    // In seconds. With this lease, no statement gets more than two.
+    let url = url_with(outbox, "options", "-c post_auth_delay=2")?;
+    let _worker = worker(outbox).env("DATABASE_URL", url).start().await?;
+    load.all_done().await
 }
 
 async fn a_transaction_timeout_is_the_jobs_failure(outbox: &Outbox) -> Result<()> {

@@ -31,6 +31,12 @@ impl<C> Default for IdleConnections<C> {
     }
 }
 
+impl<C> Clone for IdleConnections<C> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
 impl<C> IdleConnections<C> {
     pub fn take(&self) -> Option<InUse<C>> {
         let (connection, _) = self.0.lock().pop()?;
@@ -38,7 +44,7 @@ impl<C> IdleConnections<C> {
     }
 
     pub fn adopt(&self, connection: C) -> InUse<C> {
-        InUse { connection, return_to: ReturnTo(Some(Self(Arc::clone(&self.0)))) }
+        InUse { connection, return_to: ReturnTo(Some(self.clone())) }
     }
 
     /// Closes those that have not been used for this long.

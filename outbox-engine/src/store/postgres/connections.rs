@@ -13,6 +13,7 @@ use sqlx::{
 };
 
 use super::connecting::{SessionSettings, with_cause};
+use super::opener::Opener;
 use super::parameters::{Parameter, bound, written_out};
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
@@ -24,6 +25,7 @@ pub(super) struct Connections {
     deadline: Duration,
     purpose: Purpose,
     pub idle: IdleConnections<Connection>,
+    opener: Opener,
     failures: AtomicU64,
 }
 
@@ -51,9 +53,43 @@ fn server_timeout(deadline: Duration) -> Duration {
 }
 
 impl Connection {
+    async fn open(template: PgPool, deadline: Duration, purpose: Purpose) -> Result<Self> {
+        let options = (*template.connect_options()).clone().disable_statement_logging();
+        let (inner, settings) = connect(&template, options.clone(), deadline).await?;
+        if purpose != Purpose::Any {
+            settings.require_writable()?;
+        }
+        let timeout = server_timeout(deadline);
+        let mut connection = Self { is_suited: settings.suit(timeout), inner, settings };
+        if purpose == Purpose::HotPath && !connection.is_suited {
+            match connect(&template, connection.settings.suitable(options, timeout), deadline).await
+            {
+                Ok((suited, settings)) if settings.suit(timeout) => {
+                    connection.is_suited = true;
+                    sqlx::Connection::close(std::mem::replace(&mut connection.inner, suited))
+                        .await?;
+                }
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "each statement will bring its own settings"),
+            }
+        }
+        Ok(connection)
+    }
+
     fn transaction_settings(&self, deadline: Duration) -> String {
         self.settings.limit_statements(server_timeout(deadline)) + self.settings.pass_any_bytes()
     }
+}
+
+async fn connect(
+    template: &PgPool,
+    options: PgConnectOptions,
+    deadline: Duration,
+) -> Result<(PgConnection, SessionSettings)> {
+    let pool = single_use(template, options.clone());
+    let mut connection = with_cause(&options, deadline, pool.acquire()).await?.detach();
+    let settings = SessionSettings::read(&mut connection).await?;
+    Ok((connection, settings))
 }
 
 /// Counts as a failure when dropped, which covers both errors and missed deadlines.
@@ -80,6 +116,7 @@ impl Connections {
             deadline,
             purpose,
             idle: IdleConnections::default(),
+            opener: Opener::default(),
             failures: AtomicU64::new(0),
         }
     }
@@ -93,32 +130,8 @@ impl Connections {
         if let Some(connection) = self.idle.take() {
             return Ok(connection);
         }
-        let options = (*self.pool.connect_options()).clone().disable_statement_logging();
-        let (inner, settings) = self.open(options.clone()).await?;
-        if self.purpose != Purpose::Any {
-            settings.require_writable()?;
-        }
-        let timeout = server_timeout(self.deadline);
-        let mut connection = Connection { is_suited: settings.suit(timeout), inner, settings };
-        if self.purpose == Purpose::HotPath && !connection.is_suited {
-            match self.open(connection.settings.suitable(options, timeout)).await {
-                Ok((suited, settings)) if settings.suit(timeout) => {
-                    connection.is_suited = true;
-                    sqlx::Connection::close(std::mem::replace(&mut connection.inner, suited))
-                        .await?;
-                }
-                Ok(_) => {}
-                Err(error) => tracing::debug!(%error, "each statement will bring its own settings"),
-            }
-        }
-        Ok(self.idle.adopt(connection))
-    }
-
-    async fn open(&self, options: PgConnectOptions) -> Result<(PgConnection, SessionSettings)> {
-        let pool = single_use(&self.pool, options.clone());
-        let mut connection = with_cause(&options, self.deadline, pool.acquire()).await?.detach();
-        let settings = SessionSettings::read(&mut connection).await?;
-        Ok((connection, settings))
+        let connecting = Connection::open(self.pool.clone(), self.deadline, self.purpose);
+        self.opener.open(&self.idle, connecting).await
     }
 
     /// Runs one statement as a transaction of its own, in one round trip and within the deadline.

@@ -14,6 +14,7 @@ use sqlx::{AssertSqlSafe, Executor, PgPool, Postgres, Row, Transaction};
 
 use super::connecting::{SessionSettings, with_cause};
 use super::connections::run_portable;
+use super::opener::Opener;
 use crate::queue::settle::JobFence;
 use crate::store::connections::{IdleConnections, InUse, single_use};
 use crate::store::error::{Result, StoreError, within};
@@ -55,9 +56,9 @@ struct JobConnection {
 }
 
 impl JobConnection {
-    async fn open(template: &PgPool, deadline: Duration) -> Result<Self> {
+    async fn open(template: PgPool, deadline: Duration) -> Result<Self> {
         let options = template.connect_options();
-        let pool = single_use(template, (*options).clone());
+        let pool = single_use(&template, (*options).clone());
         let mut transaction = with_cause(&options, deadline, pool.begin()).await?;
         let settings = SessionSettings::read(&mut transaction).await?;
         settings.require_writable()?;
@@ -96,13 +97,15 @@ impl JobConnection {
 pub(super) struct PgJobTransactions {
     template: PgPool,
     idle: IdleConnections<JobConnection>,
+    opener: Opener,
     lease: Duration,
     deadline: Duration,
 }
 
 impl PgJobTransactions {
     pub fn new(template: &PgPool, lease: Duration, deadline: Duration) -> Self {
-        Self { template: template.clone(), idle: IdleConnections::default(), lease, deadline }
+        let (idle, opener) = Default::default();
+        Self { template: template.clone(), idle, opener, lease, deadline }
     }
 
     pub fn close_idle(&self, unused_for: Duration) {
@@ -118,8 +121,8 @@ impl PgJobTransactions {
                 }
             }
         }
-        let mut connection =
-            self.idle.adopt(JobConnection::open(&self.template, self.deadline).await?);
+        let connecting = JobConnection::open(self.template.clone(), self.deadline);
+        let mut connection = self.opener.open(&self.idle, connecting).await?;
         connection.begin(jobs, self.lease).await?;
         Ok(connection)
     }

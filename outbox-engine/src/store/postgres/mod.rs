@@ -6,6 +6,7 @@ mod direct_claim;
 mod job_transaction;
 mod notifications;
 mod offers;
+mod opener;
 mod parameters;
 mod queue;
 mod watermarks;
