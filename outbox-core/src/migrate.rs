@@ -58,8 +58,8 @@ impl DatabaseKind {
             Self::Postgres => &[
                 migration!(1, "postgres/0001": "tables" "helpers" "relay" "claim" "settle" "erase"),
                 migration!(2, "postgres/0002":
-                    "schema" "advisory" "fan_out" "direct_claim" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences"
-                    "erase" "locks" "tables" "tenants" "windows" "debounce" "processes" "protocol_1" "holds" "reactions" "sources" "history" "notify" "grants"),
+                    "schema" "advisory" "fan_out" "relay" "look_ahead" "offer" "cut" "turns" "claim" "load" "settle" "sequences"
+                    "erase" "locks" "tables" "tenants" "direct_claim" "windows" "debounce" "processes" "protocol_1" "holds" "reactions" "sources" "history" "notify" "grants"),
             ],
             #[cfg(feature = "sqlite")]
             Self::Sqlite => &[

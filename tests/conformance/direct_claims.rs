@@ -10,6 +10,7 @@ cases![
     every case: postgres_only;
     pauses_limits_and_keys_hold_and_a_worker_gets_no_more_than_it_has_room_for,
     a_lone_event_gets_the_jobs_that_it_would_in_a_batch,
+    a_pause_that_comes_while_the_relay_waits_for_a_key_holds,
     an_idle_worker_starts_a_job_without_a_claim: dispatch,
 ];
 
@@ -153,6 +154,34 @@ async fn relayed(outbox: &Outbox, change: &str, claim: &serde_json::Value) -> Re
     let stored: String = sqlx::query_scalar(rows).fetch_one(&mut *tx).await?;
     tx.rollback().await?;
     Ok(told + &stored)
+}
+
+async fn a_pause_that_comes_while_the_relay_waits_for_a_key_holds(outbox: &Outbox) -> Result<()> {
+    let database = outbox.database();
+    database.execute(&format!("{SETUP}; UPDATE outbox_subscriptions SET ordered = true")).await?;
+    let claim = json!({"worker": 7, "generation": 1, "jobs": 9, "transactions": 0, "subscriptions": [1], "transactional": []});
+    for events in [1, 2] {
+        let start_over = format!(
+            "DELETE FROM outbox_paused_tenants; DELETE FROM outbox_jobs;
+             INSERT INTO outbox_events (event_type, payload, ordering_key, tenant)
+             SELECT 'e', '0', key, 'acme' FROM generate_series(1, {events}) AS key"
+        );
+        database.execute(&start_over).await?;
+        let mut holder = postgres(outbox).begin().await?;
+        holder.execute("SELECT outbox_v2_lock_keys('{1}')").await?;
+        let relay = format!("SELECT FROM outbox_v2_relay(0, 10, 0, '{{}}', '{claim}')");
+        let pause = async {
+            let waiting =
+                "pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'";
+            wait_until("the relay to wait", async || Ok(database.count(waiting).await? == 1))
+                .await?;
+            holder.execute("INSERT INTO outbox_paused_tenants VALUES ('acme', 0)").await?;
+            anyhow::Ok(holder.commit().await?)
+        };
+        tokio::try_join!(async { Ok(database.execute(&relay).await?) }, pause)?;
+        assert_eq!(database.texts("SELECT state FROM outbox_jobs").await?, vec!["ready"; events]);
+    }
+    Ok(())
 }
 
 async fn an_idle_worker_starts_a_job_without_a_claim(outbox: &Outbox) -> Result<()> {

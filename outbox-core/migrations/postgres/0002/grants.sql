@@ -14,7 +14,7 @@ BEGIN
                        'outbox_held_handlers, outbox_protocol_2_handlers, outbox_paused_by_operator, '
                        'outbox_reactions, outbox_active_reactions, outbox_deaths, '
                        'outbox_erasures, outbox_streaks, outbox_migration_rows, '
-                       'outbox_paused_tenants, outbox_turns, '
+                       'outbox_paused_tenants, outbox_turns, outbox_v2_direct_terms, '
                        'outbox_debounces, outbox_dedupe_expiries, outbox_sources, '
                        'outbox_failures, outbox_handler_activity, '
                        'outbox_instances, outbox_instance_events, outbox_instance_jobs, '

@@ -128,7 +128,7 @@ BEGIN
     IF direct_claim <> '' THEN
         claim := jsonb_populate_record(claim, direct_claim::jsonb);
         IF cardinality(picked) = 1 AND NOT has_patterns THEN
-            claimed := outbox_v2_hand_over(picked[1], moment, claim, with_details);
+            claimed := outbox_v2_hand_over(picked[1], moment, keep_order, claim, with_details);
             IF claimed IS NOT NULL THEN
                 relayed := 1;
                 RETURN;
