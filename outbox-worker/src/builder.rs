@@ -131,7 +131,8 @@ impl Builder {
         self
     }
 
-    /// How long after this worker dies or freezes its jobs run elsewhere: 15 s by default.
+    /// How long this worker may be silent before it loses its jobs: 15 s by default. They run elsewhere
+    /// within two leases.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.config.settings.lease = lease;
         self

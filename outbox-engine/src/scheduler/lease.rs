@@ -46,8 +46,10 @@ pub(crate) struct EvictionGuard {
 }
 
 impl EvictionGuard {
-    pub fn may_evict(&self, now: Instant) -> bool {
+    /// Not while its own renewal is late: whatever stalled this worker may have stalled the others.
+    pub fn may_evict(&self, LeaseTiming(lease): LeaseTiming, now: Instant) -> bool {
         self.may_evict_from.is_some_and(|from| from <= now)
+            && self.last_renewal.is_some_and(|last| now.duration_since(last) < lease / 2)
     }
 
     /// A renewal that was sent at `asked` has worked. Returns whether it was this process's first.

@@ -49,6 +49,8 @@ pub(super) type Emission = (i64, Cow<'static, str>);
 /// What the reporter has written so far. It outlives that service, for the last report at a stop.
 pub(super) struct Reported {
     pub reporter: i64,
+    /// Held during a report. One that is cut short may have been written, and would be counted again.
+    pub writing: tokio::sync::Mutex<()>,
     pub activity: Mutex<Activity>,
     /// The longest that the relay has found an event waiting, in milliseconds. This one is still to be written.
     pub relay_wait_ms: AtomicI64,
@@ -70,7 +72,7 @@ impl Context {
         let subscriptions = slots.served().map(|served| served.id).collect();
         let scheduled = Arc::clone(&slots);
         let on_jobs_due = Box::new(move |due: &[_]| scheduled.expect(due));
-        let (activity, relay_wait_ms, streaks, emissions) = Default::default();
+        let (writing, activity, relay_wait_ms, streaks, emissions) = Default::default();
         Self {
             wakeups: Wakeups::new(
                 &store,
@@ -87,6 +89,7 @@ impl Context {
             deaths: Deaths::default(),
             reported: Reported {
                 reporter: new_worker_id(),
+                writing,
                 activity,
                 relay_wait_ms,
                 streaks,

@@ -178,7 +178,7 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
     let (leases, maintenance) = (&service.store.leases, &service.store.maintenance);
     Ok(match task {
         Task::Overdue { id, lease_ms } => {
-            let may_evict = service.eviction_guard.lock().may_evict(Instant::now());
+            let may_evict = service.eviction_guard.lock().may_evict(service.timing, Instant::now());
             let evicted = may_evict && leases.evict(id, duration(lease_ms)).await?;
             if evicted {
                 tracing::warn!(

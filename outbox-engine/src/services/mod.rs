@@ -227,10 +227,13 @@ async fn stop(context: &Context, mut supervisor: Supervisor, grace: Duration) {
         "could not hand back every job; they run elsewhere when the lease ends";
     context.stopping.send_replace(true);
     context.slots.stop(grace).await;
+    let deadline = context.store.profile.deadline.min(Duration::from_secs(10));
     let hand_back = async {
         supervisor.wait_for_self_ending().await;
         context.slots.all_settled().await;
+        let between_reports = timeout(deadline / 4, context.reported.writing.lock()).await;
         supervisor.abort_all().await;
+        drop(between_reports);
         if let Some(worker) = context.slots.worker() {
             context.store.leases.deregister(worker).await?;
         }
@@ -239,7 +242,7 @@ async fn stop(context: &Context, mut supervisor: Supervisor, grace: Duration) {
         }
         Ok::<(), Error>(())
     };
-    match timeout(context.store.profile.deadline.min(Duration::from_secs(10)), hand_back).await {
+    match timeout(deadline, hand_back).await {
         Ok(Ok(())) => {}
         Ok(Err(error)) => tracing::warn!(%error, "{LEFT_BEHIND}"),
         Err(_) => tracing::warn!(error = "the database did not answer", "{LEFT_BEHIND}"),

@@ -88,6 +88,7 @@ fn hogs_write_lock(context: &Context) -> Option<String> {
 /// Writes what has happened since the last report.
 pub(super) async fn report(context: &Context, lag: Duration) -> Result<()> {
     let Context { reported, slots, store, .. } = context;
+    let _writing = reported.writing.lock().await;
     let (total, before) = (slots.activity(), *reported.activity.lock());
     // A look every few seconds would miss a wait that ended in between, as when a worker starts.
     let (workloads, relay_wait) =

@@ -29,7 +29,7 @@ fn eviction(
             guard.renewed(timing, renewal, renewal);
             renewal += timing.renew_every();
         }
-        if round > overdue && guard.may_evict(round) {
+        if round > overdue && guard.may_evict(timing, round) {
             return round;
         }
         round += timing.maintain_every(MISSING_GRACE);
@@ -71,8 +71,8 @@ fn after_an_outage_the_others_get_two_renewals_before_any_is_evicted() {
             guard.renewed(timing, epoch, epoch);
             if has_failed {
                 guard.interrupted();
-                assert!(!guard.may_evict(back));
             }
+            assert!(!guard.may_evict(timing, back));
             let respite = eviction(timing, guard, back, epoch) - back;
             assert!(
                 (2 * timing.renew_every()..=lease).contains(&respite),
