@@ -25,35 +25,65 @@ pub use workload::{Announced, Queued, Tally, WIDE_HANDLERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Scenario {
+    /// A backlog of events with three empty handlers, beside the rivals
     Drain,
+    /// From commit to handler on an idle worker, beside the rivals
     Latency,
+    /// What publishing costs a business transaction, beside the rivals
     Publish,
+    /// The highest rate with p99 under 100 ms, beside the rivals
     Highest,
+    /// A `tx` handler that inserts a row, beside a plain loop
     Transactions,
+    /// A `tx` batch handler that inserts a row for each event
     Batches,
+    /// An `ordered` handler beside one without an order
     Order,
+    /// 200 handlers on each event, beside one with as many jobs
     FanOut,
+    /// Drains at 2 ms from the database
     Distance,
+    /// How four workers share slow jobs
     Fairness,
+    /// The wait behind another tenant's, priority's or type's burst
     Bursts,
+    /// The same beside tenants whose jobs hang
     Hangs,
+    /// A claim's cost beside a tenant that is at its limit
     FullTenant,
+    /// A drain over many tenants
     Tenants,
+    /// Processes of three steps, beside DBOS
     Process,
+    /// What open instances cost everything else
     OpenInstances,
+    /// What an idle worker with 200 handlers costs
     Idle,
+    /// A drain on SQLite
     Sqlite,
+    /// An application's commits to SQLite, beside busy workers
     Writers,
+    /// A drain of 5,000,000 events, beside one of 500,000
     Backlog,
+    /// Peak memory with payloads of 8 MiB
     Payloads,
+    /// Half of the highest rate, with pruning, minute by minute
     Soak,
+    /// A steady load beside a held snapshot
     Steady,
+    /// What a held snapshot slows, and whether the speed returns
     Snapshot,
+    /// A drain with every cargo feature and metrics
     Features,
+    /// `status` and the dashboard's pages on a large outbox
     Pages,
+    /// Handing a backlog over to BullMQ
     Bullmq,
+    /// Into Kafka beside Debezium, and out of it
     Kafka,
+    /// What 200 handlers add to `cargo check`
     Compile,
+    /// What `migrate` costs publishers on a large outbox
     Migrate,
 }
 
