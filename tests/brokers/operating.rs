@@ -71,7 +71,11 @@ async fn a_missing_place_is_named_everywhere_and_loses_nothing(
         let source = place.source_name();
         let counted = format!("outbox_messages_received_total{{source=\"{source}\"}} 5");
         let lag = format!("outbox_source_lag_messages{{source=\"{source}\"}} 0");
-        assert_mentions(&metrics.get("metrics").await?.text, &[&counted, &lag]);
+        wait_until("the metrics to count them, with no lag", async || {
+            let page = metrics.get("metrics").await?.text;
+            Ok(page.contains(&counted) && page.contains(&lag))
+        })
+        .await?;
         assert_mentions(&receiver.cli(["status"]).run().await?.stdout, &["LAG", &source]);
         let (_dashboard, pages) = dashboard(receiver.cli(["dashboard"])).await?;
         assert_mentions(&pages.get("overview").await?.text, &["Messages waiting", &source]);

@@ -132,6 +132,7 @@ impl<'o> Place<'o> {
 
     /// A relay of this outbox that knows the server, and has no route yet.
     pub fn relay<'a>(&self, outbox: &'a Outbox, role: &str) -> Command<'a> {
-        outbox.cli(["relay", "--lease", "3s", "--service", &self.service(role)]).args(self.server())
+        let relay = outbox.cli(["relay", "--service", &self.service(role)]);
+        relay.env("OUTBOX_LEASE", "3s").args(self.server())
     }
 }

@@ -74,7 +74,7 @@ async fn a_keys_events_arrive_once_and_in_order_across_types_and_patterns(
     let relay = || {
         let routes =
             ["order.*", "order.placed", "payment.settled"].map(|pattern| place.route(pattern));
-        place.relay(outbox, "shop").args(routes.concat())
+        place.relay(outbox, "shop").args(routes.concat()).env("OUTBOX_LEASE", "15s")
     };
     let relays = [relay().start().await?, relay().start().await?];
     for round in 0..30 {

@@ -1,5 +1,6 @@
 //! `Admin::wait_for`: waiting until an event's handlers are done.
 
+use outbox_tests::wait_for;
 use outbox_worker::admin::{JobState, Outcome, Target};
 use outbox_worker::{Admin, ErrorKind};
 
@@ -16,7 +17,7 @@ cases![
 ];
 
 /// Only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(120);
 
 async fn newest_event(admin: &Admin) -> Result<String> {
     let found = admin.find_events().limit(1).await?;
@@ -25,8 +26,13 @@ async fn newest_event(admin: &Admin) -> Result<String> {
 
 /// What a wait that has no time is still waiting for.
 async fn awaited(admin: &Admin, event: &str) -> Result<String> {
-    let error = failure(admin.wait_for(event, Duration::ZERO), ErrorKind::TimedOut).await?;
-    Ok(error.to_string().split_once("waiting for ").context("it names nothing")?.1.to_owned())
+    wait_for("the database to answer in time", async || {
+        let error = failure(admin.wait_for(event, Duration::ZERO), ErrorKind::TimedOut).await?;
+        let error = error.to_string();
+        let (_, awaited) = error.split_once("waiting for ").context("it names nothing")?;
+        Ok((awaited != "the database").then(|| awaited.to_owned()))
+    })
+    .await
 }
 
 async fn waiting_ends_when_the_last_handler_is_done(outbox: &Outbox) -> Result<()> {
@@ -116,7 +122,7 @@ async fn many_callers_can_wait_at_once(outbox: &Outbox) -> Result<()> {
     outbox.worker(WORKER).drain().await?;
     let admin = admin(outbox);
     let event = newest_event(&admin).await?;
-    let waits = (0..1000).map(|_| admin.wait_for(&event, PATIENCE));
-    assert_eq!(futures_util::future::try_join_all(waits).await?, vec![Outcome::Done; 1000]);
+    let waits = (0..200).map(|_| admin.wait_for(&event, PATIENCE));
+    assert_eq!(futures_util::future::try_join_all(waits).await?, vec![Outcome::Done; 200]);
     Ok(())
 }

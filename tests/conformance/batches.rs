@@ -83,18 +83,20 @@ async fn a_batch_waits_to_fill_and_goes_back_at_a_stop(outbox: &Outbox) -> Resul
 
 async fn concurrency_counts_calls_however_the_events_were_committed(outbox: &Outbox) -> Result<()> {
     let _workers = tokio::try_join!(outbox.worker(BULK).start(), outbox.worker(BULK).start())?;
-    outbox.publish(Limited(Script::new("a").then(Step::WaitAt("go".into())))).await?;
+    outbox.publish_all(vec![Limited(Script::new("a").then(Step::WaitAt("go".into()))); 20]).await?;
     outbox.journal().wait_for_runs("single", 1).await?;
     // Each is relayed alone, and so gets a row of its own.
-    for rows in 2..=21 {
+    for rows in 1..=20 {
         outbox.publish(Limited(Script::new("b"))).await?;
-        let relayed = async || Ok(outbox.database().count("outbox_jobs").await? == rows);
+        let relayed = async || {
+            Ok(outbox.database().count("outbox_jobs WHERE state = 'ready'").await? == rows)
+        };
         wait_until("the event to be relayed", relayed).await?;
     }
-    assert_eq!(outbox.journal().labels("single")?, ["1"]);
+    assert_eq!(outbox.journal().labels("single")?, ["20"]);
     outbox.journal().open_gate("go")?;
     outbox.settled().await?;
-    assert_eq!(outbox.journal().labels("single")?, ["1", "20"]);
+    assert_eq!(outbox.journal().labels("single")?, ["20", "20"]);
     Ok(())
 }
 

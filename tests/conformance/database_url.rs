@@ -55,8 +55,8 @@ async fn every_command_names_the_ignored_parameters(outbox: &Outbox) -> Result<(
     assert_mentions(&listening.stderr, &["parameter schema of --listen-url"]);
 
     let url = url_with(outbox, &[("application_name", "a"), ("options[lock_timeout]", "9s")])?;
-    let output = outbox.cli(["status"]).env("DATABASE_URL", url.as_str()).run().await?;
-    assert_eq!(output.stderr, "");
+    let status = outbox.cli(["status"]).env("DATABASE_URL", url.as_str());
+    assert_eq!(status.env("RUST_LOG", NO_SLOWNESS).run().await?.stderr, "");
     Ok(())
 }
 

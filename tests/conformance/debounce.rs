@@ -21,6 +21,7 @@ cases![
 ];
 
 const HOUR: Duration = Duration::from_secs(3600);
+const MINUTE: Duration = Duration::from_secs(60);
 const BRIEF: Duration = Duration::from_millis(200);
 
 /// Publishes in a transaction of its own, and returns the event's id.
@@ -75,7 +76,7 @@ async fn only_the_last_of_a_burst_runs_and_the_next_burst_runs_again(
     let ran = ["begins the next", "ends the burst", "other key", "other tenant"];
     assert_eq!(sorted_runs(outbox, "basic")?, ran);
 
-    assert_eq!(admin(outbox).wait_for(&first, Duration::ZERO).await?, Outcome::Superseded);
+    assert_eq!(admin(outbox).wait_for(&first, MINUTE).await?, Outcome::Superseded);
     let shown = outbox.cli(["event", "show", &first]).run().await?.stdout;
     assert_mentions(&shown, &["status       superseded", "debounce key 7", "not relayed"]);
     let backfill = ["backfill", "--since", "1h", "--handler", "basic", "--dry-run"];

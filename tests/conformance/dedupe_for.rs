@@ -14,6 +14,7 @@ cases![
 ];
 
 const HOUR: Duration = Duration::from_secs(3600);
+const MINUTE: Duration = Duration::from_secs(60);
 const BRIEF: Duration = Duration::from_millis(300);
 
 /// Publishes with the label as its dedupe key, and returns whether the event was written.
@@ -70,7 +71,7 @@ async fn a_long_life_outlasts_the_payload(outbox: &Outbox) -> Result<()> {
     assert!(!is_written(outbox, "ann", Some(HOUR)).await?);
 
     let id = published.id().context("no id")?;
-    assert_eq!(admin(outbox).wait_for(id, Duration::ZERO).await?, Outcome::Gone);
+    assert_eq!(admin(outbox).wait_for(id, MINUTE).await?, Outcome::Gone);
     assert_mentions(&outbox.cli(["event", "find", "ann"]).run().await?.stdout, &["pruned"]);
     let backfill = ["backfill", "--since", "1h", "--handler", "unordered"];
     assert_eq!(outbox.cli(backfill).json::<serde_json::Value>().await?["replayed"], 0);

@@ -26,7 +26,7 @@ async fn handlers_that_block_every_thread_fail_liveness(outbox: &Outbox) -> Resu
         .publish_all(vec![Basic(Script::new("a").then(Step::BlockAt("free".into()))); jobs])
         .await?;
     wait_for_answer(&site, "livez", 503, "the handlers' runtime is stuck").await?;
-    assert_eq!(site.get("readyz").await?.status, 503);
+    wait_for_answer(&site, "readyz", 503, "the handlers' runtime is stuck").await?;
     outbox.journal().open_gate("free")?;
     wait_for_answer(&site, "livez", 200, "ok").await
 }

@@ -32,7 +32,9 @@ async fn a_handlers_rate_holds_across_workers(outbox: &Outbox) -> Result<()> {
     outbox.settled().await?;
 
     // Measured from the publish, because a loaded machine can make a start late but never early.
-    for (index, run) in outbox.journal().runs("rated")?.iter().enumerate() {
+    let mut runs = outbox.journal().runs("rated")?;
+    runs.sort_by_key(|run| run.at);
+    for (index, run) in runs.iter().enumerate() {
         let earliest = Duration::from_secs(u64::try_from(index / 5)?);
         let started = run.at.duration_since(published)?;
         assert!(started + Duration::from_millis(5) >= earliest, "run {index} after {started:?}");

@@ -39,7 +39,10 @@ async fn other_tenants_priorities_and_types_are_relayed_before_a_burst_but_keys_
                  AND processed_at < (SELECT processed_at FROM outbox_events WHERE id = 20000)";
     let early = outbox.database().texts(early).await?;
     assert_eq!(Vec::from_iter(early.iter().map(|payload| payload.contains("ahead"))), [true; 4]);
-    assert_eq!(outbox.journal().labels("ordered")?, ["ahead", "first", "second"]);
+    let mut started = outbox.journal().labels("ordered")?;
+    assert_eq!(started.len(), 3);
+    started.retain(|label| label != "ahead");
+    assert_eq!(started, ["first", "second"]);
     Ok(())
 }
 

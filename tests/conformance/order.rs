@@ -92,11 +92,15 @@ async fn discarding_the_dead_job_frees_its_key(outbox: &Outbox) -> Result<()> {
 async fn a_delayed_event_joins_the_order_when_it_is_due(outbox: &Outbox) -> Result<()> {
     let mut tx = outbox.database().begin().await?;
     let delayed = keyed("a", Script::new("a, delayed"));
-    outbox_core::publish(tx.open(), &delayed).delay(Duration::from_secs(2)).await?;
+    outbox_core::publish(tx.open(), &delayed).delay(Duration::from_secs(3600)).await?;
     outbox_core::publish(tx.open(), &keyed("a", Script::new("a, prompt"))).await?;
     tx.commit().await?;
 
     let _worker = outbox.worker(WORKER).start().await?;
+    outbox.journal().wait_for(Phase::Succeeded, "ordered", "a, prompt").await?;
+    let now = outbox.database().pick("clock_timestamp()", "datetime('now')");
+    let due = format!("UPDATE outbox_events SET available_at = {now} WHERE status = 'pending'");
+    outbox.database().execute(&due).await?;
     outbox.settled().await?;
     assert_eq!(history(outbox, "a")?, one_by_one(["a, prompt", "a, delayed"]));
     Ok(())

@@ -103,7 +103,7 @@ impl Scripted {
                 ["finish"] => step.finish("done"),
                 ["gated"] if !*gate.lock() => return Err("the gate is shut".into()),
                 ["grow"] => self.log.push("x".repeat(1 << 20)),
-                ["panic"] => panic!("broken"),
+                ["panic"] => panic_quietly("broken"),
                 _ => tokio::task::yield_now().await,
             }
         }

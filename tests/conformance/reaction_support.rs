@@ -52,7 +52,7 @@ async fn play(Charge { label, .. }: Charge, seen: &Seen) -> HandlerResult {
             let runs = seen.by("charge").iter().filter(|other| **other == label).count();
             Err(HandlerError::unrecoverable(format!("run {runs} of {label}")))
         }
-        Some("panic") => panic!("broken"),
+        Some("panic") => panic_quietly("broken"),
         Some("hang") => std::future::pending().await,
         _ => Ok(()),
     }

@@ -107,7 +107,7 @@ async fn another_schemas_outbox_is_named_and_a_tenant_can_have_its_own(
     }
     let as_tenant = |command| with_path(outbox, command, "tenant,public");
     let borrowed = ["in the schema public", "none in tenant", "it alone"];
-    let log = outbox.cli(["migrate"]).run().await?.stderr;
+    let log = outbox.cli(["migrate"]).env("RUST_LOG", NO_SLOWNESS).run().await?.stderr;
     assert!(log.contains("in the schema public") && !log.contains("WARN"), "{log}");
 
     // Whether or not the tenant's schema exists.

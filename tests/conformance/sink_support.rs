@@ -84,7 +84,7 @@ impl Sink for Broker {
                 Answer::Away => Err(SendError::unavailable("no connection")),
                 Answer::Fail => Err(SendError::failed("not now")),
                 Answer::Refuse => Err(SendError::refused("too large")),
-                Answer::Panic => panic!("cannot encode {label}"),
+                Answer::Panic => panic_quietly(format!("cannot encode {label}")),
                 Answer::Omit => continue,
                 Answer::Hang => std::future::pending().await,
             });

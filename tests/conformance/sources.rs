@@ -301,7 +301,7 @@ async fn a_source_that_panics_ends_the_worker(outbox: &Outbox) -> Result<()> {
     struct Broken;
     impl Source for Broken {
         async fn receive(&mut self) -> Result<Vec<Received>, BoxError> {
-            panic!("no such partition")
+            panic_quietly("no such partition")
         }
 
         async fn acknowledge(&mut self) -> Result<(), BoxError> {

@@ -101,6 +101,14 @@ pub fn assert_refused<T: std::fmt::Debug>(result: Result<T, PublishError>, cause
     }
 }
 
+/// For `RUST_LOG`: the default, less sqlx's warnings that a statement or a connection was slow.
+pub const NO_SLOWNESS: &str = "info,sqlx::query=error,sqlx::pool=error";
+
+/// A panic that prints nothing, so that those in the output are failures.
+pub fn panic_quietly(message: impl Into<String>) -> ! {
+    std::panic::resume_unwind(Box::new(message.into()))
+}
+
 /// The first element of a JSON list that has this value in this field.
 pub fn element<'v>(list: &'v Value, field: &str, value: &str) -> Result<&'v Value> {
     let found = list.as_array().into_iter().flatten().find(|element| element[field] == value);

@@ -65,7 +65,9 @@ async fn both_limits_hold_over_four_workers_with_one_killed(outbox: &Outbox) -> 
     let mut entries = outbox.journal().entries()?;
     entries.retain(|entry| entry.pid != killed);
     let mut starts = HashMap::new();
-    for run in outbox.journal().runs("hook.rated")? {
+    let mut rated = outbox.journal().runs("hook.rated")?;
+    rated.sort_by_key(|run| run.at);
+    for run in rated {
         let earlier: &mut u32 = starts.entry(run.label.starts_with('a')).or_default();
         // Measured from the publish, because a loaded machine can make a start late but never early.
         assert!(
@@ -87,6 +89,7 @@ async fn a_tenant_at_its_limit_holds_up_no_other_and_the_handlers_limit_holds_to
 ) -> Result<()> {
     let _workers = start_workers(outbox, 2).await?;
     publish_as(outbox, of("full"), scripts("full", 30).map(brief).map(Limited)).await?;
+    outbox.journal().wait_for_runs("hook", 2).await?;
     let stumbles = |script: Script| Limited(script.then(fail()).through_attempt(1));
     publish_as(outbox, of("well"), scripts("well", 10).map(stumbles)).await?;
     wait_until("the other tenant", async || Ok(outbox.journal().successes("hook")?.len() == 10))

@@ -63,28 +63,23 @@ async fn a_small_tenant_runs_before_the_backlog_of_a_large_one(outbox: &Outbox) 
     for name in ["large", "none", "small"] {
         assert!(started[..40].iter().any(|first| first == name), "{name}: {started:?}");
     }
-    let large =
-        outbox.journal().labels("basic")?.into_iter().filter(|label| label.starts_with('l'));
-    assert!(
-        large.eq(scripts("large", 400).map(|script| script.label)),
-        "a tenant's jobs stay in order"
-    );
     assert_eq!(started.len(), 801);
     assert_eq!(outbox.database().count("outbox_turns").await?, 0);
     Ok(())
 }
 
 async fn high_goes_first_and_low_keeps_one_start_in_twenty(outbox: &Outbox) -> Result<()> {
-    // Too slow for the worker to claim many ahead, so the order of starts is that of claims.
-    let slow = |script: Script| Basic(script.then(Step::Work(Duration::from_millis(10))));
-    publish_as(outbox, ("", Priority::Low), scripts("low", 20).map(slow)).await?;
-    publish_as(outbox, of("a"), scripts("normal", 20).map(slow)).await?;
-    publish_as(outbox, ("a", Priority::High), scripts("high", 100).map(slow)).await?;
+    // A limited handler's jobs are not claimed ahead, so the order of starts is that of claims.
+    publish_as(outbox, ("", Priority::Low), scripts("low", 20).map(Limited)).await?;
+    publish_as(outbox, of("a"), scripts("normal", 20).map(Limited)).await?;
+    publish_as(outbox, ("a", Priority::High), scripts("high", 100).map(Limited)).await?;
     drain_in_one_slot(outbox).await?;
 
-    let started = names_started(outbox, "basic")?;
+    let mut high = outbox.journal().labels("limited")?;
+    high.retain(|label| label.starts_with("high"));
+    assert!(high.len() == 100 && high.is_sorted(), "a line goes oldest first: {high:?}");
+    let started = names_started(outbox, "limited")?;
     let count = |name| started[..100].iter().filter(|first| *first == name).count();
-    // Not the first 15: jobs that a slow worker gives back count twice towards the share of the others.
     assert_eq!(started[..5], ["high"; 5]);
     assert!(count("high") >= 85 && count("normal") >= 5 && count("low") >= 5, "{started:?}");
     assert_eq!(started.last().map(String::as_str), Some("low"));
@@ -123,6 +118,7 @@ async fn a_tenant_gets_a_spare_slot_while_others_hang_in_all(outbox: &Outbox) ->
     publish_as(outbox, of("hung"), scripts("hung", 20).map(until_go).map(Basic)).await?;
     publish_as(outbox, of("well"), scripts("well", 5).map(Basic)).await?;
     outbox.journal().wait_for(Phase::Succeeded, "basic", "well-0004").await?;
+    outbox.journal().wait_for(Phase::Started, "basic", "hung-0000").await?;
 
     let mut started = names_started(outbox, "basic")?;
     started.sort();

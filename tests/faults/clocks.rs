@@ -59,7 +59,8 @@ async fn leases_ignore_clocks_that_are_twenty_minutes_apart(outbox: &Outbox) -> 
     let journal = outbox.journal();
     let mut workers = Vec::new();
     for (number, seconds) in [-SKEW_SECONDS, SKEW_SECONDS].into_iter().enumerate() {
-        workers.push(skewed(outbox, seconds).await?.args(["--concurrency", "1"]).start().await?);
+        let worker = skewed(outbox, seconds).await?.args(["--concurrency", "1"]).args(SAFE_LEASE);
+        workers.push(worker.start().await?);
         outbox.publish(Once(Script::new(label(number)).then(wait_at("go")))).await?;
         assert_skewed(journal.wait_for(Phase::Started, "once", &label(number)).await?.at, seconds);
     }

@@ -148,10 +148,10 @@ async fn without_an_alias_jobs_die_visibly_and_a_late_alias_brings_them_back(
 async fn one_of_two_services_is_down(outbox: &Outbox) -> Result<()> {
     let service = |program, name| {
         let options = ["--service", name, "--missing-grace", "100ms", "--retention", "100ms"];
-        release(outbox, program).args(options).start()
+        release(outbox, program).args(options)
     };
-    let billing = service(WORKER, "billing").await?;
-    let mut shipping = service(UNALIASED, "shipping").await?;
+    let billing = service(WORKER, "billing").start().await?;
+    let mut shipping = service(UNALIASED, "shipping").args(SAFE_LEASE).start().await?;
     outbox.publish(Renamed(Script::new(label(0)).then(wait_at("go")).only_in("name.old"))).await?;
     outbox.journal().wait_for_runs("name.old", 1).await?;
 
@@ -169,7 +169,7 @@ async fn one_of_two_services_is_down(outbox: &Outbox) -> Result<()> {
     outbox.wait_for_status("the other's jobs to wait", |status| status.jobs == waiting).await?;
 
     outbox.journal().open_gate("go")?;
-    let _billing = service(WORKER, "billing").await?;
+    let _billing = service(WORKER, "billing").args(SAFE_LEASE).start().await?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
     assert_eq!(successes(outbox, &["name.old"])?, labels(published.get()));
     Ok(())
@@ -189,7 +189,7 @@ async fn a_binary_without_the_handler_relays_recovers_and_cleans_up(outbox: &Out
     assert_eq!(outbox.status().await?.jobs, JobCounts { open: 1, dead: 0 });
 
     outbox.journal().open_gate("go")?;
-    worker(outbox).args(["--no-relay"]).drain().await?;
+    worker(outbox).args(["--no-relay"]).args(SAFE_LEASE).drain().await?;
     assert_eq!(outbox.journal().attempts("patient")?, [1, 1, 2, 3]);
     assert_eq!(outbox.only_dead_job().await?.attempts, 3);
     Ok(())

@@ -38,7 +38,7 @@ async fn freeze(outbox: &Outbox, worker: &mut Process) -> Result<()> {
 async fn hand_over(outbox: &Outbox, handler: &str, next: Command<'_>) -> Result<[Process; 2]> {
     let mut first = worker(outbox).start().await?;
     outbox.journal().wait_for_runs(handler, 1).await?;
-    let second = next.start().await?;
+    let second = next.args(SAFE_LEASE).start().await?;
     freeze(outbox, &mut first).await?;
     let frozen = Instant::now();
     outbox.journal().wait_for_runs(handler, 2).await?;

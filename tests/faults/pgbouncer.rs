@@ -42,7 +42,7 @@ impl PgBouncer {
 
 async fn everything_works_in_transaction_mode(outbox: &Outbox) -> Result<()> {
     let pgbouncer = PgBouncer::start(outbox, "").await?;
-    let start = || worker(outbox).env("DATABASE_URL", &pgbouncer.url).start();
+    let start = || worker(outbox).args(SAFE_LEASE).env("DATABASE_URL", &pgbouncer.url).start();
     let (mut first, second) = tokio::try_join!(start(), start())?;
     let mut load = Load::new(outbox).await?;
     outbox.publish(Patient(Script::new("retried").then(fail()).through_attempt(2))).await?;
@@ -61,7 +61,9 @@ async fn everything_works_in_transaction_mode(outbox: &Outbox) -> Result<()> {
     let status: Status = outbox.cli(["status"]).env("DATABASE_URL", &pgbouncer.url).json().await?;
     assert_eq!(status, outbox.status().await?);
     let mut troubles = [complaints(&first)?, complaints(&second)?].concat();
-    troubles.retain(|line| line.contains("failed; trying") && !line.contains("did not answer"));
+    let was_slow =
+        |line: &str| line.contains("did not answer") || line.contains("statement timeout");
+    troubles.retain(|line| line.contains("failed; trying") && !was_slow(line));
     assert_eq!(troubles, [""; 0]);
     Ok(())
 }

@@ -158,14 +158,17 @@ async fn the_listening_connection_falls_silent(outbox: &Outbox) -> Result<()> {
 async fn slow_handlers_hold_every_connection(outbox: &Outbox) -> Result<()> {
     let journal = outbox.journal();
     let mut load = Load::new(outbox).await?;
-    let mut processes = [worker(outbox).start().await?, relay(outbox).start().await?];
+    let mut processes = [
+        worker(outbox).args(SAFE_LEASE).start().await?,
+        relay(outbox).args(SAFE_LEASE).start().await?,
+    ];
     let jobs = POOL_SIZE + 2;
     load.publish(jobs, &[wait_at("go")]).await?;
     outbox.publish_all(vec![Holding(Script::new("a").then(wait_at("go"))); jobs]).await?;
     outbox.journal().wait_for_runs("tx", POOL_SIZE).await?;
     outbox.journal().wait_for_runs("holding", POOL_SIZE).await?;
 
-    outlive(PAST_THE_LEASE, &mut processes).await?;
+    outlive(PAST_THE_SAFE_LEASE, &mut processes).await?;
     outbox.publish(Patient(Script::new("needs no connection"))).await?;
     journal.wait_for(Phase::Succeeded, "patient", "needs no connection").await?;
 

@@ -32,7 +32,8 @@ async fn the_oldest_version_serves_the_roles_and_commands(outbox: &Outbox) -> Re
 }
 
 async fn retries_order_and_transactions_through_a_crash(outbox: &Outbox) -> Result<()> {
-    let _workers = tokio::try_join!(worker(outbox).start(), worker(outbox).start())?;
+    let start = || worker(outbox).args(SAFE_LEASE).start();
+    let _workers = tokio::try_join!(start(), start())?;
     let mut load = Load::new(outbox).await?;
     outbox.publish(Patient(Script::new("retried").then(fail()).through_attempt(2))).await?;
     let keyed = |number| Keyed { key: "key".into(), script: Script::new(label(number)) };
@@ -67,7 +68,7 @@ async fn tls_that_verifies_the_server(outbox: &Outbox) -> Result<()> {
     let refusal = trusting(&stranger).refusal().await?;
     assert!(refusal.contains("invalid peer certificate"), "{refusal}");
 
-    let _worker = trusting(&files).start().await?;
+    let _worker = trusting(&files).args(SAFE_LEASE).start().await?;
     let mut load = Load::new(outbox).await?;
     load.publish(8, &[]).await?;
     load.all_done_without_repeats().await?;

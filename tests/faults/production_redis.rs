@@ -72,9 +72,13 @@ async fn diagnosis(outbox: &Outbox, url: &str, check: &str) -> Result<String> {
 }
 
 async fn assert_diagnosis(outbox: &Outbox, url: &str, check: &str, part: &str) -> Result<()> {
-    let said = diagnosis(outbox, url, check).await?;
-    assert!(said.contains(part) && !said.contains("secret"), "{said}");
-    Ok(())
+    // It gives Redis two seconds, which a slow machine may not keep.
+    wait_until(&format!("doctor to say {part:?}"), async || {
+        let said = diagnosis(outbox, url, check).await?;
+        assert!(!said.contains("secret"), "{said}");
+        Ok(said.contains(part))
+    })
+    .await
 }
 
 async fn carries_offers(outbox: &Outbox, redis: &Redis, url: &str) -> Result<()> {
@@ -185,8 +189,8 @@ async fn watched_pair() -> Result<(Redis, Redis, [Redis; 3], String)> {
         "requirepass watchful
          sentinel monitor main 127.0.0.1 {port} 2
          sentinel auth-pass main secret
-         sentinel down-after-milliseconds main 2000
-         sentinel failover-timeout main 4000"
+         sentinel down-after-milliseconds main 5000
+         sentinel failover-timeout main 10000"
     );
     let start = || Redis::start_sentinel(&settings);
     let sentinels = [start().await?, start().await?, start().await?];
@@ -231,7 +235,7 @@ async fn a_cluster_that_loses_a_master(outbox: &Outbox) -> Result<()> {
     for slots in [["0", "5000"].as_slice(), &["5001", "10000"], &["10001", "16383"], &[]] {
         let bus = free_port()?.to_string();
         let node = Redis::start_with(&format!(
-            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 2000\nrepl-diskless-sync-delay 0"
+            "cluster-enabled yes\ncluster-port {bus}\ncluster-node-timeout 5000\nrepl-diskless-sync-delay 0"
         ))
         .await?;
         if !slots.is_empty() {

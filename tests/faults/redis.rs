@@ -121,7 +121,7 @@ async fn frozen_for_seconds(outbox: &Outbox) -> Result<()> {
     let mut scene = Scene::start(outbox, &redis.url()).await?;
     scene.back_up(&redis).await?;
     redis.freeze(true)?;
-    tokio::try_join!(outlive(PAST_THE_LEASE, &mut scene.processes), async {
+    tokio::try_join!(outlive(PAST_THE_SAFE_LEASE, &mut scene.processes), async {
         outbox.journal().open_gate("go")?;
         scene.load.all_done_without_repeats().await
     })?;

@@ -15,8 +15,9 @@ pub struct Scene<'a> {
 impl<'a> Scene<'a> {
     pub async fn start(outbox: &'a Outbox, redis_url: &str) -> Result<Self> {
         let options = ["--no-relay", "--concurrency", "4"];
-        let worker = worker(outbox).args(options).env("REDIS_URL", redis_url).start().await?;
-        let relay = relay(outbox).env("REDIS_URL", redis_url).start().await?;
+        let worker = worker(outbox).args(options).args(SAFE_LEASE);
+        let worker = worker.env("REDIS_URL", redis_url).start().await?;
+        let relay = relay(outbox).args(SAFE_LEASE).env("REDIS_URL", redis_url).start().await?;
         Ok(Self { outbox, load: Load::new(outbox).await?, processes: [worker, relay] })
     }
 

@@ -23,8 +23,11 @@ pub const NEXT: &str = env!("CARGO_BIN_EXE_fixture-next");
 pub const UNALIASED: &str = env!("CARGO_BIN_EXE_fixture-unaliased");
 
 const LEASE: &str = "2s";
+/// For a process whose lease must not run out, even on a machine that stalls.
+pub const SAFE_LEASE: [&str; 2] = ["--lease", "8s"];
 /// Long enough for a lease that is not renewed to run out and be noticed.
 pub const PAST_THE_LEASE: Duration = Duration::from_secs(4);
+pub const PAST_THE_SAFE_LEASE: Duration = Duration::from_secs(11);
 /// What [`Outbox::worker`] sets.
 pub const POOL_SIZE: usize = 4;
 
@@ -79,7 +82,10 @@ pub async fn outlive(duration: Duration, processes: &mut [Process]) -> Result<()
 
 /// The lines that a process has logged as warnings or errors.
 pub fn complaints(process: &Process) -> Result<Vec<String>> {
-    let is_complaint = |line: &&str| line.contains("WARN") || line.contains("ERROR");
+    let is_complaint = |line: &&str| {
+        // sqlx warns of whatever is slow, which says more of the machine.
+        line.contains("WARN") && !line.contains("WARN sqlx::") || line.contains("ERROR")
+    };
     Ok(process.log()?.lines().filter(is_complaint).map(str::to_owned).collect())
 }
 

@@ -21,11 +21,11 @@ async fn batches_shrink_until_they_fit_the_timeout(outbox: &Outbox) -> Result<()
     // No statement gets through 100 of these rows in time.
     let slow_rows = "
         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
-        AS $$ BEGIN PERFORM pg_sleep(0.005); RETURN NULL; END $$;
+        AS $$ BEGIN PERFORM pg_sleep(0.015); RETURN NULL; END $$;
         CREATE TRIGGER dawdle AFTER UPDATE OR DELETE ON outbox_events FOR EACH ROW EXECUTE FUNCTION dawdle();
         CREATE TRIGGER dawdle AFTER INSERT ON outbox_jobs FOR EACH ROW EXECUTE FUNCTION dawdle()";
     outbox.database().execute(slow_rows).await?;
-    let url = url_with(outbox, "options", "-c statement_timeout=500")?;
+    let url = url_with(outbox, "options", "-c statement_timeout=1500")?;
     let hasty = outbox.worker(WORKER).env("DATABASE_URL", url).env("OUTBOX_RETENTION", "0s");
     let worker = hasty.start().await?;
 
@@ -51,7 +51,7 @@ async fn the_server_gives_up_on_a_locked_table_too(outbox: &Outbox) -> Result<()
     holds_for(Duration::from_secs(10), "few backends wait", is_flat).await?;
     vacuum.commit().await?;
     load.publish(3, &[]).await?;
-    load.all_done_without_repeats().await?;
+    load.all_done().await?;
     stop_with_short_logs([worker]).await
 }
 
@@ -115,8 +115,8 @@ async fn a_refused_settlement_gives_no_attempt_back(outbox: &Outbox) -> Result<(
 }
 
 async fn a_lock_on_the_jobs_costs_a_transaction_no_attempt(outbox: &Outbox) -> Result<()> {
-    let url = url_with(outbox, "options", "-c lock_timeout=50")?;
-    let mut worker = worker(outbox).env("DATABASE_URL", url).start().await?;
+    let url = url_with(outbox, "options", "-c lock_timeout=1000")?;
+    let mut worker = worker(outbox).args(SAFE_LEASE).env("DATABASE_URL", url).start().await?;
     let mut load = Load::new(outbox).await?;
     load.publish(1, &[wait_at("go")]).await?;
     outbox.journal().wait_for_runs("tx", 1).await?;

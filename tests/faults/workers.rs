@@ -57,13 +57,14 @@ async fn leases_are_kept_while_handlers_block_every_thread(outbox: &Outbox) -> R
     let threads = std::thread::available_parallelism()?.get().max(4);
     let jobs = threads + 2;
     let concurrency = jobs.to_string();
-    let worker = worker(outbox).args(["--concurrency", &concurrency]).start().await?;
-    let mut processes = [worker, relay(outbox).start().await?];
+    let worker =
+        worker(outbox).args(["--concurrency", &concurrency]).args(SAFE_LEASE).start().await?;
+    let mut processes = [worker, relay(outbox).args(SAFE_LEASE).start().await?];
     let blocking = |number| Once(Script::new(label(number)).then(Step::BlockAt("go".into())));
     outbox.publish_all((0..jobs).map(blocking)).await?;
     outbox.journal().wait_for_runs("once", threads).await?;
 
-    outlive(PAST_THE_LEASE, &mut processes).await?;
+    outlive(PAST_THE_SAFE_LEASE, &mut processes).await?;
     assert_eq!(outbox.journal().runs("once")?.len(), threads, "a thread was still free");
     outbox.journal().open_gate("go")?;
     assert_eq!(outbox.settled().await?.jobs, JobCounts::NONE);
