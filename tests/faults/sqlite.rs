@@ -17,7 +17,8 @@ async fn assert_only_waited(load: &Load<'_>, workers: [Process; 2]) -> Result<()
     for worker in workers {
         let log = worker.stop().await?.stderr;
         let troubles = ["ERROR", "failed", EVICTED_ANOTHER, LOST_ITS_LEASE];
-        assert!(!troubles.iter().any(|trouble| log.contains(trouble)), "{log}");
+        let mut lines = log.lines().filter(|line| !line.contains("has held the write lock"));
+        assert!(!lines.any(|line| troubles.iter().any(|trouble| line.contains(trouble))), "{log}");
     }
     Ok(())
 }

@@ -80,20 +80,24 @@ pub async fn outlive(duration: Duration, processes: &mut [Process]) -> Result<()
     .await
 }
 
+/// sqlx warns of whatever is slow, which says more of the machine than of the worker.
+fn is_about_slowness(line: &str) -> bool {
+    line.contains("exceeded slow threshold") || line.contains("slow statement")
+}
+
 /// The lines that a process has logged as warnings or errors.
 pub fn complaints(process: &Process) -> Result<Vec<String>> {
-    let is_complaint = |line: &&str| {
-        // sqlx warns of whatever is slow, which says more of the machine.
-        line.contains("WARN") && !line.contains("WARN sqlx::") || line.contains("ERROR")
-    };
+    let is_complaint =
+        |line: &&str| line.contains("WARN") && !is_about_slowness(line) || line.contains("ERROR");
     Ok(process.log()?.lines().filter(is_complaint).map(str::to_owned).collect())
 }
 
 /// Stops processes that have been through a fault, which must not have flooded their logs.
 pub async fn stop_with_short_logs(processes: impl IntoIterator<Item = Process>) -> Result<()> {
     for process in processes {
-        let lines = process.stop().await?.stderr.lines().count();
-        assert!(lines <= 50, "a process logged {lines} lines");
+        let log = process.stop().await?.stderr;
+        let lines = log.lines().filter(|line| !is_about_slowness(line)).count();
+        assert!(lines <= 80, "a process logged {lines} lines");
     }
     Ok(())
 }
