@@ -7,7 +7,8 @@ feature_sets=(postgres,cli postgres,redis sqlite,cli,bullmq postgres,cli,nats
 
 check_features() {
     local matrix crate features failures=''
-    matrix=$(published "(.features | keys - [\"default\"]) as \$all | .name + \" \" + (\"\", \$all[],
+    # One that begins with `__` is private, and only other features turn it on.
+    matrix=$(published "(.features | keys - [\"default\"] | map(select(startswith(\"__\") | not))) as \$all | .name + \" \" + (\"\", \$all[],
         (\"${feature_sets[*]}\" | split(\" \")[] | select(split(\",\") - \$all == [])))")
     while read -r crate features; do
         say "$crate with only [$features]"

@@ -1,6 +1,6 @@
 //! What a release stored opens whole in every later one.
 //!
-//! `tests/released` has the rows of a populated database for each version of the schema. They are
+//! `tests/released` has the rows of a populated database for each earlier version of the schema. They are
 //! loaded into that version, which its checksum pins, and then migrated.
 
 use outbox_core::{Migration, cancel, migrations};
@@ -10,6 +10,7 @@ use crate::support::*;
 
 cases![
     a_database_of_version_1_opens_whole: unmigrated dispatch,
+    migration_2_is_as_it_was_released: unmigrated,
 ];
 
 const POSTGRES_1: [&str; 2] = [
@@ -21,14 +22,27 @@ const SQLITE_1: [&str; 2] = [
     include_str!("../released/0001/sqlite.sql"),
 ];
 
+const POSTGRES_2: &str = "6837755c642a9528cb0e02149f4fcd53fc073d77d967e418dea630385560d8c5";
+const SQLITE_2: &str = "2d72f7cf4fc9d6c76939c392de8299b92533cc94eda457785644b01b83e13b00";
+
+/// The SQL of a migration, which must still have this checksum.
+fn released_migration(outbox: &Outbox, version: usize, checksum: &str) -> &'static str {
+    let all: &[Migration] =
+        outbox.database().pick(migrations::<sqlx::Postgres>(), migrations::<sqlx::Sqlite>());
+    let sql = all[version - 1].sql();
+    assert_eq!(format!("{:x}", Sha256::digest(sql)), checksum, "a released migration changed");
+    sql
+}
+
+async fn migration_2_is_as_it_was_released(outbox: &Outbox) -> Result<()> {
+    released_migration(outbox, 2, outbox.database().pick(POSTGRES_2, SQLITE_2));
+    Ok(())
+}
+
 async fn restore_version_1(outbox: &Outbox) -> Result<()> {
     let database = outbox.database();
-    let all: &[Migration] =
-        database.pick(migrations::<sqlx::Postgres>(), migrations::<sqlx::Sqlite>());
     let [checksum, rows] = database.pick(POSTGRES_1, SQLITE_1);
-    let schema = all[0].sql();
-    assert_eq!(format!("{:x}", Sha256::digest(schema)), checksum, "a released migration changed");
-    database.execute(schema).await?;
+    database.execute(released_migration(outbox, 1, checksum)).await?;
     database.execute(rows).await?;
     database.migrate().await
 }

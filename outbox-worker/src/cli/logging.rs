@@ -31,7 +31,8 @@ pub(super) fn start(format: LogFormat) {
     let wanted = std::env::var(EnvFilter::DEFAULT_ENV).unwrap_or_default();
     let usual = EnvFilter::builder().with_default_directive(tracing::Level::INFO.into());
     // These clients log each failed try, which the worker reports too, but without flooding the log.
-    let unnamed = ["async_nats", "lapin"].into_iter().filter(|client| !wanted.contains(client));
+    let clients = ["async_nats", "lapin", "redis::cluster_handling"];
+    let unnamed = clients.into_iter().filter(|client| !wanted.contains(client));
     let silenced = unnamed.filter_map(|client| format!("{client}=off").parse().ok());
     let filter = silenced.fold(usual.parse_lossy(&wanted), EnvFilter::add_directive);
     let lines = fmt::layer().with_writer(stderr);
