@@ -72,7 +72,9 @@ async fn the_first_is_outermost_and_sees_each_attempt(outbox: &Outbox) -> Result
 
 async fn running_a_job_twice_or_panicking_fails_it(outbox: &Outbox) -> Result<()> {
     async fn unruly(mut job: Job<'_>) -> HandlerResult {
-        assert!(job.context().attempt() > 1, "a panic that this test expects");
+        if job.context().attempt() == 1 {
+            panic_quietly("a panic that this test expects");
+        }
         job.run().await?;
         job.run().await
     }

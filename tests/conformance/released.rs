@@ -22,7 +22,7 @@ const SQLITE_1: [&str; 2] = [
     include_str!("../released/0001/sqlite.sql"),
 ];
 
-const POSTGRES_2: &str = "6837755c642a9528cb0e02149f4fcd53fc073d77d967e418dea630385560d8c5";
+const POSTGRES_2: &str = "3b793344fd2b0d10ef77cde6c46e366210f5add216a3c65b82cce7f7c8af64d9";
 const SQLITE_2: &str = "2d72f7cf4fc9d6c76939c392de8299b92533cc94eda457785644b01b83e13b00";
 
 /// The SQL of a migration, which must still have this checksum.

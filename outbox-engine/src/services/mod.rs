@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::observe::health::Phase;
 use crate::plan::{Plan, Recorded};
@@ -228,10 +228,11 @@ async fn stop(context: &Context, mut supervisor: Supervisor, grace: Duration) {
     context.stopping.send_replace(true);
     context.slots.stop(grace).await;
     let deadline = context.store.profile.deadline.min(Duration::from_secs(10));
+    let await_report_until = Instant::now() + deadline / 4;
     let hand_back = async {
         supervisor.wait_for_self_ending().await;
         context.slots.all_settled().await;
-        let between_reports = timeout(deadline / 4, context.reported.writing.lock()).await;
+        let between_reports = timeout_at(await_report_until, context.reported.writing.lock()).await;
         supervisor.abort_all().await;
         drop(between_reports);
         if let Some(worker) = context.slots.worker() {

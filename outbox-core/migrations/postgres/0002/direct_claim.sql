@@ -4,7 +4,7 @@
 -- Each subscription's `policy`, as the worker is told it. One that has a limit or a pause is not
 -- `unrestricted`, and is left to `outbox_v2_claim`.
 CREATE VIEW outbox_v2_direct_terms AS
-SELECT id, ordered, json_build_array(id, attempts, backoff_ms, backoff_list, timeout_ms) AS policy,
+SELECT id, json_build_array(id, attempts, backoff_ms, backoff_list, timeout_ms) AS policy,
        NOT paused AND queue <> ALL (ARRAY(SELECT queue FROM outbox_paused_queues))
            AND coalesce(concurrency, rate_step_ns, tenant_concurrency, tenant_rate_step_ns) IS NULL AS unrestricted
 FROM outbox_subscriptions;
