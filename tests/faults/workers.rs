@@ -5,6 +5,7 @@ use crate::support::*;
 cases![
     every case: dispatch;
     a_worker_that_loses_its_first_lease_still_starts: postgres_alone slow,
+    many_dead_workers_are_evicted_by_one_write: postgres_alone,
     a_job_that_aborts_the_process_dies_alone: slow,
     the_jobs_of_a_killed_worker_run_elsewhere,
     leases_are_kept_while_handlers_block_every_thread: slow,
@@ -50,6 +51,22 @@ async fn the_jobs_of_a_killed_worker_run_elsewhere(outbox: &Outbox) -> Result<()
     let _second = worker(outbox).start().await?;
     load.all_done().await?;
     note_time(outbox, "a killed worker's jobs are done", killed);
+    Ok(())
+}
+
+async fn many_dead_workers_are_evicted_by_one_write(outbox: &Outbox) -> Result<()> {
+    let note_evictions = "
+        CREATE TABLE evictions (by_transaction bigint DEFAULT txid_current(), worker bigint);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+        AS $$ BEGIN INSERT INTO evictions (worker) VALUES (OLD.id); RETURN NULL; END $$;
+        CREATE TRIGGER note AFTER DELETE ON outbox_workers FOR EACH ROW EXECUTE FUNCTION note();
+        INSERT INTO outbox_workers (id, service, host, pid, relays, uses_redis, lease_ms, started_at, seen_at, protocol)
+        SELECT id, 's', 'host', id, true, false, 1, 1, 1, 2 FROM generate_series(1, 20) AS id";
+    outbox.database().execute(note_evictions).await?;
+    let _relay = relay(outbox).args(SAFE_LEASE).start().await?;
+    wait_for_rows(outbox, 20, "evictions").await?;
+    let writes = "(SELECT DISTINCT by_transaction FROM evictions) AS writes";
+    assert_eq!(outbox.database().count(writes).await?, 1);
     Ok(())
 }
 

@@ -77,9 +77,15 @@ async fn round(
         with_orphans,
     };
     let (mut suspects, mut revivable, mut changes) = (HashMap::new(), BTreeMap::new(), 0);
-    let (tasks, has_all_suspects) = find_tasks(service, duties, &search).await;
+    let (mut tasks, has_all_suspects) = find_tasks(service, duties, &search).await;
+    if let evicted @ 1.. = evict_overdue(service, duties, &tasks).await {
+        changes += evicted;
+        tasks.retain(|task| !matches!(task, Task::Orphans));
+        tasks.insert(0, Task::Orphans);
+    }
     for task in tasks {
         match task {
+            Task::Overdue { .. } => {}
             Task::Suspects { id, fewest_crashes } => _ = suspects.insert(id, fewest_crashes),
             Task::Revivable { event_type, since } => {
                 let earliest = revivable.entry(event_type).or_insert(since);
@@ -119,6 +125,26 @@ async fn round(
     changes
 }
 
+/// Returns how many leases it ended.
+async fn evict_overdue(service: &Service, duties: &mut Duties, tasks: &[Task]) -> u64 {
+    let overdue = Vec::from_iter(tasks.iter().filter_map(|task| match *task {
+        Task::Overdue { id, lease_ms } => Some((id, duration(lease_ms))),
+        _ => None,
+    }));
+    if overdue.is_empty()
+        || !service.eviction_guard.lock().may_evict(service.timing, Instant::now())
+    {
+        return 0;
+    }
+    let evict = service.store.leases.evict(&overdue);
+    let evicted = duties.attempt(service, "ending an overdue lease", 0, evict).await;
+    let evicted = evicted.unwrap_or_default();
+    for worker in &evicted {
+        tracing::warn!(worker, "a worker's lease ran out; its jobs will run elsewhere");
+    }
+    evicted.len() as u64
+}
+
 /// If the one read fails, its parts are read apart. Also returns whether that of the leases was.
 async fn find_tasks(
     service: &Service,
@@ -156,7 +182,6 @@ async fn find_tasks(
 /// What a task is called, and whom it is for.
 fn duty_of(task: &Task) -> (&'static str, i64) {
     match *task {
-        Task::Overdue { id, .. } => ("ending an overdue lease", id),
         Task::Absent(Unattended { id, .. })
         | Task::Missing(Unattended { id, .. })
         | Task::Abandoned(Unattended { id, .. }) => ("dealing with a missing handler", id),
@@ -167,7 +192,7 @@ fn duty_of(task: &Task) -> (&'static str, i64) {
         Task::Dropped { id, .. } => ("dropping a route", id),
         Task::Unrouted { id, .. } => ("failing the jobs of a dropped route", id),
         Task::Expired => ("freeing dedupe keys", 0),
-        Task::Orphans | Task::Suspects { .. } | Task::Revivable { .. } => {
+        Task::Orphans | Task::Overdue { .. } | Task::Suspects { .. } | Task::Revivable { .. } => {
             ("recovering a dead worker's jobs", 0)
         }
     }
@@ -177,17 +202,6 @@ fn duty_of(task: &Task) -> (&'static str, i64) {
 async fn carry_out(service: &Service, task: Task) -> Result<u64> {
     let (leases, maintenance) = (&service.store.leases, &service.store.maintenance);
     Ok(match task {
-        Task::Overdue { id, lease_ms } => {
-            let may_evict = service.eviction_guard.lock().may_evict(service.timing, Instant::now());
-            let evicted = may_evict && leases.evict(id, duration(lease_ms)).await?;
-            if evicted {
-                tracing::warn!(
-                    worker = id,
-                    "a worker's lease ran out; its jobs will run elsewhere"
-                );
-            }
-            evicted.into()
-        }
         // Only a full batch counts as a change, or a trickle of keys would leave the service no rest.
         Task::Expired => maintenance.free_dedupe_keys().await?.into(),
         Task::Orphans => {
@@ -230,7 +244,7 @@ async fn carry_out(service: &Service, task: Task) -> Result<u64> {
             chunks
         }
         // The round gathers these.
-        Task::Suspects { .. } | Task::Revivable { .. } => 0,
+        Task::Overdue { .. } | Task::Suspects { .. } | Task::Revivable { .. } => 0,
     })
 }
 

@@ -164,18 +164,28 @@ impl Leases {
         Ok(released)
     }
 
-    /// Ends an overdue worker's lease, unless it has renewed it meanwhile. Returns whether it did.
-    pub async fn evict(&self, worker: WorkerId, lease: Duration) -> Result<bool> {
-        if let Some(files) = &self.files
-            && files.is_fresh(worker, lease)?
-        {
-            return Ok(false);
+    /// Ends the leases, of these lengths, of the overdue workers that have not renewed them meanwhile, and
+    /// returns those workers. It is one write, as on SQLite each has to wait for its turn.
+    pub async fn evict(&self, overdue: &[(WorkerId, Duration)]) -> Result<Vec<WorkerId>> {
+        let mut silent = Vec::new();
+        for &(worker, lease) in overdue {
+            let is_fresh = self.files.as_ref().map(|files| files.is_fresh(worker, lease));
+            if is_fresh.transpose()? != Some(true) {
+                silent.push(worker);
+            }
         }
-        let evict = "DELETE FROM outbox_workers WHERE id = $1 AND seen_at + lease_ms < {now}";
-        let evicted = self.sql.write(evict, values![worker]).await? > 0;
-        if evicted {
-            self.remove_file(worker)?;
+        if silent.is_empty() {
+            return Ok(silent);
         }
+        let evict = "
+            DELETE FROM outbox_workers WHERE id IN (
+                SELECT id FROM outbox_workers
+                WHERE id IN (SELECT value FROM {each:$1}) AND seen_at + lease_ms < {now} {skip_locked})
+            RETURNING id";
+        let mut tx = self.sql.begin(Access::Write).await?;
+        let evicted: Vec<WorkerId> = tx.column(evict, values![&silent[..]]).await?;
+        tx.commit().await?;
+        evicted.iter().try_for_each(|&worker| self.remove_file(worker))?;
         Ok(evicted)
     }
 
