@@ -17,6 +17,7 @@ cases![
     away_at_start_up_and_for_longer_than_the_retry_schedule: own_redis slow,
     an_entry_that_reappears_runs_nothing_again: own_redis slow,
     a_worker_takes_no_offer_of_another_database: own_redis slow,
+    a_relay_that_starts_takes_no_offer_away: own_redis slow,
     an_idle_worker_logs_no_complaint: redis_only slow,
     restarts_leave_nothing_behind: own_redis slow,
 ];
@@ -186,6 +187,20 @@ async fn a_worker_takes_no_offer_of_another_database(outbox: &Outbox) -> Result<
     worker(outbox).env("REDIS_URL", redis.url()).drain().await?;
     assert_eq!(outbox.journal().successes("once")?, ["ours"]);
     Ok(())
+}
+
+async fn a_relay_that_starts_takes_no_offer_away(outbox: &Outbox) -> Result<()> {
+    let redis = Redis::start().await?;
+    outbox.record_handlers(WORKER).await?;
+    outbox.publish(Once(Script::new("waits"))).await?;
+    let mut newest = None;
+    // Each one offers the job again.
+    wait_until("one relay's offer to stand beside another's", async || {
+        let next = relay(outbox).args(["--lease", "15s"]).env("REDIS_URL", redis.url());
+        drop(newest.replace(next.start().await?));
+        Ok(streams(&redis).await?.iter().any(|stream| stream.length >= 2))
+    })
+    .await
 }
 
 async fn an_idle_worker_logs_no_complaint(outbox: &Outbox) -> Result<()> {

@@ -97,9 +97,14 @@ impl Wakeups {
         // The relay before this one may have stopped between marking an offer and sending it.
         let mut again_after = Duration::ZERO;
         loop {
-            let Some(offered) = backoff.check(channel.offers.offer(again_after).await).await else {
+            let Some(mut offered) = backoff.check(channel.offers.offer(again_after).await).await
+            else {
                 continue;
             };
+            if again_after.is_zero() {
+                // Replacing what Redis holds would lose the offers that another relay has just made.
+                offered.chunks.iter_mut().for_each(|offer| offer.afresh = false);
+            }
             again_after = self.timing.offer_again_after();
             if offered.chunks.is_empty() {
                 poll = (poll * 2).min(max_poll);
