@@ -65,7 +65,7 @@ async fn leases_ignore_clocks_that_are_twenty_minutes_apart(outbox: &Outbox) -> 
         assert_skewed(journal.wait_for(Phase::Started, "once", &label(number)).await?.at, seconds);
     }
     // To the one that is ahead, the other's lease would look long over.
-    outlive(PAST_THE_LEASE, &mut workers).await?;
+    outlive(PAST_THE_SAFE_LEASE, &mut workers).await?;
     assert_eq!(journal.runs("once")?.len(), 2);
     assert!(!workers[1].log()?.contains(EVICTED_ANOTHER));
 
